@@ -1,0 +1,90 @@
+"""What the benchmarks share: where the data is, cached embeddings, and how results are kept."""
+
+import argparse
+import json
+import platform
+import statistics
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+import ferryman
+from ferryman.core.atomic import write_json
+from ferryman.core.embedding_files import load_embeddings
+from ferryman.core.embeddings import Embeddings
+from ferryman.data.parallel import core_count
+
+ROOT = Path(__file__).parent.parent
+PACS_DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
+ENCODERS = {"resnet18": "timm:resnet18.a1_in1k", "dinov2": "hf:facebook/dinov2-small"}
+# DINOv2 sees PACS at about the size of our copy, which two cores can afford.
+PACS_SIZES = {"resnet18": 224, "dinov2": 126}
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument(
+        "--data",
+        type=Path,
+        default=ROOT.parent / "shared/data",
+        help="holds cifar10/train.parquet, pacs/photo.parquet and so on",
+    )
+    options.add_argument("--work", type=Path, default=ROOT / ".work", help="caches and results")
+    return options
+
+
+def cached_embeddings(path: Path, images, **options) -> Embeddings:
+    """Embed `images()` unless `path` already holds the result."""
+    if not path.exists():
+        ferryman.embed(images(), out=path, **options)
+    return load_embeddings(path)
+
+
+def pacs(args: argparse.Namespace, encoder: str) -> dict[str, Embeddings]:
+    return {
+        domain: cached_embeddings(
+            args.work / f"embeddings/{encoder}/pacs-{domain}.npz",
+            lambda domain=domain: args.data / f"pacs/{domain}.parquet",
+            encoder=ENCODERS[encoder],
+            image_size=PACS_SIZES[encoder],
+        )
+        for domain in PACS_DOMAINS
+    }
+
+
+def spread(values: Iterable[float]) -> dict[str, float]:
+    values = [float(value) for value in values]
+    return {
+        "mean": statistics.fmean(values),
+        "sd": statistics.stdev(values) if len(values) > 1 else 0.0,
+        "min": min(values),
+        "max": max(values),
+        "n": len(values),
+    }
+
+
+def hardware(device: str = "cpu") -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    cpu = f"{core_count()} cores of {names[0] if names else platform.processor()}"
+    if not str(device).startswith("cuda"):
+        return cpu
+    import torch
+
+    return f"{torch.cuda.get_device_name()}, {cpu}"
+
+
+def publish(args: argparse.Namespace, name: str, figures: dict) -> None:
+    """Print the figures with their circumstances, and keep a copy in the work folder."""
+    document = {
+        "arguments": sys.argv[1:],
+        "hardware": hardware(getattr(args, "device", "cpu")),
+        "torch": version("torch"),
+        **figures,
+    }
+    write_json(args.work / "results" / f"{name}.json", document)
+    rounded = json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 4))
+    for key, value in rounded.items():
+        print(f"{key}: {json.dumps(value, ensure_ascii=False)}")

@@ -1,0 +1,45 @@
+"""Pretrain an image encoder, transfer it from a few labels, and audit the transfer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ferryman.core.errors import FerrymanError
+
+if TYPE_CHECKING:
+    from ferryman import objectives, probes
+    from ferryman.workflows.audit import audit
+    from ferryman.workflows.demo import demo
+    from ferryman.workflows.embed import embed
+    from ferryman.workflows.inspect import inspect
+    from ferryman.workflows.load_encoder import load_encoder
+    from ferryman.workflows.load_images import load_images
+    from ferryman.workflows.pretrain import pretrain
+    from ferryman.workflows.probe import probe
+
+__version__ = "0.1.0"
+__all__ = [
+    "FerrymanError",
+    "audit",
+    "demo",
+    "embed",
+    "inspect",
+    "load_encoder",
+    "load_images",
+    "objectives",
+    "pretrain",
+    "probe",
+    "probes",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import ferryman` costs nothing."""
+    if name in ("objectives", "probes"):
+        return import_module(f"ferryman.{name}")
+    if name in __all__:
+        return getattr(import_module(f"ferryman.workflows.{name}"), name)
+    raise AttributeError(f"module 'ferryman' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

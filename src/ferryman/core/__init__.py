@@ -1,0 +1,1 @@
+"""What every layer shares: errors, atomic writes, progress and the embeddings file."""

@@ -1,0 +1,141 @@
+"""Embeddings on disk, as `.npz` or `.parquet`."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.atomic import atomic_path, check_writable
+from ferryman.core.embeddings import OPTIONAL_ARRAYS, Embeddings, from_arrays
+from ferryman.core.errors import FerrymanError
+from ferryman.core.formats import FORMAT, check_format
+
+_PARQUET_KEY = b"ferryman"
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".npz", ".parquet"):
+        raise FerrymanError(f"--out {path} has an unknown ending. Use .npz or .parquet.")
+    check_writable(path)
+
+
+def save_embeddings(embeddings: Embeddings, path: Path) -> None:
+    arrays = {
+        key: getattr(embeddings, key)
+        for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
+        if getattr(embeddings, key) is not None
+    }
+    meta = {**embeddings.meta, "format": FORMAT}
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(file, arrays, embeddings, meta)
+        else:
+            np.savez(
+                file,
+                **arrays,
+                ids=np.array(embeddings.ids, dtype=str),
+                class_names=np.array(embeddings.class_names, dtype=str),
+                meta=json.dumps(meta),
+                format=FORMAT,
+            )
+
+
+def holds_embeddings(path: Path) -> bool:
+    """Tell embeddings from images by content. A damaged file is left for a reader to report."""
+    try:
+        kind = _kind(path)
+        if kind == "npz":
+            with zipfile.ZipFile(path) as archive:
+                return "embeddings.npy" in archive.namelist()
+        if kind == "npy":
+            return np.load(path, mmap_mode="r").ndim == 2
+        if kind == "parquet":
+            import pyarrow.parquet as pq
+
+            return "embeddings" in pq.read_schema(path).names
+    except Exception:
+        return False
+    return False
+
+
+def load_embeddings(path: Path) -> Embeddings:
+    try:
+        arrays = {"npz": _read_npz, "npy": _read_npy, "parquet": _read_parquet}[_kind(path)](path)
+        meta = dict(arrays.get("meta", {}))
+    except FerrymanError:
+        raise
+    except Exception as error:  # NumPy and Arrow report damage through many types.
+        raise FerrymanError(
+            f"{path} cannot be read as embeddings ({error}). Restore it, or embed again."
+        ) from error
+    check_format(meta.get("format", FORMAT), path)
+    check_format(arrays.get("format", FORMAT), path)
+    return from_arrays(arrays, str(path))
+
+
+def _kind(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(4)
+    return {b"PK\x03\x04": "npz", b"\x93NUM": "npy", b"PAR1": "parquet"}.get(start, "")
+
+
+def _read_npy(path: Path) -> dict[str, Any]:
+    return {"embeddings": np.load(path)}
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    known = ("embeddings", "labels", "class_names", "ids", "meta", "format", *OPTIONAL_ARRAYS)
+    with np.load(path) as archive:
+        for key in (key for key in known if key in archive):
+            try:
+                arrays[key] = archive[key]
+            except ValueError as error:
+                if "pickle" not in str(error):
+                    raise
+                raise FerrymanError(
+                    f"{path}: {key!r} holds pickled Python objects, which are never loaded. "
+                    "Save it as numbers or text, for example with .astype(str)."
+                ) from error
+    if "meta" in arrays:
+        arrays["meta"] = json.loads(arrays["meta"].item())
+    if "format" in arrays:
+        arrays["format"] = arrays["format"].item()
+    return arrays
+
+
+def _write_parquet(
+    file: Any, arrays: dict[str, np.ndarray], embeddings: Embeddings, meta: dict[str, Any]
+) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = {"ids": pa.array(embeddings.ids, pa.string())}
+    for key, values in arrays.items():
+        column = pa.array(values.ravel())
+        for length in values.shape[:0:-1]:
+            column = pa.FixedSizeListArray.from_arrays(column, length)
+        columns[key] = column
+    header = json.dumps({"format": FORMAT, "meta": meta, "class_names": embeddings.class_names})
+    pq.write_table(pa.table(columns, metadata={_PARQUET_KEY: header}), file)
+
+
+def _read_parquet(path: Path) -> dict[str, Any]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(path)
+    arrays = json.loads((table.schema.metadata or {}).get(_PARQUET_KEY, b"{}"))
+    for key in {"embeddings", "labels", "ids", *OPTIONAL_ARRAYS} & set(table.column_names):
+        column = table[key].combine_chunks()
+        shape = [len(column)]
+        while pa.types.is_nested(column.type):
+            lengths = column.value_lengths().unique().to_pylist()
+            if len(lengths) != 1:
+                raise ValueError(f"the rows of {key!r} are missing or differ in length")
+            shape.append(lengths[0])
+            column = column.flatten()
+        arrays[key] = column.to_numpy(zero_copy_only=False).reshape(shape)
+    return arrays

@@ -1,0 +1,162 @@
+"""Embeddings with their ids and labels, checked once where they enter."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.labels import UNLABELLED, class_name, encode_labels, relabel
+
+OPTIONAL_ARRAYS = ("views", "part", "logits")
+_LARGEST_VALUE = 1e15  # Squares of larger numbers overflow float32.
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """One row an image. `labels` index `class_names`, with -1 for no label."""
+
+    embeddings: np.ndarray
+    labels: np.ndarray
+    class_names: list[str]
+    ids: list[str]
+    meta: dict[str, Any] = field(default_factory=dict)
+    views: np.ndarray | None = None
+    part: np.ndarray | None = None
+    logits: np.ndarray | None = None
+    name: str = "embeddings"
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    def __repr__(self) -> str:
+        return f"Embeddings({self.name!r}, {len(self)} × {self.width})"
+
+    @property
+    def width(self) -> int:
+        return self.embeddings.shape[1]
+
+    def take(self, rows: np.ndarray) -> "Embeddings":
+        arrays: dict[str, Any] = {
+            key: getattr(self, key)[rows]
+            for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
+            if getattr(self, key) is not None
+        }
+        return replace(self, ids=[self.ids[row] for row in rows], **arrays)
+
+    def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "Embeddings":
+        if self.logits is None:
+            return replace(self, labels=labels, class_names=class_names)
+        # The columns of the logits follow the first class names, so those keep their places.
+        names = list(dict.fromkeys([*self.class_names, *class_names]))
+        return replace(self, labels=relabel(labels, class_names, names), class_names=names)
+
+
+def from_arrays(arrays: Mapping[str, Any], name: str) -> Embeddings:
+    """Check and complete a user's arrays, of which only `embeddings` is required."""
+    if "embeddings" not in arrays:
+        raise FerrymanError(
+            f"{name} has no array called 'embeddings', only {listed(arrays) or 'nothing'}. "
+            "Save the N × d array under that name."
+        )
+    vectors = _finite(arrays["embeddings"], "embeddings", 2, name)
+    given = {
+        key: np.asarray(arrays[key])
+        for key in ("labels", "ids", *OPTIONAL_ARRAYS)
+        if arrays.get(key) is not None
+    }
+    for key, values in given.items():
+        if values.shape[:1] != (len(vectors),):
+            raise FerrymanError(
+                f"{name}: {key!r} has shape {values.shape}, for {len(vectors):,} embeddings. "
+                "Give one entry for each."
+            )
+    views = _finite(given["views"], "views", 3, name) if "views" in given else None
+    if views is not None and views.shape[2] != vectors.shape[1]:
+        raise FerrymanError(f"{name}: 'views' and 'embeddings' differ in width. Embed both alike.")
+    logits = _finite(given["logits"], "logits", 2, name) if "logits" in given else None
+    names = arrays.get("class_names")
+    labels = given.get("labels", np.full(len(vectors), UNLABELLED))
+    if names is None and logits is not None and labels.dtype.kind in "iuf":
+        names = range(logits.shape[1])
+    labels, names = named_labels(labels, names, name, open_ended="class_names" not in arrays)
+    if logits is not None and logits.shape[1] > len(names):
+        raise FerrymanError(
+            f"{name} has {logits.shape[1]} columns of logits but {len(names)} class names. "
+            "Save 'class_names' with a name for each column, in order."
+        )
+    ids = given["ids"].astype(str).tolist() if "ids" in given else map(str, range(len(vectors)))
+    meta = dict(arrays.get("meta", {}))
+    return Embeddings(vectors, labels, names, list(ids), meta, views, given.get("part"), logits, name)
+
+
+def named_labels(
+    labels: np.ndarray, names: Sequence[Any] | None, source: str, *, open_ended: bool = False
+) -> tuple[np.ndarray, list[str]]:
+    """Interpret stored labels: positions in `names` if there are any, else names themselves."""
+    if labels.ndim != 1 and labels.shape[1:] != (1,):
+        raise FerrymanError(
+            f"{source}: the labels have shape {labels.shape}. Give one number or name an image."
+        )
+    labels = labels.ravel()
+    if names is None or not len(names):
+        return encode_labels(labels.tolist())
+    classes = [class_name(name) or str(name) for name in names]
+    if len(set(classes)) < len(classes):
+        repeated = {name for name in classes if classes.count(name) > 1}
+        raise FerrymanError(f"{source}: the class names repeat {listed(repeated)}. Rename them.")
+    if labels.dtype.kind not in "iuf" or open_ended:
+        labels, found = encode_labels(labels.tolist())
+        classes = list(dict.fromkeys([*classes, *found]))
+        return relabel(labels, found, classes), classes
+    labels = np.nan_to_num(labels, nan=UNLABELLED)
+    wrong = (labels < UNLABELLED) | (labels >= len(classes)) | (labels % 1 != 0)
+    if wrong.any():
+        raise FerrymanError(
+            f"{source}: row {wrong.argmax()} has the label {labels[wrong][0]}, but there are "
+            f"{len(classes)} class names. Use 0 to {len(classes) - 1}, or -1 for no label."
+        )
+    return labels.astype(np.int64), classes
+
+
+def _finite(values: Any, key: str, dimensions: int, name: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != dimensions or array.dtype.kind not in "fiub" or not array.size:
+        raise FerrymanError(
+            f"{name}: {key!r} is {array.dtype} of shape {array.shape}. It must be a non-empty "
+            f"array of numbers with {dimensions} axes, one row an image."
+        )
+    rows = array.reshape(len(array), -1)
+    extremes = np.stack([rows.min(axis=1), rows.max(axis=1)]).astype(float)
+    bad = np.flatnonzero(~(np.abs(extremes) < _LARGEST_VALUE).all(axis=0))
+    if len(bad):
+        raise FerrymanError(
+            f"{name}: {key!r} holds NaN, infinite or absurdly large values in {len(bad):,} rows, "
+            f"first in row {bad[0]}. Remove those rows, or embed the images again."
+        )
+    return array.astype(np.float32, copy=False)
+
+
+def check_comparable(first: Embeddings, second: Embeddings) -> None:
+    """Refuse embeddings that do not share one space."""
+    check_space(first.name, first.width, first.meta, second)
+
+
+def check_space(name: str, width: int, meta: Mapping[str, Any], other: Embeddings) -> None:
+    remedy = "Embed both with the same encoder, layer and image size."
+    if width != other.width:
+        raise FerrymanError(
+            f"{name} has {width} numbers an image and {other.name} has {other.width}. {remedy}"
+        )
+    ours, theirs = meta.get("fingerprint"), other.meta.get("fingerprint")
+    if ours and theirs and ours != theirs:
+        raise FerrymanError(
+            f"{name} and {other.name} come from different encoders or settings: "
+            f"{_origin(meta)} against {_origin(other.meta)}. {remedy}"
+        )
+
+
+def _origin(meta: Mapping[str, Any]) -> str:
+    keys = ("encoder", "layer", "image_size", "fingerprint")
+    return "(" + ", ".join(f"{key} {meta[key]}" for key in keys if key in meta) + ")"

@@ -1,0 +1,44 @@
+"""The errors that a user can cause. Each message names the input, the cause and the remedy."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+
+class FerrymanError(Exception):
+    """Bad input or usage, and the base of every error that a user can cause."""
+
+    exit_status = 2
+
+
+class RunFailedError(FerrymanError):
+    """The input was fine but the work could not finish: divergence, a full disk, no memory."""
+
+    exit_status = 1
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Quote the first few names for a message."""
+    remaining = iter(names)
+    shown = ", ".join(repr(str(name)) for name in islice(remaining, most))
+    more = sum(1 for _ in remaining)
+    return f"{shown} and {more:,} more" if more else shown
+
+
+def require_choice(option: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        nearest = get_close_matches(str(value), list(choices), n=1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise FerrymanError(f"{option} {value!r} is unknown.{hint} Choose {listed(choices, 20)}.")
+
+
+def require_at_least(option: str, value: float | None, least: float) -> None:
+    if value is not None and not least <= value < float("inf"):
+        raise FerrymanError(f"{option} is {value}, which is out of range. Use {least:g} or more.")
+
+
+def missing_extra(feature: str, extra: str) -> FerrymanError:
+    return FerrymanError(
+        f"{feature} needs the optional {extra!r} packages. "
+        f'In the Ferryman checkout, run: pip install ".[{extra}]"'
+    )

@@ -1,0 +1,107 @@
+"""Which part of a source to read."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ferryman.core.errors import FerrymanError, listed
+
+EVERY = "all"
+_SPLIT_SPELLINGS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev", "crossval"),
+    "test": ("test", "testing", "eval", "evaluation", "t10k"),
+    "unlabeled": ("unlabeled", "unlabelled", "unsupervised"),
+}
+_SPLITS = {word: split for split, words in _SPLIT_SPELLINGS.items() for word in words}
+
+
+def column_key(header: str) -> str:
+    return re.sub(r"[\s-]+", "_", header.strip().casefold())
+
+
+def split_called(word: str) -> str | None:
+    return _SPLITS.get(word.lower())
+
+
+def split_in(file_name: str) -> str | None:
+    """The split that a path such as `data/train-00000-of-00002.parquet` names, innermost first."""
+    words = reversed(re.findall(r"t10k|[a-z]+", file_name.lower()))
+    return next(filter(None, map(split_called, words)), None)
+
+
+@dataclass
+class Choice:
+    """A user's selection within one source. It remembers which options a layout has used."""
+
+    source: str
+    split: str | None = None
+    domain: str | None = None
+    label_column: str | None = None
+    prefix: str = ""  # As in --source-split.
+    merge_domains: bool = False  # Take every domain when none is named.
+    _used: set[str] = field(default_factory=set)
+
+    def flag(self, option: str) -> str:
+        return f"--{self.prefix}{option.replace('_', '-')}"
+
+    def pick(self, option: str, present: Iterable[str]) -> list[str]:
+        """Which of the splits or domains that are present to read."""
+        self._used.add(option)
+        options, wanted = sorted(set(present)), getattr(self, option)
+        if wanted in options:
+            return [wanted]
+        merge = len(options) == 1 or (option == "domain" and self.merge_domains)
+        if wanted == EVERY or (wanted is None and merge):
+            return options
+        if wanted is None:
+            raise FerrymanError(
+                f"{self.source} holds the {option}s {listed(options, 25)}. "
+                f"Choose one with {self.flag(option)}, or pass {self.flag(option)} {EVERY}."
+            )
+        same = split_called(wanted) if option == "split" else None
+        if matches := [name for name in options if same and split_called(name) == same]:
+            return matches[:1]
+        raise FerrymanError(
+            f"{self.source} has no {option} {wanted!r}. "
+            f"Give {self.flag(option)} one of {listed(options, 25)}."
+        )
+
+    def pick_files(self, names: list[str]) -> list[str]:
+        """The files of the chosen split, where their paths name splits."""
+        splits = [split_in(name) for name in names]
+        if not any(splits):
+            return names
+        chosen = self.pick("split", (split or "other" for split in splits))
+        return [n for n, split in zip(names, splits, strict=True) if (split or "other") in chosen]
+
+    def pick_label_column(self, columns: list[str], likely: list[str]) -> str | None:
+        """The column asked for, else `label`, else the one of `likely`, else none."""
+        self._used.add("label_column")
+        flag = self.flag("label_column")
+        if self.label_column is not None:
+            matches = [c for c in columns if c == self.label_column] or [
+                c for c in columns if column_key(c) == column_key(self.label_column)
+            ]
+            if not matches:
+                raise FerrymanError(
+                    f"{self.source} has no column {self.label_column!r}. "
+                    f"Give {flag} one of {listed(columns, 25)}."
+                )
+            return matches[0]
+        for usual in ("label", "fine_label", "labels"):
+            if matches := [column for column in columns if column.casefold() == usual]:
+                return matches[0]
+        if len(likely) > 1:
+            raise FerrymanError(
+                f"{self.source} has the label columns {listed(likely)}. Choose one with {flag}."
+            )
+        return likely[0] if likely else None
+
+    def check_all_used(self) -> None:
+        for option in ("split", "domain", "label_column"):
+            if getattr(self, option) not in (None, EVERY) and option not in self._used:
+                raise FerrymanError(
+                    f"{self.source} has no {option.replace('_', ' ')}s to choose from. "
+                    f"Leave out {self.flag(option)}."
+                )

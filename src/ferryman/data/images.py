@@ -1,0 +1,96 @@
+"""A set of images with ids and labels, whatever format it came from."""
+
+import bisect
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import relabel
+from ferryman.data.decoding import RawImage, UnreadableImageError, decode
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3), decoded on demand.
+
+    `labels` index `class_names`, with -1 for no label.
+    """
+
+    name: str
+    ids: list[str]
+    labels: np.ndarray
+    class_names: list[str]
+    _fetch: Callable[[int], RawImage]
+    warnings: list[str] = field(default_factory=list)
+    _rows: np.ndarray | None = None
+    _stamp: Callable[[], str] | None = None  # Changes when the files do. None without files.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"ImageSet({self.name!r}, {len(self)} images, {len(self.class_names)} classes)"
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        index = range(len(self))[operator.index(index)]
+        try:
+            return np.array(decode(self.raw(index)))
+        except UnreadableImageError as error:
+            raise FerrymanError(
+                f"{self.name}: {self.ids[index]} cannot be read: {error}. Replace or remove it."
+            ) from error
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def raw(self, index: int) -> RawImage:
+        """The image as stored: a path, encoded bytes or pixels."""
+        return self._fetch(index if self._rows is None else int(self._rows[index]))
+
+    def stamp(self) -> str | None:
+        return self._stamp() if self._stamp else None
+
+    def take(self, rows: np.ndarray) -> "ImageSet":
+        return replace(
+            self,
+            ids=[self.ids[row] for row in rows],
+            labels=self.labels[rows],
+            _rows=rows if self._rows is None else self._rows[rows],
+        )
+
+    def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "ImageSet":
+        return replace(self, labels=labels, class_names=class_names)
+
+    def with_warnings(self, warnings: list[str]) -> "ImageSet":
+        return replace(self, warnings=[*self.warnings, *warnings])
+
+
+def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
+    """Join sets, matching their classes by name. Ids that would collide gain their set's name."""
+    if len(sets) == 1:
+        return replace(sets[0], name=name)
+    starts = np.cumsum([0, *map(len, sets)]).tolist()
+    classes = list(dict.fromkeys(label for part in sets for label in part.class_names))
+    ids = [image_id for part in sets for image_id in part.ids]
+    if len(set(ids)) < len(ids):
+        ids = [f"{part.name}/{image_id}" for part in sets for image_id in part.ids]
+
+    def fetch(index: int) -> RawImage:
+        which = bisect.bisect_right(starts, index) - 1
+        return sets[which].raw(index - starts[which])
+
+    def stamp() -> str:
+        return "+".join(str(part.stamp()) for part in sets)
+
+    return ImageSet(
+        name,
+        ids,
+        np.concatenate([relabel(part.labels, part.class_names, classes) for part in sets]),
+        classes,
+        fetch,
+        [warning for part in sets for warning in part.warnings],
+        _stamp=stamp if all(part._stamp for part in sets) else None,
+    )

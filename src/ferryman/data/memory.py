@@ -1,0 +1,49 @@
+"""Images that are already in Python: arrays, tensors, lists and torch data sets."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ferryman.core.embeddings import named_labels
+from ferryman.core.errors import FerrymanError
+from ferryman.data.decoding import RawImage
+from ferryman.data.images import ImageSet
+
+
+def as_array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() else value
+    return np.asarray(value)
+
+
+def from_memory(items: Any, name: str) -> ImageSet:
+    """Wrap anything indexable whose items are images, (image, label) pairs or such mappings."""
+    if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or not len(items):
+        raise FerrymanError(
+            f"{name} is {type(items).__name__}, which holds no images. Pass a path, an array of "
+            "images, or a data set with a length."
+        )
+    n = len(items)
+    labels: Any = [None] * n
+    if _image_and_label(items[0])[1] is not None:
+        # torchvision's sets list their labels, which saves decoding every image for them.
+        listed = hasattr(items, "targets") and not getattr(items, "target_transform", None)
+        labels = items.targets if listed else [_image_and_label(items[i])[1] for i in range(n)]
+    labels, classes = named_labels(as_array(labels), getattr(items, "classes", None), name)
+
+    def fetch(row: int) -> RawImage:
+        image = _image_and_label(items[row])[0]
+        return image if isinstance(image, Image.Image | bytes) else as_array(image)
+
+    return ImageSet(name, list(map(str, range(n))), labels, classes, fetch)
+
+
+def _image_and_label(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, dict):
+        item = (item.get("image", item.get("img")), item.get("label"))
+    if not isinstance(item, tuple):
+        return item, None
+    label = item[1] if len(item) > 1 else None
+    return item[0], label.item() if hasattr(label, "item") else label  # type: ignore[union-attr]

@@ -1,0 +1,79 @@
+"""Decode a whole set on every core, and deal with the images that cannot be read."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from ferryman.core.errors import FerrymanError
+from ferryman.core.progress import progress
+from ferryman.data.decoding import RawImage, UnreadableImageError, decode
+from ferryman.data.images import ImageSet
+
+T = TypeVar("T")
+_CHUNK = 32
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def map_images(
+    images: ImageSet, work: Callable[[RawImage], T], title: str | None, failures: dict[int, str]
+) -> Iterator[T]:
+    """Yield `work` of each readable image, in order. `failures` collects the others' causes.
+
+    Threads suffice, since Pillow decodes and resizes outside the interpreter lock. Reading stays
+    on this thread, in order, which is what archives and parquet files are quick at.
+    """
+
+    def attempt(function: Callable, argument: object, row: int) -> object:
+        try:
+            return function(argument)
+        except UnreadableImageError as error:
+            failures[row] = str(error)
+            return None
+
+    def run(chunk: dict[int, object]) -> list:
+        done = {row: attempt(work, raw, row) for row, raw in chunk.items() if row not in failures}
+        return [result for row, result in done.items() if row not in failures]
+
+    workers = min(core_count(), 32)
+    pending: deque[Future[list[T]]] = deque()
+    with ThreadPoolExecutor(workers) as pool, progress(title, len(images)) as report:
+        for start in range(0, len(images), _CHUNK):
+            rows = range(start, min(start + _CHUNK, len(images)))
+            pending.append(pool.submit(run, {row: attempt(images.raw, row, row) for row in rows}))
+            if len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+            report(start)
+        while pending:
+            yield from pending.popleft().result()
+
+
+def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -> ImageSet:
+    """Drop the failed rows with a warning if that was asked for, else name them and stop."""
+    if not failures:
+        return images
+    shown = "; ".join(f"{images.ids[row]} ({failures[row]})" for row in sorted(failures)[:5])
+    count = f"{len(failures):,} of {len(images):,} images"
+    if not skip or len(failures) == len(images):
+        remedy = "" if len(failures) == len(images) else ", or pass --skip-unreadable"
+        raise FerrymanError(
+            f"{images.name}: {count} cannot be read: {shown}. Replace or remove them{remedy}. "
+            "`ferryman inspect` lists them all."
+        )
+    kept = images.take(np.setdiff1d(np.arange(len(images)), list(failures)))
+    return kept.with_warnings([f"{images.name}: skipped {count} as unreadable: {shown}."])
+
+
+def readable(images: ImageSet, skip: bool) -> ImageSet:
+    """Check every image, at the least size that still reads all of its bytes."""
+    failures: dict[int, str] = {}
+    deque(map_images(images, lambda raw: decode(raw, 1).mode, "Checking", failures), maxlen=0)
+    return without_unreadable(images, failures, skip)

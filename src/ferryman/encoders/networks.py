@@ -1,0 +1,115 @@
+"""Build backbones and heads, with random weights, from their descriptions."""
+
+import inspect
+from difflib import get_close_matches
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ferryman.core.errors import FerrymanError, listed, missing_extra
+
+_RESNETS = ("resnet18", "resnet34", "resnet50")
+_LARGEST_UNPOOLED_SIZE = 48
+_LARGEST_SMALL_STEM_SIZE = 112
+
+
+def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
+    """The architecture that `--arch name` means for images of this size."""
+    if name == "convnet":
+        return {"family": "convnet", "name": name, "channels": [32, 64, 128, 256]}
+    import timm
+
+    if not timm.is_model(name):
+        nearest = get_close_matches(name, ["convnet", *timm.list_models()], n=3)
+        raise FerrymanError(
+            f"--arch {name!r} is unknown. Use convnet, {', '.join(_RESNETS)} or a timm model name"
+            + (f", such as {listed(nearest)}." if nearest else ".")
+        )
+    architecture: dict[str, Any] = {"family": "timm", "name": name, "options": {}}
+    if name in _RESNETS and image_size <= _LARGEST_SMALL_STEM_SIZE:
+        pooled = image_size > _LARGEST_UNPOOLED_SIZE
+        architecture["stem"] = "small-pooled" if pooled else "small"
+    elif getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        architecture["options"] = {"img_size": image_size}
+    return architecture
+
+
+def build_backbone(architecture: dict[str, Any]) -> nn.Module:
+    if architecture["family"] == "convnet":
+        return _convnet(architecture["channels"])
+    if architecture["family"] == "hf":
+        transformers = import_transformers()
+        config = transformers.AutoConfig.for_model(**architecture["config"])
+        return TransformersBackbone(transformers.AutoModel.from_config(config))
+    import timm
+
+    network = timm.create_model(architecture["name"], num_classes=0, **architecture["options"])
+    if stem := architecture.get("stem"):
+        # The usual stem shrinks an image fourfold, which leaves too little of a small one.
+        network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+        if stem == "small":
+            network.maxpool = nn.Identity()
+    return network
+
+
+def build_head(widths: list[int]) -> nn.Module:
+    """A perceptron through `widths`, with every layer batch-normalised."""
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths[:-1]):
+        layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(True)]
+    return nn.Sequential(
+        *layers, nn.Linear(*widths[-2:], bias=False), nn.BatchNorm1d(widths[-1], affine=False)
+    )
+
+
+def output_width(backbone: nn.Module, name: str, image_size: int) -> int:
+    """Run one blank image through, which also shows whether the network accepts its size."""
+    training = backbone.training
+    try:
+        with torch.no_grad():
+            return backbone.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        raise FerrymanError(
+            f"{name} cannot embed images of {image_size} px ({error}). "
+            "Change --image-size, or choose another network."
+        ) from error
+    finally:
+        backbone.train(training)
+
+
+def _convnet(channels: list[int]) -> nn.Module:
+    layers: list[nn.Module] = []
+    for before, after in pairwise([3, *channels]):
+        halving = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
+        layers += [halving, nn.BatchNorm2d(after), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def import_transformers() -> Any:
+    try:
+        import transformers
+    except ImportError as error:
+        raise missing_extra("An hf: encoder", "hf") from error
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+class TransformersBackbone(nn.Module):
+    """One vector an image from a Hugging Face vision model: its pooled output or first token."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = getattr(model, "vision_model", model)
+        # ViT's checkpoints hold no weights for its pooler, which would be left random.
+        if self.model.config.model_type in ("vit", "deit"):
+            self.model.pooler = None
+        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, **self.options)
+        pooled = getattr(output, "pooler_output", None)
+        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
