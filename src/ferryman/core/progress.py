@@ -15,6 +15,23 @@ _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 @contextmanager
+def warning_once() -> Iterator[None]:
+    """Inside the block, a message that has already been logged is not logged again."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@contextmanager
 def silenced(quiet: bool = True) -> Iterator[None]:
     """Hide progress inside the block. An inner block cannot undo an outer one."""
     token = _quiet.set(quiet or _quiet.get())

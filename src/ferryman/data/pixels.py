@@ -1,13 +1,19 @@
 """Decode a set once, to one `uint8` array."""
 
+import atexit
 import hashlib
 import os
+import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.sampling import sample_rows
+from ferryman.data.cache import Entry
 from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images, without_unreadable
@@ -22,16 +28,70 @@ class Pixels:
     fingerprint: str
 
 
-def decode_all(images: ImageSet, resize: Resize, skip_unreadable: bool = False) -> Pixels:
+def load_pixels(
+    images: ImageSet, resize: Resize, skip_unreadable: bool = False, *, on_disk: bool = False
+) -> Pixels:
+    """In memory if they fit and `on_disk` does not say otherwise, else mapped from the cache."""
+    if on_disk or not fits_in_memory(images, resize):
+        return _through_cache(images, resize, skip_unreadable)
     array = np.empty((len(images), resize.size, resize.size, 3), np.uint8)
+    shapes, failures, fingerprint = _decode(images, resize, array.__setitem__)
+    images = without_unreadable(images, failures, skip_unreadable)
+    return Pixels(images, array[: len(images)], shapes, fingerprint)
+
+
+def _decode(
+    images: ImageSet, resize: Resize, store: Callable[[int, np.ndarray], object]
+) -> tuple[np.ndarray, dict[int, str], str]:
     shapes = np.empty((len(images), 2), np.int32)
     failures: dict[int, str] = {}
     digest = hashlib.sha256()
     for row, (pixels, shape) in enumerate(map_images(images, resize, "Decoding", failures)):
-        array[row], shapes[row] = pixels, shape
+        store(row, pixels)
+        shapes[row] = shape
         digest.update(pixels.tobytes())
-    images = without_unreadable(images, failures, skip_unreadable)
-    return Pixels(images, array[: len(images)], shapes[: len(images)], digest.hexdigest()[:16])
+    return shapes[: len(images) - len(failures)], failures, digest.hexdigest()[:16]
+
+
+def _through_cache(images: ImageSet, resize: Resize, skip_unreadable: bool) -> Pixels:
+    stamp = images.stamp()
+    entry = Entry.called(_cache_key(images, resize) if stamp else secrets.token_hex(8))
+    if stamp is None:  # Nothing tells when arrays in memory change, so theirs is never reused.
+        atexit.register(entry.remove)
+    with entry.locked():
+        index = entry.index()
+        if index is None or index["stamp"] != stamp:
+            index = _build(entry, images, resize, stamp)
+        failures = {int(row): cause for row, cause in index["unreadable"].items()}
+        images = without_unreadable(images, failures, skip_unreadable)
+        shape = (len(images), resize.size, resize.size, 3)
+        array = np.memmap(entry.pixels, np.uint8, "r", shape=shape)
+        return Pixels(images, array, np.load(entry.shapes), index["fingerprint"])
+
+
+def _cache_key(images: ImageSet, resize: Resize) -> str:
+    """The same for changed files under the same names, whose entry is then replaced."""
+    digest = hashlib.sha256(ascii((Path(images.name).absolute(), resize)).encode())
+    for image_id in images.ids:
+        digest.update(ascii(image_id).encode())
+    return digest.hexdigest()[:16]
+
+
+def _build(entry: Entry, images: ImageSet, resize: Resize, stamp: str | None) -> dict[str, Any]:
+    try:
+        entry.begin(len(images) * resize.size**2 * 3)
+        with entry.pixels.open("wb") as file:
+            decoded = _decode(images, resize, lambda _, pixels: file.write(pixels.tobytes()))
+            file.flush()
+            os.fsync(file.fileno())
+        shapes, failures, fingerprint = decoded
+        np.save(entry.shapes, shapes)
+        index = {"source": images.name, "n": len(shapes), "size": resize.size, "stamp": stamp}
+        entry.finish(index := index | {"fingerprint": fingerprint, "unreadable": failures})
+    except BaseException:
+        entry.remove()
+        raise
+    return index
 
 
 def typical_side(images: ImageSet) -> int | None:

@@ -54,14 +54,16 @@ def build_backbone(architecture: dict[str, Any]) -> nn.Module:
     return network
 
 
-def build_head(widths: list[int]) -> nn.Module:
-    """A perceptron through `widths`, with every layer batch-normalised."""
+def build_head(widths: list[int], hidden_norm: bool, output_norm: bool) -> nn.Module:
+    """A perceptron through `widths`, with batch normalisation where it is asked for."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths[:-1]):
-        layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(True)]
-    return nn.Sequential(
-        *layers, nn.Linear(*widths[-2:], bias=False), nn.BatchNorm1d(widths[-1], affine=False)
-    )
+        norm = nn.BatchNorm1d(after) if hidden_norm else nn.Identity()
+        layers += [nn.Linear(before, after, bias=not hidden_norm), norm, nn.ReLU(True)]
+    layers.append(nn.Linear(widths[-2], widths[-1], bias=not output_norm))
+    if output_norm:
+        layers.append(nn.BatchNorm1d(widths[-1], affine=False))
+    return nn.Sequential(*layers)
 
 
 def output_width(backbone: nn.Module, name: str, image_size: int) -> int:

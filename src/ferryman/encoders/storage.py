@@ -1,8 +1,9 @@
 """An encoder in a folder: `encoder.safetensors` and the `encoder.json` that describes it."""
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -21,23 +22,43 @@ WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
 def save_encoder(encoder: Encoder, folder: Path) -> None:
     weights = {name: w.cpu().contiguous().clone() for name, w in encoder.state_dict().items()}
     write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(weights, {"format": str(FORMAT)}))
-    description = {
+    write_json(folder / DESCRIPTION_FILE, describe(encoder))
+
+
+def describe(encoder: Encoder) -> dict[str, Any]:
+    return {
         "format": FORMAT,
         "architecture": encoder.architecture,
         "preprocessing": asdict(encoder.preprocessing),
         **encoder.origin,
     }
-    write_json(folder / DESCRIPTION_FILE, description)
+
+
+def from_description(
+    description: dict[str, Any], weights: dict[str, torch.Tensor], name: str
+) -> Encoder:
+    origin = {key: value for key, value in description.items() if key != "format"}
+    architecture, stored = origin.pop("architecture"), origin.pop("preprocessing")
+    preprocessing = Preprocessing(**stored | {key: tuple(stored[key]) for key in ("mean", "std")})
+    backbone = build_backbone(architecture)
+    width = output_width(backbone, name, preprocessing.image_size)
+    encoder = Encoder(backbone, width, preprocessing, architecture, origin)
+    if "head" in architecture:
+        encoder.head = build_head(**architecture["head"])
+    encoder.centres = weights.get("centres")
+    encoder.load_state_dict(weights)
+    return encoder
 
 
 def open_encoder(spec: str | os.PathLike[str], image_size: int | None = None) -> Encoder:
     require_at_least("--image-size", image_size, 8)
+    spec = os.fspath(spec)
     with torch.random.fork_rng(devices=[]):  # Building a network draws weights, only to drop them.
-        if str(spec).startswith(("timm:", "hf:")):
-            encoder = load_published(str(spec), image_size)
+        if spec.startswith(("timm:", "hf:")):
+            encoder = load_published(spec, image_size)
         else:
             encoder = _from_folder(Path(spec), image_size)
-    encoder.name = str(spec)
+    encoder.name = spec
     return encoder.eval()
 
 
@@ -47,24 +68,14 @@ def _from_folder(folder: Path, image_size: int | None) -> Encoder:
             f"{folder} is not an encoder: it has no {DESCRIPTION_FILE}. Pass a run folder, "
             "timm:NAME (as in timm:resnet18.a1_in1k) or hf:NAME (as in hf:facebook/dinov2-small)."
         )
-    origin = read_versioned_json(folder / DESCRIPTION_FILE)
-    del origin["format"]
+    description = read_versioned_json(folder / DESCRIPTION_FILE)
     try:
-        architecture = origin.pop("architecture")
-        stored = origin.pop("preprocessing")
-        preprocessing = Preprocessing(**stored | {k: tuple(stored[k]) for k in ("mean", "std")})
-        preprocessing = replace(preprocessing, image_size=image_size or preprocessing.image_size)
-        backbone = build_backbone(architecture)
-        width = output_width(backbone, str(folder), preprocessing.image_size)
-        encoder = Encoder(backbone, width, preprocessing, architecture, origin)
-        if "head" in architecture:
-            encoder.head = build_head(architecture["head"])
+        if image_size:
+            description["preprocessing"]["image_size"] = image_size
         weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
-        encoder.centres = weights.get("centres")
-        encoder.load_state_dict(weights)
+        return from_description(description, weights, str(folder))
     except (KeyError, TypeError, OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {WEIGHTS_FILE} or {DESCRIPTION_FILE} is damaged, or they do not belong "
             f"together ({str(error)[:200]}). Restore both from one run."
         ) from error
-    return encoder

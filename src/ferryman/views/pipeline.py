@@ -1,5 +1,6 @@
 """Turn a batch of stored pixels into random views."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,29 +14,32 @@ from ferryman.views.settings import ViewSettings
 
 # A CPU works through the batch in pieces that stay in its cache between operations.
 _CPU_PIECE_PIXELS = 2**19
+_ALL = slice(None)
 
 
 class RandomViews:
-    """Crop, flip, jitter, greyscale, blur and solarise, in that order."""
+    """Crop, flip, jitter, greyscale, blur and solarise, in that order. One view a setting."""
 
-    def __init__(self, settings: ViewSettings, size: int) -> None:
+    def __init__(self, settings: Sequence[ViewSettings], size: int) -> None:
         self.settings = settings
         self.size = size
 
     def __call__(
-        self, pixels: Tensor, shapes: np.ndarray, rng: np.random.Generator, count: int = 1
+        self, pixels: Tensor, shapes: np.ndarray, rng: np.random.Generator, share: slice = _ALL
     ) -> Tensor:
-        """Make `count` views of each uint8 (N, H, W, 3) image: all first views, then all second.
+        """Make the views of each uint8 (N, H, W, 3) image: all first views, then all second.
 
         `shapes` holds each image's height and width before it was stored, so that crops have
-        their true proportions. The result is float (count × N, 3, size, size), channels last.
+        their true proportions. If `pixels` are only a `share` of the batch that `shapes` describes,
+        they get the views that they would get in the whole batch. The result is float
+        (views × N, 3, size, size), channels last.
         """
         n = len(pixels)
-        views = torch.empty(count, n, self.size, self.size, 3, device=pixels.device)
+        views = torch.empty(len(self.settings), n, self.size, self.size, 3, device=pixels.device)
         views = views.permute(0, 1, 4, 2, 3)
         piece = max(1, _CPU_PIECE_PIXELS // self.size**2) if pixels.is_cpu else n
-        for view in views:
-            parameters = sample_parameters(self.settings, shapes, rng)
+        for view, settings in zip(views, self.settings, strict=True):
+            parameters = sample_parameters(settings, shapes, rng)[share]
             for start in range(0, n, piece):
                 rows = slice(start, start + piece)
                 view[rows] = self.apply(pixels[rows], parameters[rows])
@@ -46,7 +50,7 @@ class RandomViews:
         jitter_(images, parameters.jitter, parameters.jitter_order)
         apply_where_(images, parameters.grey, greyscale)
         blurred = parameters.blur_sigma > 0
-        radius = blur_radius(self.settings.blur_sigma[1], self.size)
+        radius = blur_radius(max(settings.blur_sigma[1] for settings in self.settings), self.size)
         blur = partial(gaussian_blur, sigma=parameters.blur_sigma[blurred], radius=radius)
         apply_where_(images, blurred, blur)
         apply_where_(images, parameters.solarise, solarise_)

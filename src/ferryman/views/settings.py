@@ -1,8 +1,10 @@
 """How strong the random views are."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from ferryman.core.errors import require_choice
+from ferryman.core.errors import FerrymanError, require_choice
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,33 @@ class ViewSettings:
     blur_sigma: tuple[float, float] = (0.1, 2.0)
     solarise_probability: float = 0.1
 
+    def __post_init__(self) -> None:
+        most = {name: 1.0 for name in vars(self) if name.endswith("probability")}
+        most |= {"hue": 0.5, "crop_area": 1.0, "crop_ratio": 100.0, "blur_sigma": 100.0}
+        for name, limit in most.items():
+            value = getattr(self, name)
+            if isinstance(value, list | tuple):
+                if not 0 < value[0] <= value[1] <= limit:
+                    raise FerrymanError(
+                        f"views.{name} is {value}. Use a rising pair above 0 and up to {limit:g}."
+                    )
+            elif value > limit:
+                raise FerrymanError(f"views.{name} is {value}. Use at most {limit:g}.")
 
-PRESETS = {
-    "natural": ViewSettings(),
+
+# What the kind of image rules out. These overrule a recipe.
+PRESETS: dict[str, dict[str, Any]] = {
+    "natural": {},
     # A mirrored digit or letter, or a small piece of one, is another symbol.
-    "upright": ViewSettings(crop_area=(0.5, 1.0), flip_probability=0.0),
+    "upright": {"crop_area": (0.5, 1.0), "flip_probability": 0.0},
+    # For classes that differ by colour: stains, ripeness, signs.
+    "true-colour": {"hue": 0.0, "grey_probability": 0.0, "solarise_probability": 0.0},
 }
 _SMALLEST_BLURRED_SIZE = 64
 
 
-def preset(name: str, image_size: int) -> ViewSettings:
+def preset(name: str, image_size: int, changes: Mapping[str, Any] | None = None) -> ViewSettings:
     require_choice("--views", name, PRESETS)
-    if image_size < _SMALLEST_BLURRED_SIZE:
-        # Enlarging a crop of a small image already blurs it.
-        return replace(PRESETS[name], blur_probability=0.0)
-    return PRESETS[name]
+    # Enlarging a crop of a small image already blurs it.
+    small = {"blur_probability": 0.0} if image_size < _SMALLEST_BLURRED_SIZE else {}
+    return ViewSettings(**{**small, **(changes or {}), **PRESETS[name]})

@@ -1,7 +1,9 @@
 """Turn opened inputs into embeddings, loading torch and the encoder only if images need them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from ferryman.core.embeddings import Embeddings, check_comparable
 from ferryman.core.errors import FerrymanError
 from ferryman.data.images import ImageSet
+from ferryman.stats.vectors import row_keys
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
@@ -42,7 +45,7 @@ class Embedding:
 
         return ImageEmbedder(self)
 
-    def embed_all(self, *inputs: ImageSet | Embeddings, n_views: int = 0) -> list[Embeddings]:
+    def embed_all(self, *inputs: ImageSet | Embeddings, n_views: Sequence[int] = ()) -> list[Embeddings]:
         """Embed those that are images, after checking that every image of them can be read."""
         images = [data for data in inputs if isinstance(data, ImageSet)]
         if images and self.spec is None:
@@ -52,8 +55,8 @@ class Embedding:
             )
         prepared = [self.embedder.prepare(data) for data in images]
         embedded = [
-            self.embedder.embed(prepared.pop(0), n_views) if isinstance(data, ImageSet) else data
-            for data in inputs
+            self.embedder.embed(prepared.pop(0), views or 0) if isinstance(data, ImageSet) else data
+            for data, views in zip_longest(inputs, n_views)
         ]
         for other in embedded[1:]:
             check_comparable(embedded[0], other)
@@ -62,15 +65,11 @@ class Embedding:
 
 
 def _shared_image_warnings(embedded: list[Embeddings]) -> list[str]:
-    first = set(_row_keys(embedded[0].embeddings)) if len(embedded) > 1 else set()
-    counts = [sum(key in first for key in _row_keys(other.embeddings)) for other in embedded[1:]]
+    keys = [row_keys(data.embeddings) for data in embedded]
+    counts = [int(np.isin(others, keys[0]).sum()) for others in keys[1:]]
     return [
         f"{other.name} shares {count:,} of its {len(other):,} images with {embedded[0].name}, "
         "judging by identical embeddings. Accuracy on those is optimistic."
         for other, count in zip(embedded[1:], counts, strict=True)
         if count
     ]
-
-
-def _row_keys(vectors: np.ndarray) -> list[int]:
-    return [hash(row.tobytes()) for row in vectors]

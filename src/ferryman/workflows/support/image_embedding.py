@@ -13,7 +13,7 @@ from ferryman.core.errors import require_choice
 from ferryman.core.progress import progress
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images, readable, without_unreadable
-from ferryman.data.pixels import decode_all, fits_in_memory
+from ferryman.data.pixels import fits_in_memory, load_pixels
 from ferryman.data.resizing import CentreCrop
 from ferryman.encoders.devices import choose_device
 from ferryman.encoders.encoder import LAYERS
@@ -51,7 +51,7 @@ class ImageEmbedder:
         """Find unreadable images before the long work starts."""
         skip = self.options.skip_unreadable
         if fits_in_memory(images, self.resize):
-            decoded = decode_all(images, self.resize, skip)
+            decoded = load_pixels(images, self.resize, skip)
             prepared = Prepared(decoded.images, decoded.array)
         else:
             images = readable(images, skip)
@@ -93,7 +93,8 @@ class ImageEmbedder:
         arrays = self.network(batch.permute(0, 3, 1, 2), parts)
         if n_views:
             size = self.resize.size
-            make_views = RandomViews(preset(self.encoder.origin.get("views", "natural"), size), size)
+            settings = preset(self.encoder.origin.get("views", "natural"), size)
+            make_views = RandomViews([settings], size)
             rng = np.random.default_rng([self.options.seed, first_row])
             shapes = np.full((len(batch), 2), size)
             views = [self.network(make_views(batch, shapes, rng)) for _ in range(n_views - 1)]

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ferryman.core.embedding_files import holds_embeddings, load_embeddings
 from ferryman.core.embeddings import Embeddings, from_arrays, named_labels
 from ferryman.core.errors import FerrymanError
+from ferryman.core.results import Result
 from ferryman.core.sampling import sample_rows
 from ferryman.data.choice import Choice
 from ferryman.data.images import ImageSet
@@ -110,3 +111,11 @@ def refuse_to_replace_input(out: Path, *inputs: Data) -> None:
     for given in inputs:
         if isinstance(given, str | os.PathLike) and out.resolve() == Path(given).resolve():
             raise FerrymanError(f"--out {out} is also an input, which would be lost. Change --out.")
+
+
+def each_of(given: Data) -> list[Data]:
+    """A list of paths or opened sets stands for several inputs. Any other list holds images."""
+    several = isinstance(given, list | tuple) and all(
+        isinstance(item, str | os.PathLike | ImageSet | Embeddings | Result) for item in given
+    )
+    return list(given) if several else [given]

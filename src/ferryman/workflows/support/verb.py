@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from ferryman.core.errors import FerrymanError, RunFailedError, require_at_least
-from ferryman.core.progress import log, silenced
+from ferryman.core.progress import log, silenced, warning_once
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,8 +24,10 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
         outermost = not _nested.get()
         token = _nested.set(True)
         try:
-            with silenced(bool(kwargs.get("quiet"))):
+            with silenced(bool(kwargs.get("quiet"))), warning_once():
                 result = function(*args, **kwargs)
+                for warning in getattr(result, "warnings", ()) if outermost else ():
+                    log.warning(warning)
         except (MemoryError, RuntimeError) as error:
             if not _is_out_of_memory(error):
                 raise
@@ -40,9 +42,6 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
             ) from error
         finally:
             _nested.reset(token)
-        if outermost:
-            for warning in dict.fromkeys(getattr(result, "warnings", ())):
-                log.warning(warning)
         return result
 
     return run

@@ -1,0 +1,67 @@
+"""Train and score one recipe. Results are cached, and an interrupted run is resumed."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import ferryman
+from ferryman.core.atomic import write_json
+from ferryman.data.pixels import load_pixels
+from ferryman.data.resizing import WholeImage
+from ferryman.training.recipe import load_recipe
+from ferryman.training.run_folder import read_metrics
+
+VALIDATION_IMAGES = 5_000
+TUNING_BANK = 15_000
+
+
+@cache
+def cifar(data: Path, name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+    images = ferryman.load_images(data / name / f"{split}.parquet")
+    return load_pixels(images, WholeImage(32)).array, images.labels
+
+
+def splits(data: Path, name: str, tuning: bool):
+    """Images to pretrain on, labelled images to fit probes on, and images to score them on."""
+    pixels, labels = cifar(data, name, "train")
+    if not tuning:
+        return pixels, (pixels, labels), cifar(data, name, "test")
+    cut = len(pixels) - min(VALIDATION_IMAGES, len(pixels) // 5)
+    bank = min(cut, TUNING_BANK)
+    return pixels[:cut], (pixels[:bank], labels[:bank]), (pixels[cut:], labels[cut:])
+
+
+def scores(encoder, bank, held_out, tuning: bool, **options) -> dict[str, float]:
+    train, test = (ferryman.embed(side, encoder=encoder, **options) for side in (bank, held_out))
+    full = ferryman.probe(train, test, probes="knn,linear").results
+    figures = {name: result.accuracy for name, result in full.items()}
+    if not tuning:
+        few = ferryman.probe(train, test, probes="nearest-mean", shots=5, draws=100, normalize=True)
+        figures["5-shot"] = few.results["nearest-mean"].accuracy
+    return figures
+
+
+def trial(args, recipe: dict, *, tuning: bool, name: str = "cifar10", **options) -> dict:
+    """`options` go to `pretrain`, and give at least the length."""
+    options = {"arch": "convnet", "batch_size": 256, "seed": 0} | options
+    resolved = asdict(load_recipe(recipe, None, options["arch"]))
+    asked = {"recipe": resolved, "tuning": tuning, "data": name, **options}
+    key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:12]
+    record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
+    if not record.exists():
+        unlabelled, bank, held_out = splits(args.data, name, tuning)
+        device = {"device": getattr(args, "device", None), "quiet": True}
+        result = ferryman.pretrain(
+            unlabelled, out=run, recipe=recipe, resume=True, **options, **device
+        )
+        figures = scores(run, bank, held_out, tuning, **device)
+        figures |= {"steps": result.steps, "seconds": result.seconds}
+        write_json(record, {"asked": asked, "figures": figures, "last": read_metrics(run)[-1:]})
+        if tuning:
+            shutil.rmtree(run)
+    return json.loads(record.read_text())["figures"] | {"run": str(run)}

@@ -1,0 +1,88 @@
+"""Decoded pixels on disk, for sets that are larger than memory or shared between processes."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ferryman.core.atomic import write_json
+from ferryman.core.errors import FerrymanError, RunFailedError
+from ferryman.core.formats import FORMAT, read_versioned_json
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FERRYMAN_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ferryman")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One set at one size. It counts as built once its index exists, which is written last."""
+
+    folder: Path
+
+    @classmethod
+    def called(cls, key: str) -> "Entry":
+        return cls(cache_folder() / f"pixels-{key}")
+
+    @property
+    def pixels(self) -> Path:
+        return self.folder / "pixels.uint8"
+
+    @property
+    def shapes(self) -> Path:
+        return self.folder / "shapes.npy"
+
+    @property
+    def bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.iterdir())
+
+    def index(self) -> dict[str, Any] | None:
+        """None unless the entry is whole."""
+        try:
+            index = read_versioned_json(self.folder / "index.json")
+            whole = self.pixels.stat().st_size == index["n"] * index["size"] ** 2 * 3
+        except (FerrymanError, OSError, KeyError):
+            return None
+        return index if whole and self.shapes.exists() else None
+
+    def begin(self, needed: int) -> None:
+        self.remove()
+        self.folder.mkdir(parents=True)
+        if (free := shutil.disk_usage(self.folder).free) < needed:
+            raise RunFailedError(
+                f"The cache in {self.folder.parent} needs {needed / 1e9:.1f} GB, and "
+                f"{free / 1e9:.1f} GB are free. Run `ferryman cache clear`, lower --image-size, "
+                "or set FERRYMAN_CACHE to a folder on another disk."
+            )
+
+    def finish(self, index: dict[str, Any]) -> None:
+        write_json(self.folder / "index.json", {"format": FORMAT, **index})
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    @contextmanager
+    def locked(self, wait: bool = True) -> Iterator[None]:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder.with_name(f".{self.folder.name}.lock"), timeout=-1 if wait else 0):
+            yield
+
+    def remove_unless_busy(self) -> bool:
+        try:
+            with self.locked(wait=False):
+                self.remove()
+        except Timeout:
+            return False
+        return True
+
+
+def entries() -> list[Entry]:
+    found = cache_folder().glob("pixels-" + "[0-9a-f]" * 16)
+    return [Entry(folder) for folder in sorted(found) if folder.is_dir()]

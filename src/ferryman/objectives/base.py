@@ -1,0 +1,63 @@
+"""What the training loop knows about an objective."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ferryman.core.errors import FerrymanError
+
+
+class Objective(nn.Module):
+    """A loss over two views. Subclasses write `loss`, which always sees at least float32.
+
+    After a call, `terms` holds the named parts of the loss, detached.
+    """
+
+    needs_labels: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.terms: dict[str, Tensor] = {}
+
+    def forward(self, first: Tensor, second: Tensor, labels: Tensor | None = None) -> Tensor:
+        if first.ndim != 2 or first.shape != second.shape or len(first) < 2:
+            raise FerrymanError(
+                f"{type(self).__name__} got the shapes {tuple(first.shape)} and "
+                f"{tuple(second.shape)}. Pass two (N, d) tensors, with N at least 2."
+            )
+        dtype = torch.promote_types(first.dtype, torch.float32)
+        with torch.autocast(first.device.type, enabled=False):
+            loss, terms = self.loss(first.to(dtype), second.to(dtype), labels)
+        self.terms = {name: term.detach() for name, term in terms.items()}
+        return loss
+
+    def loss(
+        self, first: Tensor, second: Tensor, labels: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, and its terms by name."""
+        raise NotImplementedError
+
+    def diagnose(self, outputs: Tensor) -> dict[str, Tensor]:
+        """Further figures for the log, from a batch of outputs."""
+        return {}
+
+    def centres(self) -> Tensor | None:
+        """Fixed points in the output space that are worth storing with the encoder."""
+        return None
+
+
+def require_positive(**settings: float) -> None:
+    for name, value in settings.items():
+        if not 0 < value < math.inf:
+            raise FerrymanError(f"The objective's {name} is {value}. Use a number above 0.")
+
+
+def off_diagonal_squares(matrix: Tensor) -> Tensor:
+    return matrix.square().sum() - matrix.diagonal().square().sum()
+
+
+def same_image(n: int, device: torch.device) -> Tensor:
+    """Which pairs among n first views followed by n second views show one image."""
+    return torch.eye(n, dtype=torch.bool, device=device).repeat(2, 2)

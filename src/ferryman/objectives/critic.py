@@ -1,0 +1,75 @@
+"""Match a reference through a critic: the dual form of W1, with a gradient penalty."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ferryman.objectives.base import require_positive
+from ferryman.objectives.reference import Reference
+
+
+def critic_gap(critic: nn.Module, points: Tensor, reference: Tensor) -> Tensor:
+    return critic(points).mean() - critic(reference).mean()
+
+
+def gradient_penalty(critic: nn.Module, points: Tensor, reference: Tensor) -> Tensor:
+    between = torch.lerp(points, reference, torch.rand_like(points[:, :1])).requires_grad_()
+    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+    return (slope.norm(dim=1) - 1).square().mean()
+
+
+def critic_loss(
+    critic: nn.Module, points: Tensor, reference: Tensor, penalty_weight: float
+) -> Tensor:
+    penalty = gradient_penalty(critic, points, reference)
+    return penalty_weight * penalty - critic_gap(critic, points, reference)
+
+
+class CriticMatcher(nn.Module):
+    """Trains its own critic on detached embeddings, so the backbone runs only once a step.
+
+    `updates` is the number of critic updates an encoder step: 0.2 is one in every five steps.
+    """
+
+    def __init__(self, dim: int, updates: float, lr: float, penalty_weight: float) -> None:
+        super().__init__()
+        require_positive(critic_updates=updates, critic_lr=lr)
+        self.updates, self.penalty_weight = updates, penalty_weight
+        self.critic = nn.Sequential(
+            *(nn.Linear(dim, 128), nn.LayerNorm(128), nn.LeakyReLU(0.2)),
+            *(nn.Linear(128, dim), nn.LayerNorm(dim), nn.LeakyReLU(0.2)),
+            nn.Linear(dim, 1),
+        )
+        self.optimiser = torch.optim.Adam(
+            self.critic.parameters(), lr, betas=(0.9, 0.99), weight_decay=1e-4
+        )
+        # Frozen between its own updates, so that no outer optimiser can move it.
+        self.critic.requires_grad_(False)
+        self.steps_seen = 0
+
+    def forward(self, points: Tensor, reference: Reference) -> Tensor:
+        if self.training and torch.is_grad_enabled():
+            self._train_critic(points.detach(), reference)
+        return critic_gap(self.critic, points, reference.sample(len(points)))
+
+    def _train_critic(self, points: Tensor, reference: Reference) -> None:
+        due = self._updates_after(self.steps_seen + 1) - self._updates_after(self.steps_seen)
+        self.steps_seen += 1
+        self.critic.requires_grad_(True)
+        for _ in range(due):
+            drawn = reference.sample(len(points))
+            critic_loss(self.critic, points, drawn, self.penalty_weight).backward()
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+        self.critic.requires_grad_(False)
+
+    def _updates_after(self, steps: int) -> int:
+        return -int(-round(steps * self.updates, 6) // 1)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"optimiser": self.optimiser.state_dict(), "steps_seen": self.steps_seen}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.steps_seen = state["steps_seen"]

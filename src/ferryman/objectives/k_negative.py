@@ -1,0 +1,52 @@
+"""The losses of "Revisiting Theory of Contrastive Learning for Domain Generalization"."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ferryman.objectives.base import Objective, require_positive
+
+
+class _KNegative(Objective):
+    """The mean over views z of ℓ({z·z⁺ − z·z⁻ᵢ}), with every point scaled to norm `radius`.
+
+    The negatives are the other view of the next `negatives` images, going round the batch. In a
+    shuffled batch those are a random draw. Without a `radius`, points are used as they are.
+    """
+
+    def __init__(self, *, negatives: int = 16, radius: float | None = 2.0) -> None:
+        super().__init__()
+        require_positive(negatives=negatives, radius=1 if radius is None else radius)
+        self.negatives = negatives
+        self.radius = radius
+
+    def loss(
+        self, first: Tensor, second: Tensor, labels: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.radius is not None:
+            first, second = (self.radius * functional.normalize(v, dim=1) for v in (first, second))
+        rows = torch.arange(len(first), device=first.device)
+        columns = (rows[:, None] + rows[: self.negatives + 1]) % len(first)
+        products = first @ second.T
+        chosen = torch.cat([products.gather(1, columns), products.T.gather(1, columns)])
+        margins = chosen[:, :1] - chosen[:, 1:]
+        return self._of_margins(margins).mean(), {"margin": margins.mean()}
+
+    def _of_margins(self, margins: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Hinge(_KNegative):
+    """ℓ(v) = max(0, 1 − min vᵢ), over the margins v against k negatives."""
+
+    def _of_margins(self, margins: Tensor) -> Tensor:
+        return (1 - margins.amin(dim=1)).relu()
+
+
+class Logistic(_KNegative):
+    """ℓ(v) = log₂(1 + Σ exp(−vᵢ)), over the margins v against k negatives."""
+
+    def _of_margins(self, margins: Tensor) -> Tensor:
+        return functional.pad(-margins, (1, 0)).logsumexp(dim=1) / math.log(2)

@@ -1,0 +1,27 @@
+"""From "Provable Guarantees for Self-Supervised Deep Learning with Spectral Contrastive Loss"."""
+
+from torch import Tensor
+
+from ferryman.objectives.base import Objective, off_diagonal_squares, require_positive
+
+
+class Spectral(Objective):
+    """(−2 · mean positive product + mean squared negative product) / μ, within norm √μ."""
+
+    def __init__(self, *, squared_radius: float = 1.0) -> None:
+        super().__init__()
+        require_positive(squared_radius=squared_radius)
+        self.squared_radius = squared_radius
+
+    def loss(
+        self, first: Tensor, second: Tensor, labels: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        n = len(first)
+        products = self._clipped(first) @ self._clipped(second).T
+        positive = products.diagonal().mean()
+        negative = off_diagonal_squares(products) / (n * (n - 1))
+        loss = (negative - 2 * positive) / self.squared_radius
+        return loss, {"positive": positive, "negative": negative}
+
+    def _clipped(self, view: Tensor) -> Tensor:
+        return view / (view.norm(dim=1, keepdim=True) / self.squared_radius**0.5).clamp(min=1)

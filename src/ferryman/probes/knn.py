@@ -1,0 +1,28 @@
+"""The k-nearest-neighbour probe."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ferryman.probes.base import Probe
+from ferryman.stats.neighbours import nearest, vote_shares
+
+
+class KNNClassifier(Probe):
+    """A majority vote of the nearest training points, by Euclidean distance."""
+
+    def __init__(self, n_neighbors: int = 5) -> None:
+        self.n_neighbors = n_neighbors
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if self.n_neighbors < 1:
+            raise ValueError(f"n_neighbors is {self.n_neighbors}. Use 1 or more.")
+        self.points_, self.labels_ = self._examples(X, y)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._scores(self._queries(X))
+
+    def _scores(self, points: np.ndarray) -> np.ndarray:
+        _, found = nearest(points, self.points_, self.n_neighbors)
+        return vote_shares(self.labels_[found], len(self.classes_))

@@ -1,0 +1,1 @@
+"""Statistics on arrays that the probes and the audit share."""

@@ -1,0 +1,39 @@
+"""Nearest neighbours, in blocks of bounded memory."""
+
+import numpy as np
+
+from ferryman.stats.vectors import norms, row_blocks
+
+
+def nearest(
+    queries: np.ndarray, bank: np.ndarray, k: int, skip_own: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distances to each query's k nearest rows of `bank`, and those rows, nearest first.
+
+    With `skip_own`, the queries are the bank's first rows and do not find themselves.
+    """
+    k = min(k, len(bank) - skip_own)
+    distances, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
+    centre = bank.mean(axis=0)  # Rounding is relative to the norms, which centring keeps small.
+    bank = bank - centre
+    offsets = norms(bank) ** 2
+    for block in row_blocks(len(queries), len(bank)):
+        asked = queries[block] - centre
+        scores = (-2 * asked) @ bank.T
+        scores += offsets
+        if skip_own:
+            np.fill_diagonal(scores[:, block], np.inf)
+        best = np.sort(np.argpartition(scores, k - 1, axis=1)[:, :k], axis=1)
+        squares = np.take_along_axis(scores, best, axis=1) + norms(asked)[:, None] ** 2
+        order = np.argsort(squares, axis=1, kind="stable")
+        found[block] = np.take_along_axis(best, order, axis=1)
+        distances[block] = np.sqrt(np.take_along_axis(squares, order, axis=1).clip(0))
+    return distances, found
+
+
+def vote_shares(votes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each row's share of votes for each class, from (N, k) labels."""
+    shares = np.zeros((len(votes), n_classes))
+    for column in votes.T:
+        shares[np.arange(len(votes)), column] += 1
+    return shares / votes.shape[1]

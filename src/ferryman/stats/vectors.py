@@ -1,0 +1,57 @@
+"""Norms, class means and distances."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+
+_BLOCK_NUMBERS = 2**23
+
+
+def row_blocks(rows: int, numbers_a_row: int) -> Iterator[slice]:
+    """Slices small enough that an array with so many numbers a row stays in bounded memory."""
+    size = max(1, _BLOCK_NUMBERS // max(1, numbers_a_row))
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def norms(points: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i->...", points, points))
+
+
+def normalised(points: np.ndarray) -> np.ndarray:
+    """Unit vectors along the last axis. A zero vector stays zero."""
+    lengths = norms(points)[..., None]
+    return points / np.where(lengths > 0, lengths, 1)
+
+
+def class_means(points: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """One float64 row a class. A class without points gets zeros, and label -1 is ignored."""
+    means = np.zeros((n_classes, points.shape[1]))
+    for label, rows in enumerate(rows_by_class(labels, n_classes)):
+        if len(rows):
+            means[label] = points[rows].mean(axis=0, dtype=np.float64)
+    return means
+
+
+def rows_by_class(labels: np.ndarray, n_classes: int) -> list[np.ndarray]:
+    order = np.argsort(labels, kind="stable")
+    starts = np.searchsorted(labels[order], np.arange(n_classes + 1))
+    return [order[starts[label] : starts[label + 1]] for label in range(n_classes)]
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    result = first @ (-2 * second.T)
+    result += norms(first)[:, None] ** 2
+    result += norms(second) ** 2
+    return np.maximum(result, 0, out=result)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def row_keys(points: np.ndarray) -> np.ndarray:
+    """Integers that are equal for identical rows."""
+    digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in points)
+    return np.frombuffer(digests, np.int64)

@@ -1,0 +1,38 @@
+"""Build a recipe's optimiser, and give its rate at each point of a run."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from ferryman.training.recipe import Optimiser
+
+
+def build_optimiser(network: nn.Module, settings: Optimiser) -> torch.optim.Optimizer:
+    parameters = [p for p in network.parameters() if p.requires_grad]
+    groups: list[dict[str, Any]] = [{"params": parameters, "weight_decay": settings.weight_decay}]
+    if settings.name in ("adamw", "lars"):  # These leave biases and normalisation alone.
+        groups[0]["params"] = [p for p in parameters if p.ndim > 1]
+        groups.append({"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0})
+    if settings.name == "lars":
+        from timm.optim import Lars
+
+        return Lars(
+            groups, settings.lr, settings.momentum, trust_coeff=settings.trust, trust_clip=True
+        )
+    fused = parameters[0].device.type in ("cpu", "cuda")
+    if settings.name == "sgd":
+        return torch.optim.SGD(groups, settings.lr, settings.momentum, fused=fused)
+    adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
+    return adam(groups, settings.lr, tuple(settings.betas), fused=fused)  # type: ignore[arg-type]
+
+
+def learning_rate(settings: Optimiser, done: float) -> float:
+    """Linear warm-up, then decay. `done` is the share of the run that lies behind."""
+    warmup = settings.warmup_share
+    if done < warmup:
+        return settings.lr * done / warmup
+    if settings.decay == "none":
+        return settings.lr
+    return settings.lr * (1 + math.cos(math.pi * min(1, (done - warmup) / (1 - warmup)))) / 2

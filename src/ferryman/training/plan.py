@@ -1,0 +1,170 @@
+"""Everything that decides a run's result, with defaults that follow the hardware and the data."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from ferryman.core.errors import FerrymanError, require_at_least
+from ferryman.training.recipe import Recipe, RecipeSpec, load_recipe
+from ferryman.views.settings import ViewSettings, preset
+
+_DEFAULT_EPOCHS = 200
+_DEFAULT_STEPS = {"cpu": (300, 3_000), "mps": (300, 10_000), "cuda": (1_000, 100_000)}
+_LARGEST_DEFAULT_SIZE = {"cpu": 64, "mps": 96, "cuda": 224}
+_SMALLEST_DEFAULT_SIZE = 16
+_GPU_BYTES_PER_PIXEL = 2_000  # A generous allowance for two views through a ResNet.
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options as given. None stands for the default, or for what a resumed run had."""
+
+    method: str | None = None
+    matcher: str | None = None
+    arch: str | None = None
+    init: str | None = None
+    epochs: int | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    image_size: int | None = None
+    dim: int | None = None
+    views: str | None = None
+    recipe: RecipeSpec | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        lengths = [n for n in ("epochs", "steps", "minutes") if getattr(self, n) is not None]
+        if len(lengths) > 1:
+            raise FerrymanError(f"--{' and --'.join(lengths)} each set the length. Give only one.")
+        least = {"epochs": 0, "steps": 0, "minutes": 0, "batch_size": 2, "lr": 0}
+        for name, value in (least | {"image_size": 8, "dim": 2}).items():
+            require_at_least(f"--{name.replace('_', '-')}", getattr(self, name), value)
+
+    def recipe_for(self, arch: str) -> Recipe:
+        recipe = load_recipe(self.recipe, self.method, arch)
+        if self.matcher is not None:
+            if "matcher" not in recipe.objective:
+                raise FerrymanError(f"{recipe.method} has no matcher. Leave out --matcher.")
+            recipe = replace(recipe, objective=recipe.objective | {"matcher": self.matcher})
+        head = replace(recipe.head, dim=self.dim or recipe.head.dim)
+        optimiser = recipe.optimiser
+        if self.lr is not None:
+            optimiser = replace(optimiser, lr=self.lr, lr_per_256=False)
+        if min([head.dim, *head.hidden]) < 1 or recipe.batch_size < 2:
+            raise FerrymanError("The recipe needs head widths above 0 and a batch_size above 1.")
+        if max(optimiser.warmup_share, optimiser.momentum, *optimiser.betas) >= 1:
+            raise FerrymanError("The recipe's warmup_share, momentum and betas must be below 1.")
+        recipe = replace(recipe, head=head, optimiser=optimiser)
+        with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
+            recipe.build_objective()
+        preset(self.views or "natural", 32, recipe.views | recipe.second_view)
+        return recipe
+
+
+@dataclass(frozen=True)
+class Plan:
+    arch: str
+    init: str
+    recipe: Recipe
+    views: str
+    image_size: int
+    stored_size: int
+    batch_size: int
+    steps: int | None  # None when `minutes` sets the length.
+    minutes: float | None
+    seed: int
+    data: dict[str, Any]  # `n`, `fingerprint` and `name`
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Plan":
+        return cls(**stored | {"recipe": Recipe.from_dict(stored["recipe"])})
+
+    def to_dict(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    def view_settings(self) -> list[ViewSettings]:
+        first = self.recipe.views
+        both = (first, first | self.recipe.second_view)
+        return [preset(self.views, self.image_size, changes) for changes in both]
+
+
+def default_arch(device: torch.device) -> str:
+    return "convnet" if device.type == "cpu" else "resnet18"
+
+
+def default_image_size(side: int, device: torch.device) -> int:
+    return max(_SMALLEST_DEFAULT_SIZE, min(side, _LARGEST_DEFAULT_SIZE.get(device.type, 64)))
+
+
+def stored_size(side: int, image_size: int) -> int:
+    """Keep somewhat more than a view's pixels where the images have them, for sharper crops."""
+    return max(min(side, max(64, image_size * 8 // 7)), min(image_size, 32))
+
+
+def batch_size_for(request: Request, recipe: Recipe, size: int, device: torch.device) -> int:
+    batch = request.batch_size or recipe.batch_size
+    if request.batch_size is None and device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        while batch > 16 and batch * max(size, 96) ** 2 * _GPU_BYTES_PER_PIXEL > memory:
+            batch //= 2
+    return batch
+
+
+def steps_for(request: Request, steps_an_epoch: int, device: torch.device) -> int | None:
+    if request.epochs is not None:
+        return request.epochs * steps_an_epoch
+    if request.steps is not None or request.minutes is not None:
+        return request.steps
+    least, most = _DEFAULT_STEPS.get(device.type, _DEFAULT_STEPS["cpu"])
+    return min(max(_DEFAULT_EPOCHS * steps_an_epoch, least), most)
+
+
+def fitted_to_batch(recipe: Recipe, batch_size: int) -> Recipe:
+    """The recipe with its rate written out for this batch size."""
+    optimiser = recipe.optimiser
+    if optimiser.lr_per_256:
+        optimiser = replace(optimiser, lr=optimiser.lr * batch_size / 256, lr_per_256=False)
+    return replace(recipe, batch_size=batch_size, optimiser=optimiser)
+
+
+def differences(request: Request, plan: Plan) -> list[str]:
+    """Where the options that were given contradict a stored plan."""
+    recipe = plan.recipe
+    stored = {
+        **{k: getattr(plan, k) for k in ("arch", "init", "steps", "minutes", "image_size")},
+        **{"views": plan.views, "seed": plan.seed, "batch_size": plan.batch_size},
+        **{"method": recipe.method, "lr": recipe.optimiser.lr, "dim": recipe.head.dim},
+        "matcher": recipe.objective.get("matcher"),
+        "epochs": plan.steps and plan.steps / (plan.data["n"] // plan.batch_size),
+    }
+    given = {name: getattr(request, name) for name in stored}
+    if request.batch_size is not None:
+        given["batch_size"] = min(request.batch_size, plan.data["n"])
+    found = [
+        f"--{name.replace('_', '-')} was {'not given' if was is None else was} and is {given[name]}"
+        for name, was in stored.items()
+        if given[name] not in (None, was)
+    ]
+    if request.recipe is not None and not found:
+        asked = fitted_to_batch(request.recipe_for(plan.arch), plan.batch_size)
+        if asked.objective_class.needs_labels:
+            asked = replace(asked, head=replace(asked.head, dim=recipe.head.dim))
+        before, now = _dotted(plan), _dotted(replace(plan, recipe=asked))
+        found += [
+            f"the recipe's {key} was {before.get(key)} and is {now.get(key)}"
+            for key in sorted(before.keys() | now.keys())
+            if before.get(key) != now.get(key)
+        ]
+    return found
+
+
+def _dotted(plan: Plan) -> dict[str, Any]:
+    flat = {}
+    for section, table in plan.to_dict()["recipe"].items():
+        inner = table if isinstance(table, dict) else {"": table}
+        flat |= {f"{section}.{key}".rstrip("."): value for key, value in inner.items()}
+    return flat

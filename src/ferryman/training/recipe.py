@@ -1,0 +1,139 @@
+"""A method's objective, head, optimiser and views, as data."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from ferryman import objectives
+from ferryman.core.errors import FerrymanError, listed, require_choice
+from ferryman.training.schema import keys_of, problems
+from ferryman.views.settings import ViewSettings
+
+# The name of a packaged recipe, a TOML file, or the contents of one.
+RecipeSpec: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+PACKAGED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+
+
+@dataclass(frozen=True)
+class Head:
+    hidden: list[int] = field(default_factory=list)
+    dim: int = 128
+    hidden_norm: bool = True
+    output_norm: bool = True
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    name: Literal["adamw", "adam", "sgd", "lars"] = "adamw"
+    lr: float = 0.001
+    lr_per_256: bool = False  # Multiply the rate by batch size / 256.
+    weight_decay: float = 0.0
+    betas: tuple[float, float] = (0.9, 0.99)
+    momentum: float = 0.9
+    trust: float = 0.02
+    warmup_share: float = 0.1
+    decay: Literal["cosine", "none"] = "cosine"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str
+    batch_size: int
+    objective: dict[str, Any]  # `class` names it, and the rest are its arguments.
+    head: Head
+    optimiser: Optimiser
+    views: dict[str, Any]  # Changes to the default views.
+    second_view: dict[str, Any]
+
+    @classmethod
+    def from_dict(cls, table: Mapping[str, Any]) -> "Recipe":
+        return cls(
+            table["method"],
+            table["batch_size"],
+            table["objective"],
+            Head(**table.get("head", {})),
+            Optimiser(**table.get("optimiser", {})),
+            table.get("views", {}),
+            table.get("second_view", {}),
+        )
+
+    @property
+    def objective_class(self) -> type[objectives.Objective]:
+        return getattr(objectives, self.objective["class"])
+
+    def build_objective(self) -> objectives.Objective:
+        arguments = {key: value for key, value in self.objective.items() if key != "class"}
+        if "dim" in keys_of(self.objective_class):
+            arguments["dim"] = self.head.dim
+        return self.objective_class(**arguments)
+
+
+def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recipe:
+    """A packaged recipe, with a user's keys laid over it if `spec` is a file or a mapping."""
+    methods = [name for name, path in PACKAGED.items() if _read(path)["method"] == name]
+    if method is not None:
+        require_choice("--method", method, methods)
+    name = "The recipe" if isinstance(spec, Mapping) else f"The recipe {spec}"
+    if spec is None or (isinstance(spec, str) and spec in PACKAGED):
+        own, base = {}, spec or method or "dm"
+    else:
+        own = dict(spec) if isinstance(spec, Mapping) else _read(Path(spec))
+        base = str(own.pop("extends", own.get("method", method or "dm")))
+        require_choice(f"{name}: method", base, PACKAGED)
+    table = _for_arch(_read(PACKAGED[base]), arch)
+    if found := _problems(own, table["objective"]["class"]):
+        raise FerrymanError(f"{name}: {'; '.join(found)}. Correct it.")
+    for asked in (method, own.get("method")):
+        if asked not in (None, table["method"]):
+            raise FerrymanError(f"{name} is for {table['method']}, not {asked}. Drop one of them.")
+    return Recipe.from_dict(_merged(table, _for_arch(own, arch)))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise FerrymanError(
+            f"--recipe {path} cannot be read: {error.strerror}. "
+            f"Give a TOML file, or one of {listed(PACKAGED, 20)}."
+        ) from error
+    except ValueError as error:
+        raise FerrymanError(f"The recipe {path} is not valid TOML: {error}. Correct it.") from error
+
+
+def _problems(table: Mapping[str, Any], objective: str, prefix: str = "") -> list[str]:
+    arguments = keys_of(getattr(objectives, objective))
+    arguments.pop("dim", None)
+    sections = {
+        "objective": arguments,
+        "head": keys_of(Head),
+        "optimiser": keys_of(Optimiser),
+        "views": keys_of(ViewSettings),
+        "second_view": keys_of(ViewSettings),
+    }
+    outer = {} if prefix else {"method": str, "extends": str, "arch": dict}
+    found = problems(table, {"batch_size": int, **outer, **dict.fromkeys(sections, dict)}, prefix)
+    for section, keys in sections.items():
+        if isinstance(given := table.get(section), dict):
+            given = {k: v for k, v in given.items() if (k, v) != ("class", objective)}
+            found += problems(given, keys, f"{prefix}{section}.")
+    if not prefix and isinstance(by_arch := table.get("arch"), dict):
+        found += problems(by_arch, dict.fromkeys(by_arch, dict), "arch.")
+        for arch, changes in by_arch.items():
+            if isinstance(changes, dict):
+                found += _problems(changes, objective, f"arch.{arch}.")
+    return found
+
+
+def _for_arch(table: dict[str, Any], arch: str) -> dict[str, Any]:
+    return _merged(table, table.get("arch", {}).get(arch, {}))
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    return {**base} | {
+        key: {**base.get(key, {}), **value} if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }

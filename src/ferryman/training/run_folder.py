@@ -1,0 +1,98 @@
+"""Who may write to a run folder, and its log of metrics."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ferryman.core.atomic import PARTIAL_SUFFIX, check_writable, write_text
+from ferryman.core.errors import FerrymanError, RunFailedError, listed
+from ferryman.core.results import plain
+from ferryman.encoders.storage import DESCRIPTION_FILE, WEIGHTS_FILE
+from ferryman.training.checkpoints import CHECKPOINT_NAME
+
+METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"
+_LOCK_FILE = ".ferryman-lock"
+EVENTS_SUFFIX = ".ferryman"
+
+
+@contextmanager
+def claimed(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
+    """Hold the folder against other processes, once it is clear that nothing in it gets lost."""
+    if resume and overwrite:
+        raise FerrymanError("--resume and --overwrite contradict each other. Give only one.")
+    check_writable(folder, folder=True)
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK_FILE)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise FerrymanError(
+            f"Another process is training in {folder}. Wait for it, or change --out."
+        ) from None
+    try:
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        _check_contents(folder, resume, overwrite)
+        yield
+    finally:
+        unused = not existed and all(path.name == _LOCK_FILE for path in folder.glob("*"))
+        if unused:
+            (folder / _LOCK_FILE).unlink(missing_ok=True)
+        lock.release()
+        if unused:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _check_contents(folder: Path, resume: bool, overwrite: bool) -> None:
+    held = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    if held and not (resume or overwrite):
+        raise FerrymanError(
+            f"{folder} already holds {listed(held, 3)}. Pass --resume to continue its run, "
+            "--overwrite to replace it, or change --out."
+        )
+    if resume and WEIGHTS_FILE in held and not any(map(CHECKPOINT_NAME.fullmatch, held)):
+        raise FerrymanError(
+            f"{folder} holds an encoder but no checkpoint to resume from. "
+            f"Start a new run from it with --init {folder} and another --out."
+        )
+
+
+def clear(folder: Path) -> None:
+    """Remove an earlier run, and nothing else."""
+    ours = (WEIGHTS_FILE, DESCRIPTION_FILE, METRICS_FILE, CURVES_FILE)
+    for path in [*folder.iterdir(), *folder.glob(f"tensorboard/events.*{EVENTS_SUFFIX}")]:
+        if path.name in ours or CHECKPOINT_NAME.fullmatch(path.name) or path.parent != folder:
+            path.unlink()
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """Every whole line. A kill can leave half a line at the end."""
+    rows = []
+    with suppress(FileNotFoundError):
+        for line in (folder / METRICS_FILE).read_bytes().splitlines():
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+    return rows
+
+
+def rewind_metrics(folder: Path, step: int) -> None:
+    """Drop the lines after `step`, which a resumed run is about to write again."""
+    kept = [row for row in read_metrics(folder) if row["step"] <= step]
+    write_text(folder / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in kept))
+
+
+def append_metrics(folder: Path, row: dict[str, Any]) -> None:
+    try:
+        with (folder / METRICS_FILE).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(plain(row)) + "\n")
+    except OSError as error:
+        raise RunFailedError(
+            f"{folder / METRICS_FILE} could not be written: {error.strerror}. The last checkpoint "
+            "is whole. Free some space and pass --resume."
+        ) from error

@@ -1,0 +1,50 @@
+"""The checkpoint at step 0, from which a new run resumes like any other."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import torch
+
+from ferryman.core.preprocessing import Preprocessing
+from ferryman.encoders.encoder import Encoder
+from ferryman.encoders.networks import build_backbone, build_head, describe_backbone, output_width
+from ferryman.encoders.storage import describe
+from ferryman.training.checkpoints import Checkpoint
+from ferryman.training.plan import Plan
+
+_LEAST_DEVIATION = 0.05
+
+
+def first_checkpoint(plan: Plan, pixels: np.ndarray, initial: Encoder | None) -> Checkpoint:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(plan.seed)
+        encoder = initial or _random_encoder(plan, pixels)
+        settings = asdict(plan.recipe.head)
+        widths = [encoder.width, *settings.pop("hidden"), settings.pop("dim")]
+        encoder.architecture = encoder.architecture | {"head": {"widths": widths, **settings}}
+        encoder.head = build_head(**encoder.architecture["head"])
+        objective = plan.recipe.build_objective()
+    encoder.centres = objective.centres()
+    encoder.preprocessing = replace(encoder.preprocessing, image_size=plan.image_size)
+    # The whole chain stays on record, so that borrowed weights can never pass as random ones.
+    lineage = {"init_origin": initial.origin} if initial else {}
+    stored = plan.to_dict()
+    encoder.origin = {
+        "method": plan.recipe.method,
+        "init": plan.init,
+        **lineage,
+        **{key: stored[key] for key in ("data", "seed", "views", "recipe")},
+    }
+    state = {"encoder": encoder.state_dict(), "objective": objective.state_dict(), "optimiser": {}}
+    return Checkpoint(stored, describe(encoder), state)
+
+
+def _random_encoder(plan: Plan, pixels: np.ndarray) -> Encoder:
+    architecture = describe_backbone(plan.arch, plan.image_size)
+    backbone = build_backbone(architecture)
+    width = output_width(backbone, plan.arch, plan.image_size)
+    stride = max(1, plan.stored_size // 16)
+    sample = pixels[:: max(1, len(pixels) // 1024), ::stride, ::stride].reshape(-1, 3) / 255
+    mean = tuple(sample.mean(axis=0).round(4).tolist())
+    deviation = tuple(sample.std(axis=0).clip(_LEAST_DEVIATION).round(4).tolist())
+    return Encoder(backbone, width, Preprocessing(plan.image_size, mean, deviation), architecture, {})
