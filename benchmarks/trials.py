@@ -23,7 +23,7 @@ TUNING_BANK = 15_000
 @cache
 def cifar(data: Path, name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
     images = ferryman.load_images(data / name / f"{split}.parquet")
-    return load_pixels(images, WholeImage(32)).array, images.labels
+    return np.array(load_pixels(images, WholeImage(32), on_disk=True).array), images.labels
 
 
 def splits(data: Path, name: str, tuning: bool):

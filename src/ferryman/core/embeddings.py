@@ -53,6 +53,16 @@ class Embeddings:
         return replace(self, labels=relabel(labels, class_names, names), class_names=names)
 
 
+def joined(shares: Sequence[Embeddings]) -> Embeddings:
+    """Consecutive pieces of one set, put together again."""
+    arrays: dict[str, Any] = {
+        key: np.concatenate([getattr(share, key) for share in shares])
+        for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
+        if getattr(shares[0], key) is not None
+    }
+    return replace(shares[0], ids=[i for share in shares for i in share.ids], **arrays)
+
+
 def from_arrays(arrays: Mapping[str, Any], name: str) -> Embeddings:
     """Check and complete a user's arrays, of which only `embeddings` is required."""
     if "embeddings" not in arrays:

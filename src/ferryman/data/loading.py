@@ -1,47 +1,80 @@
 """Recognise a source by its content and read it."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, listed
 from ferryman.data.choice import Choice
 from ferryman.data.containers.base import Container
 from ferryman.data.containers.folder import Folder
+from ferryman.data.containers.tar_archive import TarArchive, is_tar
 from ferryman.data.containers.zip_archive import ZipArchive
 from ferryman.data.images import ImageSet
-from ferryman.data.layouts import folders, parquet
+from ferryman.data.layouts import arrays, cifar, cifar_c, folders, idx, image_lists, metadata, parquet, stl10, webdataset
 
 # The first that recognises the content wins, so plain folders come last.
-_LAYOUTS = (parquet, folders)
+_LAYOUTS = (metadata, parquet, stl10, cifar, cifar_c, arrays, idx, image_lists, webdataset, folders)
+_SHARD_RANGE = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}(.*)")
 
 
 def read_images(path: Path, choice: Choice) -> ImageSet:
-    try:
+    with _damage_explained(path):
         container = _open_container(path)
         found = (layout.read(container, choice) for layout in _LAYOUTS)
         images = next((images for images in found if images is not None), None)
+    if not images:
+        holding = f" It holds {listed(container.names, 3)}." if len(container.names) > 1 else ""
+        raise FerrymanError(
+            f"{path} holds no images in a known layout.{holding} Pass a folder or archive of "
+            "images, or one of the formats in docs/data.md."
+        )
+    selection = (choice.split, choice.domain)
+    return replace(images, name=choice.source, _stamp=lambda: f"{container.stamp()} {selection}")
+
+
+def published_corruptions(path: Path) -> dict[str, list[ImageSet]]:
+    """Each corruption of a CIFAR-10-C folder or archive, by severity. Empty for other sources."""
+    with _damage_explained(path):
+        container = _open_container(path)
+        files = cifar_c.corruption_files(container)
+        return {name: cifar_c.severities(container, file) for name, file in files.items()}
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except FerrymanError:
         raise
     except Exception as error:  # Archive and array libraries report damage through many types.
         raise FerrymanError(
-            f"{path} cannot be read: {error or type(error).__name__}. It may be damaged or "
+            f"{path} cannot be read: {str(error) or type(error).__name__}. It may be damaged or "
             "incomplete: download or write it again."
         ) from error
-    if not images:
-        raise FerrymanError(
-            f"{path} holds no images in a known layout. Pass a folder or archive of images, "
-            "or one of the formats in docs/data.md."
-        )
-    return replace(images, name=choice.source, _stamp=container.stamp)
 
 
 def _open_container(path: Path) -> Container:
     if path.is_dir():
         return Folder(path)
     if not path.is_file():
-        raise FerrymanError(f"{path} does not exist. Check the path.")
-    with path.open("rb") as file:
-        start = file.read(512)
-    if start.startswith(b"PK"):
+        return Folder(path.parent, only=_shards(path))
+    alone = Folder(path.parent, only=[path.name])
+    if alone.start_of(alone.names[0], 4) in (b"PK\x03\x04", b"PK\x05\x06"):
         return ZipArchive(path)
-    return Folder(path.parent, only=[path.name])
+    return TarArchive(alone, alone.names[0]) if is_tar(alone, alone.names[0]) else alone
+
+
+def _shards(path: Path) -> list[str]:
+    """The files of a range such as `train-{000..009}.tar`."""
+    parts = _SHARD_RANGE.fullmatch(path.name)
+    if not parts or int(parts[2]) > int(parts[3]):
+        raise FerrymanError(f"{path} does not exist. Check the path.")
+    names = []
+    for number in range(int(parts[2]), int(parts[3]) + 1):
+        names.append(f"{parts[1]}{number:0{len(parts[2])}}{parts[4]}")
+        if not (shard := path.with_name(names[-1])).is_file():
+            raise FerrymanError(f"The shard {shard} does not exist. Check the range in {path.name}.")
+    return names

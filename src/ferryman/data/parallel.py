@@ -56,20 +56,23 @@ def map_images(
             yield from pending.popleft().result()
 
 
+def describe_failures(images: ImageSet, failures: dict[int, str]) -> str:
+    shown = "; ".join(f"{images.ids[row]} ({failures[row]})" for row in sorted(failures)[:5])
+    return f"{len(failures):,} of {len(images):,} images cannot be read: {shown}"
+
+
 def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -> ImageSet:
     """Drop the failed rows with a warning if that was asked for, else name them and stop."""
     if not failures:
         return images
-    shown = "; ".join(f"{images.ids[row]} ({failures[row]})" for row in sorted(failures)[:5])
-    count = f"{len(failures):,} of {len(images):,} images"
+    problem = f"{images.name}: {describe_failures(images, failures)}"
     if not skip or len(failures) == len(images):
         remedy = "" if len(failures) == len(images) else ", or pass --skip-unreadable"
         raise FerrymanError(
-            f"{images.name}: {count} cannot be read: {shown}. Replace or remove them{remedy}. "
-            "`ferryman inspect` lists them all."
+            f"{problem}. Replace or remove them{remedy}. `ferryman inspect` lists them all."
         )
     kept = images.take(np.setdiff1d(np.arange(len(images)), list(failures)))
-    return kept.with_warnings([f"{images.name}: skipped {count} as unreadable: {shown}."])
+    return kept.with_warnings([f"{problem}. They are skipped."])
 
 
 def readable(images: ImageSet, skip: bool) -> ImageSet:

@@ -26,6 +26,10 @@ _MARKS = (
 )
 
 
+class NoHeaderError(FerrymanError):
+    """No line of a table names the columns that were looked for."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     columns: list[str]  # In lower case, with underscores for spaces.
@@ -46,7 +50,7 @@ def read_sheet(content: bytes, source: str, is_id_column: Callable[[str], bool])
             columns = [column_key(cell) for cell in cells]
             if sum(map(bool, columns)) > 1 and any(map(is_id_column, columns)):
                 return _sheet(columns, rows, source)
-    raise FerrymanError(
+    raise NoHeaderError(
         f"{source} has no header with an 'id' or 'file_name' column and a 'label' column. It "
         f"starts with {listed(c[:40] for c in first_line) or 'nothing'}. Add such a header."
     )

@@ -1,8 +1,10 @@
 """Run an encoder over batches of pixels."""
 
+import copy
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ferryman.encoders.encoder import Encoder
 
@@ -11,7 +13,9 @@ class Embedder:
     """Embeds in float32 on every device, so that stored embeddings stay comparable."""
 
     def __init__(self, encoder: Encoder, layer: str, device: torch.device) -> None:
-        self.encoder = encoder.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.encoder = copy.deepcopy(encoder).eval()
+        self.encoder.backbone = _with_norms_folded(self.encoder.backbone)
+        self.encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.layer = layer
         self.device = device
         # A CPU is quickest when a batch's activations stay in its cache.
@@ -28,3 +32,15 @@ class Embedder:
         if parts and self.encoder.centres is not None:
             arrays["part"] = (self.encoder.project(features) @ self.encoder.centres.T).argmax(dim=1)
         return {key: values.cpu().numpy() for key, values in arrays.items()}
+
+
+def _with_norms_folded(backbone: nn.Module) -> nn.Module:
+    """Merge each batch norm into the convolution before it, which saves a pass over memory."""
+    if not any(type(module) is nn.BatchNorm2d for module in backbone.modules()):
+        return backbone
+    from torch.fx.experimental.optimization import fuse
+
+    try:
+        return fuse(backbone)
+    except Exception:  # Not every network can be traced, and such a one merely runs slower.
+        return backbone

@@ -50,7 +50,6 @@ class Recorder:
         row["head_spread"], row["head_rank"] = spread_and_rank(learner.outputs)
         if milestone and self._validate:
             row["knn_accuracy"] = self._validate(learner.encoder)
-            learner.encoder.train()
         append_metrics(self.folder, row)
         for name in row.keys() - {"step"} if self._board else ():
             self._board.add_scalar(name, row[name], row["step"])

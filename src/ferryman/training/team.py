@@ -48,6 +48,14 @@ class Team:
             dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
         return box[0]
 
+    def to_leader(self, value: Any) -> list[Any]:
+        """Every process's value for the leader, and nothing for the others."""
+        if self.size == 1:
+            return [value]
+        values = [None] * self.size if self.leads else None
+        dist.gather_object(value, values, dst=0)
+        return values or []
+
     def copy_from_leader(self, tensors: list[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor.data, src=0)

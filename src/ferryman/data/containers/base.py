@@ -37,7 +37,6 @@ class Container(ABC):
 
     path: Path
     names: list[str]
-    warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
@@ -49,8 +48,8 @@ class Container(ABC):
         """Where the file lies, unless it is inside an archive."""
         return None
 
-    def has(self, name: str) -> bool:
-        return name in self.names
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
 
     def stamp(self) -> str:
         return stamp_files([self.path])
@@ -63,4 +62,4 @@ class Container(ABC):
             return file.read(length)
 
     def read(self, name: str) -> bytes:
-        return self.start_of(name, self.size(name))
+        return self.start_of(name, -1)

@@ -30,6 +30,9 @@ class ZipArchive(Container):
     def size(self, name: str) -> int:
         return self._members[name].file_size
 
+    def has(self, name: str) -> bool:
+        return name in self._members
+
 
 def _true_name(member: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 names without saying so."""

@@ -15,9 +15,14 @@ _Placed = list[tuple[str, tuple[str, ...]]]
 
 
 def read(container: Container, choice: Choice) -> ImageSet | None:
+    return read_with_names(container, choice)[0]
+
+
+def read_with_names(container: Container, choice: Choice) -> tuple[ImageSet | None, list[str]]:
+    """The images, and the name of each in the container."""
     names = [name for name in container.names if is_image(container, name)]
     if not names:
-        return None
+        return None, []
     wrapper = _wrapper(container, names)
     paths: dict[str, tuple[str, ...]] = {}  # Shared between files, to save memory.
     placed = [
@@ -32,7 +37,7 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
         warnings.append(
             f"{choice.source}: {loose:,} images lie outside the class folders and have no label."
         )
-    return ImageSet(
+    images = ImageSet(
         choice.source,
         [name.removeprefix(wrapper) for name in names] if wrapper else names,
         labels,
@@ -40,6 +45,7 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
         lambda row: fetch_file(container, names[row]),
         warnings,
     )
+    return images, names
 
 
 def _wrapper(container: Container, names: list[str]) -> str:

@@ -31,6 +31,7 @@ class Embedding:
     skip_unreadable: bool = False
     layer: str = "backbone"
     seed: int = 0
+    devices: int = 1
     warnings: list[str] = field(default_factory=list)
 
     @cached_property

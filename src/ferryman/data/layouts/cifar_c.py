@@ -1,0 +1,54 @@
+"""CIFAR-10-C. A domain is a corruption, such as `fog`, or one severity of it, such as `fog-3`."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from ferryman.core.errors import FerrymanError
+from ferryman.data.choice import Choice
+from ferryman.data.containers.base import Container
+from ferryman.data.images import ImageSet, concatenate
+from ferryman.data.layouts.arrays import load_array
+from ferryman.data.layouts.image_files import base_name, parent
+from ferryman.data.layouts.stacks import from_stack
+
+CIFAR_10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
+_FILE = re.compile(
+    r"([a-z]+_(?:noise|blur)|snow|frost|fog|brightness|contrast|elastic_transform|pixelate"
+    r"|jpeg_compression|spatter|saturate)\.npy"
+)
+_SEVERITIES = 5
+
+
+def corruption_files(container: Container) -> dict[str, str]:
+    return {
+        found[1]: name
+        for name in container.names
+        if (found := _FILE.fullmatch(base_name(name))) and container.has(f"{parent(name)}labels.npy")
+    }
+
+
+def read(container: Container, choice: Choice) -> ImageSet | None:
+    if not (files := corruption_files(container)):
+        return None
+    if (level := re.fullmatch(r"(\w+)[-/:]([1-5])", choice.domain or "")) and level[1] in files:
+        choice.pick("domain", [level[0]])
+        return severities(container, files[level[1]])[int(level[2]) - 1]
+    chosen = choice.pick("domain", files)
+    return concatenate([_whole(container, files[name]) for name in chosen], choice.source)
+
+
+def severities(container: Container, name: str) -> list[ImageSet]:
+    """The five levels of one corruption. An image has the same id in each."""
+    images = _whole(container, name)
+    if len(images) % _SEVERITIES:
+        raise FerrymanError(f"{images.name} does not hold five equal severities. Download it again.")
+    levels = np.split(np.arange(len(images)), _SEVERITIES)
+    return [replace(images.take(rows), ids=images.ids[: len(rows)]) for rows in levels]
+
+
+def _whole(container: Container, name: str) -> ImageSet:
+    labels = load_array(container, f"{parent(name)}labels.npy").astype(np.int64)
+    classes = CIFAR_10_CLASSES if labels.max(initial=0) < 10 else None
+    return from_stack(container.describe(name), load_array(container, name), labels, classes)

@@ -1,0 +1,1 @@
+"""The audit's statistics, on arrays. docs/mathematics.md defines each quantity."""

@@ -1,0 +1,81 @@
+"""Where the classes lie and how far they moved. A value for each class is NaN where it is absent."""
+
+import numpy as np
+
+from ferryman.shift.side import Side, shared_classes
+from ferryman.stats.hull import hull_residuals
+from ferryman.stats.vectors import norms
+
+
+def source_geometry(source: Side, negatives: int) -> dict[str, float]:
+    shares = source.shares
+    tau = float(shares @ shares)
+    deviation = 0.0
+    for label in source.classes:
+        points = source.of(label)
+        deviation += shares[label] ** 2 / tau * _widest_deviation(points) * norms(points).mean()
+    return {
+        "tau": tau,
+        "tau_k": float(1 - shares @ (1 - shares) ** negatives),
+        "tau_0": float((shares ** (negatives + 1)).sum()),
+        "intra_class_deviation": deviation,
+        "source_max_mean_inner_product": max_inner_product(source.means[source.classes]),
+        "source_accuracy": float((source.best_mean(source) == source.labels).mean()),
+    }
+
+
+def class_shifts(source: Side, target: Side) -> np.ndarray:
+    both = (source.counts > 0) & (target.counts > 0)
+    return np.where(both, norms(source.means - target.means), np.nan)
+
+
+def shift_floors(source: Side, target: Side) -> np.ndarray:
+    """The root mean square shift that sampling alone would give each class, had it not moved."""
+    floors = np.full(source.n_classes, np.nan)
+    for label in shared_classes(source, target):
+        n, m = source.counts[label], target.counts[label]
+        if n + m > 2:
+            scatter = sum(len(p) * p.var(axis=0).sum() for p in (source.of(label), target.of(label)))
+            floors[label] = np.sqrt(scatter / (n + m - 2) * (1 / n + 1 / m))
+    return floors
+
+
+def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
+    residuals = np.full(source.n_classes, np.nan)
+    residuals[target.classes] = hull_residuals(
+        target.means[target.classes], source.means[source.classes]
+    )
+    return residuals
+
+
+def pair_geometry(source: Side, target: Side) -> dict[str, float]:
+    shifts = class_shifts(source, target)[shared_classes(source, target)]
+    floors = shift_floors(source, target)
+    return {
+        "radius": max(source.radius, target.radius),
+        "mean_shift": float(shifts.mean()) if len(shifts) else np.nan,
+        "mean_shift_floor": float(np.nanmean(floors)) if np.isfinite(floors).any() else np.nan,
+        "max_class_shift": float(shifts.max()) if len(shifts) else np.nan,
+        "max_mean_inner_product": max_inner_product(target.means[target.classes]),
+        "epsilon_2": float(np.abs(source.shares - target.shares).max()),
+    }
+
+
+def accuracies(source: Side, target: Side) -> dict[str, float]:
+    predictions = {
+        "source_mean_accuracy": target.best_mean(source),
+        "target_mean_accuracy": target.best_mean(target),
+        "nearest_source_mean_accuracy": target.nearest_mean(source),
+    }
+    return {name: float((found == target.labels).mean()) for name, found in predictions.items()}
+
+
+def max_inner_product(means: np.ndarray) -> float:
+    products = (means @ means.T)[np.triu_indices(len(means), 1)]
+    return float(products.max()) if len(products) else np.nan
+
+
+def _widest_deviation(points: np.ndarray) -> float:
+    centred = points - points.mean(axis=0)
+    narrow = centred if len(centred) >= centred.shape[1] else centred.T
+    return float(np.sqrt(max(0.0, np.linalg.eigvalsh(narrow.T @ narrow)[-1]) / len(points)))

@@ -1,0 +1,73 @@
+"""The source or a target, with what every statistic needs of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ferryman.stats.vectors import class_means, norms, row_blocks, rows_by_class
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Both sides of an audit number their classes alike, so a class may have no points here."""
+
+    points: np.ndarray
+    labels: np.ndarray
+    n_classes: int
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def rows(self) -> list[np.ndarray]:
+        return rows_by_class(self.labels, self.n_classes)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.array([len(rows) for rows in self.rows])
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """Those that have points."""
+        return np.flatnonzero(self.counts)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return self.counts / self.counts.sum()
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return class_means(self.points, self.labels, self.n_classes)
+
+    @cached_property
+    def radius(self) -> float:
+        return max(float(norms(block).max()) for block in self._blocks())
+
+    def of(self, label: int) -> np.ndarray:
+        return self.points[self.rows[label]].astype(float)
+
+    def dot(self, rows: np.ndarray) -> np.ndarray:
+        """Every point's product with each row, in float64."""
+        return np.concatenate([block @ rows.T for block in self._blocks()])
+
+    def nearest_mean(self, other: "Side") -> np.ndarray:
+        """For each point, the class of `other` whose mean is nearest."""
+        means = other.means[other.classes]
+        return other.classes[(self.dot(means) - norms(means) ** 2 / 2).argmax(axis=1)]
+
+    def best_mean(self, other: "Side") -> np.ndarray:
+        """For each point, the class of `other` whose mean has the largest dot product."""
+        return other.classes[self.dot(other.means[other.classes]).argmax(axis=1)]
+
+    def generator(self, label: int, seed: int) -> np.random.Generator:
+        """Random numbers for one class that do not depend on its name or number."""
+        return np.random.default_rng([seed, self.rows[label][0]])
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        return (self.points[block].astype(float) for block in row_blocks(*self.points.shape))
+
+
+def shared_classes(source: Side, target: Side) -> np.ndarray:
+    return np.intersect1d(source.classes, target.classes)

@@ -1,0 +1,51 @@
+"""`cache`: list or clear the decoded pixels kept on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferryman.core.errors import require_choice
+from ferryman.core.results import Result, Table
+from ferryman.data.cache import cache_folder, entries
+from ferryman.workflows.support.verb import verb
+
+
+@dataclass(frozen=True)
+class CachedSet:
+    """An unfinished entry has only its `bytes`."""
+
+    source: str | None
+    n: int | None
+    image_size: int | None
+    bytes: int
+
+
+@dataclass
+class CacheResult(Result):
+    action: str
+    folder: Path
+    entries: list[CachedSet]
+
+    def summary(self) -> list[str | Table]:
+        total = sum(entry.bytes for entry in self.entries) / 1e6
+        verb = "Removed from" if self.action == "clear" else "In"
+        rows = [
+            [e.source or "(unfinished)", f"{e.n or 0:,}", str(e.image_size or ""), f"{e.bytes / 1e6:,.0f}"]
+            for e in self.entries
+        ]
+        table = [Table(["source", "images", "px", "MB"], rows)] if rows else []
+        return [f"{verb} {self.folder}: {len(rows)} sets, {total:,.0f} MB", *table]
+
+
+@verb
+def cache(action: str = "list") -> CacheResult:
+    """`list` the cached sets, or `clear` them. FERRYMAN_CACHE chooses the folder."""
+    require_choice("The action", action, ("list", "clear"))
+    result = CacheResult(action, cache_folder(), [])
+    for entry in entries():
+        index = entry.index() or {}
+        found = CachedSet(index.get("source"), index.get("n"), index.get("size"), entry.bytes)
+        if action == "list" or entry.remove_unless_busy():
+            result.entries.append(found)
+        else:
+            result.warnings.append(f"{entry.folder} is being built, and was left alone.")
+    return result
