@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 import ferryman
 from ferryman.core.atomic import write_json
 from ferryman.core.embedding_files import load_embeddings
@@ -51,6 +53,15 @@ def pacs(args: argparse.Namespace, encoder: str) -> dict[str, Embeddings]:
         )
         for domain in PACS_DOMAINS
     }
+
+
+def skewed_rows(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The largest subset whose class sizes fall evenly by 10:1, in a random order of classes."""
+    counts = np.bincount(labels)
+    shares = rng.permutation(np.geomspace(1, 0.1, len(counts)))
+    sizes = (shares * (counts / shares).min()).astype(int)
+    chosen = [rng.permutation(np.flatnonzero(labels == c))[:n] for c, n in enumerate(sizes)]
+    return np.sort(np.concatenate(chosen))
 
 
 def spread(values: Iterable[float]) -> dict[str, float]:

@@ -8,27 +8,41 @@ from ferryman.core.errors import FerrymanError
 if TYPE_CHECKING:
     from ferryman import objectives, probes
     from ferryman.workflows.audit import audit
+    from ferryman.workflows.cache import cache
     from ferryman.workflows.demo import demo
     from ferryman.workflows.embed import embed
+    from ferryman.workflows.export import export
+    from ferryman.workflows.fit import fit
     from ferryman.workflows.inspect import inspect
     from ferryman.workflows.load_encoder import load_encoder
     from ferryman.workflows.load_images import load_images
+    from ferryman.workflows.predict import predict
     from ferryman.workflows.pretrain import pretrain
     from ferryman.workflows.probe import probe
+    from ferryman.workflows.reproduce import reproduce
+    from ferryman.workflows.select import select
+    from ferryman.workflows.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "FerrymanError",
     "audit",
+    "cache",
     "demo",
     "embed",
+    "export",
+    "fit",
     "inspect",
     "load_encoder",
     "load_images",
     "objectives",
+    "predict",
     "pretrain",
     "probe",
     "probes",
+    "reproduce",
+    "select",
+    "sweep",
 ]
 
 

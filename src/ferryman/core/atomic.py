@@ -3,7 +3,8 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -55,3 +56,24 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, document: Any) -> None:
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+@contextmanager
+def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
+    """Yield an empty folder that then becomes `path`. What `path` held stays, but for `replaces`."""
+    path = path.resolve()
+    new, old = (path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}") for _ in "ab")
+    try:
+        new.mkdir(parents=True)
+        yield new
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+        for kept in old.iterdir() if old.exists() else ():
+            if kept.name not in replaces:
+                kept.rename(path / kept.name)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+        if old.exists() and not path.exists():
+            old.rename(path)

@@ -13,7 +13,18 @@ from ferryman.data.containers.folder import Folder
 from ferryman.data.containers.tar_archive import TarArchive, is_tar
 from ferryman.data.containers.zip_archive import ZipArchive
 from ferryman.data.images import ImageSet
-from ferryman.data.layouts import arrays, cifar, cifar_c, folders, idx, image_lists, metadata, parquet, stl10, webdataset
+from ferryman.data.layouts import (
+    arrays,
+    cifar,
+    cifar_c,
+    folders,
+    idx,
+    image_lists,
+    metadata,
+    parquet,
+    stl10,
+    webdataset,
+)
 
 # The first that recognises the content wins, so plain folders come last.
 _LAYOUTS = (metadata, parquet, stl10, cifar, cifar_c, arrays, idx, image_lists, webdataset, folders)

@@ -159,4 +159,4 @@ def _cell(value: Any) -> str:
     if wrapped := re.fullmatch(r'="(.*)"', text):  # How exports keep Excel from seeing a number.
         return wrapped[1]
     # An apostrophe before a formula sign only keeps the cell text, as in our own CSV files.
-    return text[1:] if re.match(r"'+[=+\-@\t\r]", text) else text
+    return text[1:] if re.match(r"'+(\s*[=+\-@]|[\t\r])", text) else text

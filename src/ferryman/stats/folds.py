@@ -10,11 +10,7 @@ def stratified_folds(
 
     So a class of one row is never held out. About `most` rows are used, if that is given.
     """
-    order = rng.permutation(len(labels))
-    grouped = order[np.argsort(labels[order], kind="stable")]
-    rank = np.empty(len(labels), np.int64)
-    rank[grouped] = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
-    size = np.bincount(labels)[labels]
+    rank, size = _ranks(labels, rng)
     used = rank < np.maximum(count, size * (most or len(labels)) / len(labels))
     fold = np.where(size > 1, rank % count, -1)
     return [
@@ -22,3 +18,18 @@ def stratified_folds(
         for held in range(count)
         if (fold == held).any()
     ]
+
+
+def sample_every_class(labels: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """About `most` rows in their order, with the classes' shares, and ten of each if it has them."""
+    rank, size = _ranks(labels, rng)
+    return np.flatnonzero(rank < np.maximum(10, size * most / len(labels)))
+
+
+def _ranks(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place in a random order of its class, and the size of that class."""
+    order = rng.permutation(len(labels))
+    grouped = order[np.argsort(labels[order], kind="stable")]
+    rank = np.empty(len(labels), np.int64)
+    rank[grouped] = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
+    return rank, np.bincount(labels)[labels]

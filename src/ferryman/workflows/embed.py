@@ -9,14 +9,14 @@ import numpy as np
 
 from ferryman.core.embedding_files import check_destination, save_embeddings
 from ferryman.core.embeddings import Embeddings, joined
+from ferryman.core.errors import FerrymanError, require_at_least
 from ferryman.core.progress import silenced
+from ferryman.core.results import NOT_IN_JSON, Result, Table
 from ferryman.encoders.devices import choose_device
 from ferryman.training import processes
+from ferryman.workflows.support.embedding import Embedding, EncoderSpec
 from ferryman.workflows.support.embedding_store import DiskStore
 from ferryman.workflows.support.image_embedding import Prepared
-from ferryman.core.errors import FerrymanError, require_at_least
-from ferryman.core.results import NOT_IN_JSON, Result, Table
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
 from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, refuse_to_replace_input
 from ferryman.workflows.support.verb import verb
 

@@ -12,7 +12,13 @@ from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, percent
 from ferryman.data.images import ImageSet
 from ferryman.probes.tasks import PROBES, Score, draw_tasks, score
-from ferryman.workflows.support.classes import classes_of, labelled_part, on_classes, unit_length
+from ferryman.workflows.support.classes import (
+    classes_of,
+    labelled_part,
+    on_classes,
+    require_views,
+    unit_length,
+)
 from ferryman.workflows.support.embedding import Embedding, EncoderSpec
 from ferryman.workflows.support.inputs import Data, Input, Labels
 from ferryman.workflows.support.verb import verb
@@ -91,10 +97,8 @@ def probe(
     warnings += _check_classes(*opened, shots, ways)
     has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
-    if "augmented-mean" in names and isinstance(opened[0], Embeddings) and not has_views:
-        raise FerrymanError(
-            f"augmented-mean needs views, and {opened[0].name} has none. Embed with --n-views 8."
-        )
+    if "augmented-mean" in names:
+        require_views(opened[0])
     embedded = embedding.embed_all(*opened, n_views=[n_views * ("augmented-mean" in names), 0])
     classes = classes_of(*embedded)
     fit_on, test_on = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)

@@ -36,3 +36,8 @@ def labelled_part(
 def unit_length(data: Embeddings) -> Embeddings:
     views = None if data.views is None else normalised(data.views)
     return replace(data, embeddings=normalised(data.embeddings), views=views)
+
+
+def require_views(data: Embeddings | ImageSet) -> None:
+    if isinstance(data, Embeddings) and data.views is None:
+        raise FerrymanError(f"{data.name} has no views, which are needed. Embed with --n-views 8.")

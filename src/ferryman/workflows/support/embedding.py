@@ -46,7 +46,7 @@ class Embedding:
 
         return ImageEmbedder(self)
 
-    def embed_all(self, *inputs: ImageSet | Embeddings, n_views: Sequence[int] = ()) -> list[Embeddings]:
+    def embed_all(self, *inputs: ImageSet | Embeddings, n_views: Sequence[int] = (), warn_of_overlap: bool = True) -> list[Embeddings]:
         """Embed those that are images, after checking that every image of them can be read."""
         images = [data for data in inputs if isinstance(data, ImageSet)]
         if images and self.spec is None:
@@ -61,7 +61,8 @@ class Embedding:
         ]
         for other in embedded[1:]:
             check_comparable(embedded[0], other)
-        self.warnings += _shared_image_warnings(embedded)
+        if warn_of_overlap:
+            self.warnings += _shared_image_warnings(embedded)
         return embedded
 
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ferryman.core.embedding_files import holds_embeddings, load_embeddings
 from ferryman.core.embeddings import Embeddings, from_arrays, named_labels
 from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import UNLABELLED
 from ferryman.core.results import Result
 from ferryman.core.sampling import sample_rows
 from ferryman.data.choice import Choice
@@ -45,8 +48,9 @@ class Input:
         return self.role or "data"
 
     def open(
-        self, warnings: list[str], limit: int | None = None, seed: int = 0
+        self, warnings: list[str], limit: int | None = None, seed: int = 0, keep_labelled: bool = False
     ) -> ImageSet | Embeddings:
+        """With `keep_labelled`, `limit` spares the labelled images of a partly labelled set."""
         choice = self._choice(self.split, self.domain, self.labels is None)
         opened = self._read(self.data, choice)
         choice.check_all_used()
@@ -56,7 +60,10 @@ class Input:
         if self.labels is not None:
             opened = self._labelled(opened, self.labels, warnings)
         if limit is not None and limit < len(opened):
-            opened = opened.take(sample_rows(len(opened), limit, seed))
+            rows = sample_rows(len(opened), limit, seed)
+            if keep_labelled and (opened.labels == UNLABELLED).any():
+                rows = np.union1d(rows, np.flatnonzero(opened.labels != UNLABELLED))
+            opened = opened.take(rows)
         return opened
 
     def open_images(self, warnings: list[str], limit: int | None = None, seed: int = 0) -> ImageSet:

@@ -1,0 +1,132 @@
+"""What can be said of a target without its labels. All of it is estimated, and none a bound."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ferryman.core.sampling import sample_rows
+from ferryman.shift.baselines import confidence_baselines, confidence_transport
+from ferryman.shift.side import Side
+from ferryman.stats.adaptation import Adapted
+from ferryman.stats.calibration import calibrated, sharpness
+from ferryman.stats.folds import sample_every_class, stratified_folds
+from ferryman.stats.intervals import wilson
+from ferryman.stats.novelty import Outliers, find_outliers, novelty_scores
+
+_SAMPLE = 2_500
+_SIGNAL_WEIGHTS = {"recentred": 0.5, "agreement": 0.25, "transport": 0.25}
+_DOUBT_PER_DISAGREEMENT = 0.2
+_WIDE_DISAGREEMENT = 0.1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    accuracy: float | None
+    low: float | None
+    high: float | None
+    method: str | None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One target as the label-free signals see it. Arrays have a row for each of its points."""
+
+    estimate: Estimate
+    signals: dict[str, float]
+    baselines: dict[str, float]
+    chances: np.ndarray  # Of each class.
+    chance_correct: np.ndarray
+    novelty: np.ndarray
+    novel_share: float
+
+    @property
+    def signals_disagree(self) -> bool:
+        return bool(np.ptp(list(self.signals.values())) > _WIDE_DISAGREEMENT)
+
+
+class Reader:
+    """`scores` are the audited classifier's on the source, held out if that is possible."""
+
+    def __init__(self, source: Side, scores: np.ndarray | None, seed: int) -> None:
+        rows = sample_every_class(source.labels, _SAMPLE, np.random.default_rng(seed))
+        self._classes, self._seed, self._n_classes = source.classes, seed, source.n_classes
+        self._points, self._true = source.points[rows], source.labels[rows]
+        self._labels = np.searchsorted(source.classes, self._true)
+        self._scores = None if scores is None else scores[rows]
+        self._sharpness = 1.0 if scores is None else sharpness(scores[rows], self._true)
+
+    def read(self, points: np.ndarray, scores: np.ndarray) -> Reading:
+        """`scores` are the audited classifier's on the target. No target label gets this far."""
+        sample = sample_rows(len(points), _SAMPLE, self._seed)
+        outliers = find_outliers(self._points, self._labels, points[sample])
+        usual = sample[~outliers.clear]
+        adapted = Adapted(self._points, self._labels, points[usual])
+        recentred = self._widened(adapted.recentred(points))
+        trained = self._widened(adapted.self_trained(points))
+        trained[usual] = self._widened(adapted.own_chances)
+        predicted, guessed = scores.argmax(axis=1), trained.argmax(axis=1)
+        confidence = calibrated(scores[sample], self._sharpness)
+
+        agreement = float((guessed == predicted)[usual].mean())
+        guessed_counts = np.bincount(guessed[usual], minlength=self._n_classes)
+        signals = {
+            "recentred": float(recentred[usual, predicted[usual]].mean()),
+            "agreement": min(1.0, agreement * self._accuracy_per_agreement),
+            "transport": confidence_transport(confidence[~outliers.clear], guessed_counts),
+        }
+        known_share = len(usual) / len(sample)  # Clear outliers can only be errors.
+        signals = {name: value * known_share for name, value in signals.items()}
+        chances = (recentred + trained) / 2
+        chances[sample[outliers.clear]] = 0
+        baselines = {}
+        if self._scores is not None:
+            on_source = calibrated(self._scores, self._sharpness)
+            baselines = confidence_baselines(on_source, self._true, confidence)
+        return Reading(
+            self._estimate(signals, agreement, outliers),
+            signals,
+            baselines,
+            chances,
+            chances[np.arange(len(points)), predicted],
+            novelty_scores(self._points, points, sample, adapted.alignment, adapted.ridge),
+            outliers.share,
+        )
+
+    def _estimate(self, signals: dict[str, float], agreement: float, outliers: Outliers) -> Estimate:
+        value = sum(_SIGNAL_WEIGHTS[name] * signal for name, signal in signals.items())
+        low, high = wilson(value, 1 / (1 / len(outliers.clear) + 1 / len(self._points)))
+        doubt = np.ptp(list(signals.values())) / 2 + _DOUBT_PER_DISAGREEMENT * (1 - agreement)
+        perhaps_novel = max(0.0, outliers.share - outliers.clear.mean()) * value
+        low = value - np.hypot(value - low, doubt) - perhaps_novel
+        high = value + np.hypot(high - value, doubt)
+        return Estimate(value, max(0.0, float(low)), min(1.0, float(high)), "label-free")
+
+    @cached_property
+    def _accuracy_per_agreement(self) -> float:
+        """Two classifiers agree on some errors. Treating part of the source as a target shows how many."""
+        folds = stratified_folds(self._labels, 3, np.random.default_rng(self._seed))
+        if self._scores is None or not folds:
+            return 1.0
+        (train, held), predicted = folds[0], self._scores.argmax(axis=1)
+        adapted = Adapted(self._points[train], self._labels[train], self._points[held])
+        agreement = (self._classes[adapted.own_chances.argmax(axis=1)] == predicted[held]).mean()
+        return float((predicted == self._true).mean() / max(agreement, 1 / len(self._classes)))
+
+    def _widened(self, chances: np.ndarray) -> np.ndarray:
+        """From the source's classes to all of the audit's."""
+        wide = np.zeros((len(chances), self._n_classes))
+        wide[:, self._classes] = chances
+        return wide
+
+
+def nearest_mean_scores(source: Side, points: np.ndarray | None = None) -> np.ndarray:
+    """Minus the squared distance to each source mean. The source's own points are left out of theirs."""
+    side = source if points is None else Side(points, np.zeros(len(points), int), 1)
+    scores = 2 * side.dot(source.means) - np.square(source.means).sum(axis=1)
+    scores -= np.einsum("nd,nd->n", side.points, side.points, dtype=float)[:, None]
+    if points is None:
+        stretch = source.counts / np.maximum(1, source.counts - 1)
+        scores[np.arange(len(source)), source.labels] *= stretch[source.labels] ** 2
+    scores[:, source.counts == 0] = -np.inf
+    return scores

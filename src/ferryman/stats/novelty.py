@@ -1,0 +1,75 @@
+"""Which target points belong to no source class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferryman.stats.alignment import Alignment
+from ferryman.stats.graph import NEIGHBOURS, NeighbourGraph
+from ferryman.stats.neighbours import nearest
+from ferryman.stats.self_training import Ridge
+from ferryman.stats.vectors import class_means, squared_distances
+
+FALSE_ALARMS = 0.01
+_USUAL = 0.9
+_PULL = 0.7
+_TYPICAL = 0.25  # A quantile low enough to lie among the known classes.
+
+
+def novelty_scores(
+    source: np.ndarray, target: np.ndarray, sample: np.ndarray, alignment: Alignment, ridge: Ridge
+) -> np.ndarray:
+    """Higher is more novel. `sample` are the target's rows that stand for the rest.
+
+    With the displacement undone, a novel point is far from the source and claimed by no class.
+    Novel points also come in groups, so each score is blended with its neighbours'.
+    """
+    points = alignment.target(target).astype(np.float32)
+    far = nearest(points, alignment.source(source).astype(np.float32), NEIGHBOURS)[0].mean(axis=1)
+    unclaimed = -(points @ ridge.weights).max(axis=1)
+    raw = sum((values - values.mean()) / (values.std() or 1) for values in (far, unclaimed)) / 2
+    graph = NeighbourGraph(points[sample], ridge.n_classes)
+    scores = raw.copy()
+    scores[sample] = graph.smoothed(raw[sample], _PULL)
+    if len(rest := np.setdiff1d(np.arange(len(points)), sample)):
+        around = scores[sample][nearest(points[rest], points[sample], NEIGHBOURS)[1]].mean(axis=1)
+        scores[rest] = (1 - _PULL) * raw[rest] + _PULL * around
+    return scores
+
+
+@dataclass(frozen=True)
+class Outliers:
+    clear: np.ndarray  # Which target points lie far beyond every source class.
+    share: float  # The estimated share of novel points, the less clear ones included.
+
+
+def find_outliers(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Outliers:
+    """Compare the target's distances to the source with the source's own.
+
+    The common displacement is removed first, and the comparison allows for a change of style that
+    lengthens every distance. So a target that is mostly novel passes for a shifted one.
+    """
+    k = max(1, min(3, len(source) - 1))
+    usual = nearest(source, source, k, skip_own=True)[0].mean(axis=1)
+    moved_back = target - _common_move(class_means(source, labels, labels.max() + 1), target)
+    found = nearest(moved_back.astype(source.dtype), source, k)[0].mean(axis=1)
+    found = found - max(0.0, np.quantile(found, _TYPICAL) - np.quantile(usual, _TYPICAL))
+    slack = 1e-3 * np.sqrt(source.var(axis=0).sum())
+    # Known classes leave a known share above any quantile. What exceeds that is novel.
+    above = (found > np.quantile(usual, _USUAL) + slack).mean()
+    noise = np.sqrt(_USUAL * (1 - _USUAL) * (1 / len(target) + 1 / len(source)))
+    excess = (above - (1 - _USUAL)) / _USUAL
+    share = float(excess) if excess > 2 * noise else 0.0
+    clear = found > np.quantile(usual, 1 - FALSE_ALARMS / 10) + slack
+    return Outliers(clear & (share > 0), share)
+
+
+def _common_move(means: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The mean offset from the nearest class mean, among the half of the points nearest to one."""
+    move = np.zeros(target.shape[1])
+    for _ in range(5):
+        distances = squared_distances(target - move, means)
+        close = distances.min(axis=1) <= np.median(distances.min(axis=1))
+        move = (target[close] - means[distances[close].argmin(axis=1)]).mean(axis=0)
+    # A mean of few points is mostly their own noise, and removing it would hide them.
+    return move * close.sum() / (close.sum() + 5)

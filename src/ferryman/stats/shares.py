@@ -1,0 +1,32 @@
+"""A target's class shares, from how far and in which direction its mean moved."""
+
+import numpy as np
+
+from ferryman.stats.vectors import class_means
+from ferryman.stats.whitening import whitener
+
+_PRIOR_SPREAD = 0.6  # Of each share, relative to an equal one.
+_SHIFT_ALONG_MEANS = 2.0  # A change of style also tends to run along the class means.
+_LEAST_SHARE = 0.1
+
+
+def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Bayesian regression of the target's mean on the source's class means.
+
+    New shares move the mean only within the span of the class means, and a change of style moves
+    it in every direction. The move outside the span thus tells how much of the move inside it
+    to believe. With none the shares are exact, and with much they stay near the source's.
+    """
+    prior = np.bincount(labels) / len(labels)
+    k = len(prior)
+    means = class_means(source, labels, k)
+    whiten = whitener(source - means[labels], shrinkage=0.05)
+    directions = (means - means.mean(axis=0)) @ whiten
+    move = (target.mean(axis=0) - prior @ means) @ whiten
+    outside = move - np.linalg.lstsq(directions.T, move, rcond=1e-6)[0] @ directions
+    spare = len(move) - k + 1
+    noise = outside @ outside / spare if spare >= 3 else move @ move / len(move)
+    noise = max(_SHIFT_ALONG_MEANS * noise, 1 / len(target))
+    system = directions @ directions.T + np.eye(k) * noise / (_PRIOR_SPREAD / k) ** 2
+    shares = (prior + np.linalg.solve(system, directions @ move)).clip(_LEAST_SHARE / k)
+    return shares / shares.sum()
