@@ -37,6 +37,11 @@ def require_at_least(option: str, value: float | None, least: float) -> None:
         raise FerrymanError(f"{option} is {value}, which is out of range. Use {least:g} or more.")
 
 
+def require_between(option: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and not least <= value <= most:
+        raise FerrymanError(f"{option} is {value}, which is out of range. Use {least:g} to {most:g}.")
+
+
 def missing_extra(feature: str, extra: str) -> FerrymanError:
     return FerrymanError(
         f"{feature} needs the optional {extra!r} packages. "

@@ -2,7 +2,7 @@
 
 import bisect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -60,6 +60,11 @@ class ImageSet:
             labels=self.labels[rows],
             _rows=rows if self._rows is None else self._rows[rows],
         )
+
+    def with_ids(self, wanted: Iterable[str]) -> "ImageSet":
+        """Only those images, in this set's order."""
+        kept = set(wanted)
+        return self.take(np.flatnonzero([image_id in kept for image_id in self.ids]))
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "ImageSet":
         return replace(self, labels=labels, class_names=class_names)

@@ -18,8 +18,8 @@ class Drift:
     It is near 0 for one distribution, and does not grow with the number of images.
     """
 
-    p_value: float | None
-    effect: float | None
+    p_value: float | None = None
+    effect: float | None = None
 
 
 def drift_test(source: np.ndarray, target: np.ndarray, seed: int) -> Drift:
@@ -28,7 +28,7 @@ def drift_test(source: np.ndarray, target: np.ndarray, seed: int) -> Drift:
     first, second = (side[sample_rows(len(side), _MOST_POINTS, rng)] for side in (source, target))
     n, m = len(first), len(second)
     if min(n, m) < 2:
-        return Drift(None, None)
+        return Drift()
     pooled = np.concatenate([first, second])
     distances = euclidean_cost(pooled, pooled)
     in_first = np.tile(np.arange(n + m) < n, (_PERMUTATIONS + 1, 1))

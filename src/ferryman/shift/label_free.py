@@ -7,6 +7,7 @@ import numpy as np
 
 from ferryman.core.sampling import sample_rows
 from ferryman.shift.baselines import confidence_baselines, confidence_transport
+from ferryman.shift.findings import Estimate
 from ferryman.shift.side import Side
 from ferryman.stats.adaptation import Adapted
 from ferryman.stats.calibration import calibrated, sharpness
@@ -18,14 +19,6 @@ _SAMPLE = 2_500
 _SIGNAL_WEIGHTS = {"recentred": 0.5, "agreement": 0.25, "transport": 0.25}
 _DOUBT_PER_DISAGREEMENT = 0.2
 _WIDE_DISAGREEMENT = 0.1
-
-
-@dataclass(frozen=True)
-class Estimate:
-    accuracy: float | None
-    low: float | None
-    high: float | None
-    method: str | None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,10 @@ from ferryman.stats.vectors import norms
 
 _MEAN_OVER_SUBGAUSSIAN_WIDTH = 1.78
 Figures = dict[str, Any]
+PAIR_FIGURES = (
+    *("sup_loss_moved_means", "sup_loss_target", "sup_loss_target_refit", "target_loss_bound"),
+    *("bias", "bias_sup", "bias_bound", "bias_bound_subgaussian", "lemma_bound"),
+)
 
 
 def source_losses(

@@ -20,7 +20,7 @@ from ferryman.workflows.support.classes import (
     unit_length,
 )
 from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, Labels
+from ferryman.workflows.support.inputs import Data, Input, Labels, names_in
 from ferryman.workflows.support.verb import verb
 
 
@@ -82,8 +82,8 @@ def probe(
     for option, value, least in (("shots", shots, 1), ("ways", ways, 2), ("draws", draws, 2)):
         require_at_least(f"--{option}", value, least)
     require_at_least("--n-views", n_views, 1)
-    names = [n.strip() for n in probes.split(",")] if isinstance(probes, str) else probes
-    for name in names or ():
+    names = names_in(probes)
+    for name in names:
         require_choice("--probes", name, PROBES)
     embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
     warnings = embedding.warnings

@@ -1,6 +1,7 @@
 """Bring several sets of embeddings onto one list of classes, matched by name."""
 
 from dataclasses import replace
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED, natural_order, present_classes, relabel
 from ferryman.data.images import ImageSet
 from ferryman.stats.vectors import normalised
+
+Opened = TypeVar("Opened", bound=Embeddings | ImageSet)
 
 
 def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
@@ -21,16 +24,14 @@ def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
     return replace(data, labels=labels, class_names=classes, logits=None)
 
 
-def labelled_part(
-    data: Embeddings | ImageSet, flag: str, warnings: list[str]
-) -> Embeddings | ImageSet:
+def labelled_part(data: Opened, flag: str, warnings: list[str]) -> Opened:
     rows = np.flatnonzero(data.labels != UNLABELLED)
     if not len(rows):
         raise FerrymanError(f"{data.name} has no labels. Use class folders, or pass {flag} FILE.")
     if len(rows) == len(data):
         return data
     warnings.append(f"{data.name}: {len(data) - len(rows):,} images have no label and are left out.")
-    return data.take(rows)
+    return cast(Opened, data.take(rows))
 
 
 def unit_length(data: Embeddings) -> Embeddings:

@@ -1,7 +1,7 @@
 """Open whatever a user passed as DATA."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -26,6 +26,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = Any
 # A label file, or one label an image.
 Labels: TypeAlias = Any
+_NAMELESS = "data"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class Input:
         if isinstance(self.data, str | os.PathLike):
             parts = [part for part in (self.domain, self.split) if part]
             return os.fspath(self.data) + (f" ({', '.join(parts)})" if parts else "")
-        return self.role or "data"
+        opened = getattr(self.data, "data", None) if isinstance(self.data, Result) else self.data
+        own = opened.name if isinstance(opened, ImageSet | Embeddings) else _NAMELESS
+        return self.role or own if own == _NAMELESS else own
 
     def open(
         self, warnings: list[str], limit: int | None = None, seed: int = 0, keep_labelled: bool = False
@@ -126,3 +129,39 @@ def each_of(given: Data) -> list[Data]:
         isinstance(item, str | os.PathLike | ImageSet | Embeddings | Result) for item in given
     )
     return list(given) if several else [given]
+
+
+def target_inputs(
+    given: list[Data], labels: Labels, splits: Any, domains: Any, label_column: str | None
+) -> list[Input]:
+    """One input a target. An option is given once for all of them, or once for each."""
+    columns = {
+        "TARGET": [each for data in given for each in each_of(data)],
+        "--target-labels": list(labels) if _lists_files(labels) else [labels],
+        "--target-split": list(splits) if isinstance(splits, list | tuple) else [splits],
+        "--target-domain": list(domains) if isinstance(domains, list | tuple) else [domains],
+    }
+    if not columns["TARGET"]:
+        raise FerrymanError("The audit has no target. Pass at least one after the source.")
+    count = max(map(len, columns.values()))
+    for option, values in columns.items():
+        if len(values) not in (0, 1, count):
+            raise FerrymanError(
+                f"{option} is given {len(values)} times, for {count} targets. "
+                "Give it once, or once for each."
+            )
+    rows = zip(*((values or [None]) * (count // max(1, len(values))) for values in columns.values()), strict=True)
+    return [Input(data, "target", own, split, domain, label_column) for data, own, split, domain in rows]
+
+
+def _lists_files(labels: Labels) -> bool:
+    return isinstance(labels, list | tuple) and all(
+        isinstance(item, os.PathLike) or (isinstance(item, str) and Path(item).is_file())
+        for item in labels
+    )
+
+
+def names_in(option: str | Sequence[object] | None) -> list[str]:
+    """An option's items, from a sequence or from text with commas."""
+    items = option.split(",") if isinstance(option, str) else option or ()
+    return list(dict.fromkeys(str(item).strip() for item in items))

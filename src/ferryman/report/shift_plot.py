@@ -1,0 +1,27 @@
+"""A picture of accuracy against mean shift."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ferryman.core.atomic import atomic_path
+
+
+def draw_shift_plot(
+    series: Mapping[str, Sequence[tuple[float, float]]], x_label: str, title: str, path: Path
+) -> None:
+    """One line a corruption, through its severities."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.8), layout="constrained")
+    axes = figure.add_subplot()
+    for position, (name, points) in enumerate(series.items()):
+        colour = "black" if name == "clean" else colormaps["tab20"](position % 20)
+        shifts, accuracies = zip(*points, strict=True)
+        axes.plot(shifts, accuracies, "o-", color=colour, label=name, markersize=4, linewidth=1)
+    axes.set(xlabel=x_label, ylabel="accuracy")
+    axes.set_title(title, loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", fontsize=8, frameon=False)
+    with atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=110)

@@ -1,0 +1,71 @@
+"""What a person should look at: confusions, groups of novel images, and a flat sketch."""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from ferryman.core.sampling import sample_rows
+from ferryman.shift.findings import Confusion, NovelGroup, Sketch
+from ferryman.shift.side import Side
+from ferryman.stats.hull import hull_residuals
+from ferryman.stats.vectors import norms, rows_by_class
+from ferryman.stats.whitening import principal_axes
+
+_MOST_CONFUSIONS = 12
+_MOST_GROUPS = 5
+_SHOWN = 12
+_SKETCHED = 500
+
+
+def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
+    """The commonest errors of a table with a row for each true class."""
+    errors = table * (1 - np.eye(len(table)))
+    order = np.argsort(-errors, axis=None, kind="stable")[:_MOST_CONFUSIONS]
+    return [
+        Confusion(names[true], names[taken], float(errors[true, taken] / table[true].sum()))
+        for true, taken in zip(*np.unravel_index(order, errors.shape), strict=True)
+        if errors[true, taken] >= 0.5
+    ]
+
+
+def furthest(side: Side, label: int, mean: np.ndarray, ids: list[str]) -> list[str]:
+    rows = side.rows[label]
+    order = np.argsort(-norms(side.points[rows] - mean.astype(side.points.dtype)), kind="stable")
+    return [ids[row] for row in rows[order[: _SHOWN // 2]]]
+
+
+def novel_groups(
+    source: Side, points: np.ndarray, rows: np.ndarray, ids: list[str], seed: int
+) -> list[NovelGroup]:
+    """Group the novel `rows`, most novel first, about as tightly as the source's classes are."""
+    sample = rows[sample_rows(len(rows), 1_500, seed)]
+    if len(sample) < 2:
+        return []
+    some = sample_rows(len(source), 2_000, seed)
+    width = np.sqrt(2) * np.quantile(norms(source.points[some] - source.means[source.labels[some]]), 0.9)
+    labels = fcluster(linkage(points[sample], "average"), width, "distance") - 1
+    groups = sorted(rows_by_class(labels, labels.max() + 1), key=lambda g: (-len(g), g[0]))
+    groups = [sample[group] for group in groups[:_MOST_GROUPS] if len(group) > 1]
+    means = np.array([points[group].mean(axis=0) for group in groups])
+    residuals = hull_residuals(means, source.means[source.classes])
+    scale = len(rows) / len(sample) / len(points)
+    return [
+        NovelGroup(len(group) * scale, float(residual), [ids[row] for row in group[:_SHOWN]])
+        for group, residual in zip(groups, residuals, strict=True)
+    ]
+
+
+def sketch(source: Side, target: Side, seed: int) -> Sketch:
+    """The plane is the one in which the class means of both sides spread most."""
+    anchors = np.concatenate([side.means[side.classes] for side in (source, target)])
+    centre = anchors.mean(axis=0)
+    axes = principal_axes(anchors - centre, 2)
+    axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+
+    def cloud(side: Side) -> tuple[np.ndarray, np.ndarray]:
+        rows = sample_rows(len(side), _SKETCHED, seed)
+        return (side.points[rows] - centre) @ axes, side.labels[rows]
+
+    def means(side: Side) -> dict[int, np.ndarray]:
+        return {int(label): (side.means[label] - centre) @ axes for label in side.classes}
+
+    return Sketch(cloud(source), cloud(target), means(source), means(target))
