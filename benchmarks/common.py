@@ -2,20 +2,19 @@
 
 import argparse
 import json
-import platform
 import statistics
 import sys
 from collections.abc import Iterable
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import ferryman
 from ferryman.core.atomic import write_json
 from ferryman.core.embedding_files import load_embeddings
 from ferryman.core.embeddings import Embeddings
-from ferryman.data.parallel import core_count
+from ferryman.encoders.devices import describe_hardware
 
 ROOT = Path(__file__).parent.parent
 PACS_DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
@@ -75,24 +74,12 @@ def spread(values: Iterable[float]) -> dict[str, float]:
     }
 
 
-def hardware(device: str = "cpu") -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    cpu = f"{core_count()} cores of {names[0] if names else platform.processor()}"
-    if not str(device).startswith("cuda"):
-        return cpu
-    import torch
-
-    return f"{torch.cuda.get_device_name()}, {cpu}"
-
-
 def publish(args: argparse.Namespace, name: str, figures: dict) -> None:
     """Print the figures with their circumstances, and keep a copy in the work folder."""
     document = {
         "arguments": sys.argv[1:],
-        "hardware": hardware(getattr(args, "device", "cpu")),
-        "torch": version("torch"),
+        "hardware": describe_hardware(torch.device(getattr(args, "device", "cpu"))),
+        "torch": torch.__version__,
         **figures,
     }
     write_json(args.work / "results" / f"{name}.json", document)

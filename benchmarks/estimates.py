@@ -55,7 +55,11 @@ def fifty_labels(readings, rng) -> dict:
             covered.append(low <= correct.mean() <= high)
             widths.append(high - low)
             plain_widths.append(np.diff(wilson(correct[chosen].mean(), 50))[0])
-    return {"coverage": np.mean(covered), "width": np.mean(widths), "labels_alone": np.mean(plain_widths)}
+    return {
+        "coverage": np.mean(covered),
+        "width": np.mean(widths),
+        "labels_alone": np.mean(plain_widths),
+    }
 
 
 def novelty(pairs) -> dict:
@@ -71,7 +75,9 @@ def novelty(pairs) -> dict:
             scores = {
                 "ours": reading.novelty,
                 "knn": nearest(target.points, source.points, 10)[0][:, -1],
-                "mahalanobis": squared_distances(target.points @ root, source.means[:-1] @ root).min(1),
+                "mahalanobis": squared_distances(
+                    target.points @ root, source.means[:-1] @ root
+                ).min(1),
             }
             figures = {name: roc_auc_score(novel, values) for name, values in scores.items()}
             figures |= {"novel_share": reading.novel_share, "true_share": novel.mean()}
@@ -91,7 +97,9 @@ def development(args, encoder, rng) -> dict:
     readings = []
     for before, after in permutations(domains.styled_cifar100(args, encoder).values(), 2):
         classes = rng.choice(domains.STYLE_CLASSES, 8, replace=False)
-        both = (side(d, np.flatnonzero(np.isin(d.labels, classes)), classes) for d in (before, after))
+        both = (
+            side(d, np.flatnonzero(np.isin(d.labels, classes)), classes) for d in (before, after)
+        )
         readings.append(read(*both))
     return {"styled_cifar100": errors(readings), "fifty_labels": fifty_labels(readings, rng)}
 

@@ -4,7 +4,6 @@ Every trial is cached, so an interrupted race goes on. `--only` lets several pro
 """
 
 import numpy as np
-import torch
 
 from benchmarks import common
 from benchmarks.trials import trial
@@ -89,7 +88,10 @@ def ablation(args) -> dict:
 def cifar10(args) -> dict:
     return {
         method: summary(
-            [trial(args, tuned(args, method), tuning=False, steps=STEPS, seed=s) for s in args.seeds]
+            [
+                trial(args, tuned(args, method), tuning=False, steps=STEPS, seed=s)
+                for s in args.seeds
+            ]
         )
         for method in args.only or CANDIDATES
     }
@@ -101,9 +103,14 @@ def cifar100(args) -> dict:
     if not methods:
         results = cifar10(args)
         del results["dm"]
-        methods = ["dm", max(results, key=lambda m: np.mean(results[m]["knn"] + results[m]["linear"]))]
+        methods = [
+            "dm",
+            max(results, key=lambda m: np.mean(results[m]["knn"] + results[m]["linear"])),
+        ]
     return {
-        method: summary([trial(args, tuned(args, method), tuning=False, name="cifar100", steps=STEPS)])
+        method: summary(
+            [trial(args, tuned(args, method), tuning=False, name="cifar100", steps=STEPS)]
+        )
         for method in methods
     }
 
@@ -126,5 +133,4 @@ if __name__ == "__main__":
     options.add_argument("--device", default="cpu")
     args = options.parse_args()
     for part in args.parts:
-        figures = {"threads": torch.get_num_threads(), **PARTS[part](args)}
-        common.publish(args, f"race-{part}", figures)
+        common.publish(args, f"race-{part}", PARTS[part](args))

@@ -65,15 +65,22 @@ def selection(source, pool, test, rng, seed) -> dict[str, float]:
 
 def run(experiment, sets, skewed: bool, args) -> dict:
     """Means over everything, with the deviation of that mean from one draw to the next."""
-    pairs = [(None, target) for target in sets] if experiment is selection else permutations(sets, 2)
+    pairs = (
+        [(None, target) for target in sets] if experiment is selection else permutations(sets, 2)
+    )
     table = []
     for source, target in pairs:
         rng = np.random.default_rng(len(table))
         draws = 1 if experiment is no_labels and not skewed else args.draws
         table.append(
-            [experiment(source, *halves(target, skewed, args.part, rng), rng, s) for s in range(draws)]
+            [
+                experiment(source, *halves(target, skewed, args.part, rng), rng, s)
+                for s in range(draws)
+            ]
         )
-    values = {key: np.array([[draw[key] for draw in pair] for pair in table]) for key in table[0][0]}
+    values = {
+        key: np.array([[draw[key] for draw in pair] for pair in table]) for key in table[0][0]
+    }
     figures = {key: [array.mean(), array.mean(axis=0).std()] for key, array in values.items()}
     if experiment is five_shots:
         rival = np.maximum(values["mu5"].mean(axis=1), values["logistic"].mean(axis=1))
@@ -86,7 +93,9 @@ if __name__ == "__main__":
     options = common.parser(__doc__)
     options.add_argument("--draws", type=int, default=20)
     options.add_argument("--part", choices=("validation", "test"), default="test")
-    options.add_argument("--encoders", nargs="+", choices=common.ENCODERS, default=[*common.ENCODERS])
+    options.add_argument(
+        "--encoders", nargs="+", choices=common.ENCODERS, default=[*common.ENCODERS]
+    )
     args = options.parse_args()
     for encoder in args.encoders:
         loaded = common.pacs(args, encoder).values()

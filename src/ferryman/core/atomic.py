@@ -62,7 +62,9 @@ def write_json(path: Path, document: Any) -> None:
 def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
     """Yield an empty folder that then becomes `path`. What `path` held stays, but for `replaces`."""
     path = path.resolve()
-    new, old = (path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}") for _ in "ab")
+    new, old = (
+        path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}") for _ in "ab"
+    )
     try:
         new.mkdir(parents=True)
         yield new

@@ -98,7 +98,9 @@ def from_arrays(arrays: Mapping[str, Any], name: str) -> Embeddings:
         )
     ids = given["ids"].astype(str).tolist() if "ids" in given else map(str, range(len(vectors)))
     meta = dict(arrays.get("meta", {}))
-    return Embeddings(vectors, labels, names, list(ids), meta, views, given.get("part"), logits, name)
+    return Embeddings(
+        vectors, labels, names, list(ids), meta, views, given.get("part"), logits, name
+    )
 
 
 def named_labels(

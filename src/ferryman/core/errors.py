@@ -39,7 +39,9 @@ def require_at_least(option: str, value: float | None, least: float) -> None:
 
 def require_between(option: str, value: float | None, least: float, most: float) -> None:
     if value is not None and not least <= value <= most:
-        raise FerrymanError(f"{option} is {value}, which is out of range. Use {least:g} to {most:g}.")
+        raise FerrymanError(
+            f"{option} is {value}, which is out of range. Use {least:g} to {most:g}."
+        )
 
 
 def missing_extra(feature: str, extra: str) -> FerrymanError:

@@ -41,6 +41,11 @@ def silenced(quiet: bool = True) -> Iterator[None]:
         _quiet.reset(token)
 
 
+def announce(text: str) -> None:
+    if not _quiet.get():
+        print(text, file=sys.stderr)
+
+
 @contextmanager
 def progress(title: str | None, total: float, start: float = 0) -> Iterator[Callable[..., None]]:
     """Yield `report(done, note="")`. Work without a title shows nothing."""

@@ -22,6 +22,10 @@ class Table:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
+    def as_markdown(self) -> str:
+        lines = (self.header, ["---"] * len(self.header), *self.rows)
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
     def as_html(self) -> str:
         def line(cells: list[str], tag: str) -> str:
             return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"

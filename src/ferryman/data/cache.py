@@ -71,7 +71,9 @@ class Entry:
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_name(f".{self.folder.name}.lock"), timeout=-1 if wait else 0):
+        with FileLock(
+            self.folder.with_name(f".{self.folder.name}.lock"), timeout=-1 if wait else 0
+        ):
             yield
 
     def remove_unless_busy(self) -> bool:

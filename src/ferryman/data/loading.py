@@ -87,5 +87,7 @@ def _shards(path: Path) -> list[str]:
     for number in range(int(parts[2]), int(parts[3]) + 1):
         names.append(f"{parts[1]}{number:0{len(parts[2])}}{parts[4]}")
         if not (shard := path.with_name(names[-1])).is_file():
-            raise FerrymanError(f"The shard {shard} does not exist. Check the range in {path.name}.")
+            raise FerrymanError(
+                f"The shard {shard} does not exist. Check the range in {path.name}."
+            )
     return names

@@ -22,7 +22,9 @@ def load_plain_pickle(content: bytes, source: str) -> dict[str, Any]:
     except FerrymanError:
         raise
     except Exception as error:  # Damage shows itself through many types.
-        raise FerrymanError(f"{source} is a damaged pickle ({error}). Download it again.") from error
+        raise FerrymanError(
+            f"{source} is a damaged pickle ({error}). Download it again."
+        ) from error
 
 
 # NumPy's own classes trust the state that a pickle gives them, so these stand in for them.

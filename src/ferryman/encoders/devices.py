@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -26,6 +27,15 @@ def choose_device(name: str | None) -> torch.device:
     if device.type == "cpu":
         keep_freed_memory()
     return device
+
+
+def describe_hardware(device: torch.device) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    threads = torch.get_num_threads()
+    cpu = f"{names[0] if names else platform.processor()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{torch.cuda.get_device_name(device)}; {cpu}" if device.type == "cuda" else cpu
 
 
 @cache

@@ -17,7 +17,9 @@ _DIMENSIONS = 64
 _PULL = 0.7
 
 
-def most_typical(embeddings: np.ndarray, labelled: np.ndarray, budget: int, seed: int) -> np.ndarray:
+def most_typical(
+    embeddings: np.ndarray, labelled: np.ndarray, budget: int, seed: int
+) -> np.ndarray:
     """One typical row from each of the largest clusters that hold no `labelled` row yet."""
     rng = np.random.default_rng(seed)
     waiting = np.flatnonzero(~labelled)

@@ -42,5 +42,7 @@ def bounds_of(target: TargetAudit) -> list[Bound]:
                 found.append(Bound(shown, abs(figures[quantity]), name, value, value >= 1))
     if dm := target.dm:
         error, value = 1 - dm["augmented_mean_accuracy"], dm["dm_error_bound"]
-        found.append(Bound("1 − augmented_mean_accuracy", error, "dm_error_bound", value, value >= 1))
+        found.append(
+            Bound("1 − augmented_mean_accuracy", error, "dm_error_bound", value, value >= 1)
+        )
     return found

@@ -14,7 +14,9 @@ def draw_curves(rows: list[dict[str, Any]], path: Path) -> None:
         return
     from matplotlib.figure import Figure
 
-    names = [n for n in dict.fromkeys(k for row in rows for k in row) if n not in ("step", "seconds")]
+    names = [
+        n for n in dict.fromkeys(k for row in rows for k in row) if n not in ("step", "seconds")
+    ]
     lines = -(-len(names) // _COLUMNS)
     figure = Figure(figsize=(3.2 * _COLUMNS, 2.4 * lines))
     figure.subplots_adjust(0.05, 0.08, 0.98, 0.94, wspace=0.3, hspace=0.45)

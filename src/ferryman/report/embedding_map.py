@@ -45,10 +45,14 @@ def lay_out(sketch: Sketch, names: list[str]) -> Map:
 
     def length(label: int) -> float:
         both = label in sketch.source_means and label in sketch.target_means
-        return np.hypot(*sketch.source_means[label] - sketch.target_means[label]) if both else np.inf
+        return (
+            np.hypot(*sketch.source_means[label] - sketch.target_means[label]) if both else np.inf
+        )
 
     arrows: list[Arrow] = []
-    for label in sorted(sorted(sketch.source_means | sketch.target_means), key=length)[-_MOST_ARROWS:]:
+    for label in sorted(sorted(sketch.source_means | sketch.target_means), key=length)[
+        -_MOST_ARROWS:
+    ]:
         start, end = (
             placed(side[label]).tolist() if label in side else None
             for side in (sketch.source_means, sketch.target_means)

@@ -20,7 +20,11 @@ _NOVEL_PICTURED = 12
 
 def pictured_ids(target: TargetAudit) -> set[str]:
     ids = {image for _, images in _picture_rows(target) for image in images}
-    return ids | {image for group in target.novel_groups for image in group.ids} | {*_most_novel(target)}
+    return (
+        ids
+        | {image for group in target.novel_groups for image in group.ids}
+        | {*_most_novel(target)}
+    )
 
 
 def render(

@@ -38,7 +38,9 @@ def verdict(target: TargetAudit, source_accuracy: float | None) -> str:
         "unclear": "It is unclear whether accuracy holds.",
         "unknown": "",
     }[grade(target, source_accuracy)]
-    against = "" if source_accuracy is None else f", against {percent(source_accuracy)} on the source"
+    against = (
+        "" if source_accuracy is None else f", against {percent(source_accuracy)} on the source"
+    )
     return f"{opening} {figure}{against}.".strip()
 
 
@@ -57,7 +59,11 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
             "Adapt the classifier: `ferryman select` picks images to label, and "
             "`ferryman fit --source` uses them together with the source."
         )
-        if worst := [row.name for row in by_damage(target)[:3] if (damage(row, is_measured(target)) or 0) > _SMALL_LOSS]:
+        if worst := [
+            row.name
+            for row in by_damage(target)[:3]
+            if (damage(row, is_measured(target)) or 0) > _SMALL_LOSS
+        ]:
             steps.append(f"Look first at {listed(worst)}, which lose the most.")
         refit = target.target_mean_accuracy
         if refit is not None and refit < (source_accuracy or 0) - _LARGE_LOSS:

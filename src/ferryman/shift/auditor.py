@@ -65,10 +65,16 @@ class Auditor:
         labelled = np.flatnonzero(side.labels >= 0)
         if not self.latent and len(labelled) >= _LABELLED_ENOUGH_TO_MEASURE * len(side):
             whole = len(labelled) == len(side)
-            known = side if whole else Side(side.points[labelled], side.labels[labelled], side.n_classes)
+            known = (
+                side
+                if whole
+                else Side(side.points[labelled], side.labels[labelled], side.n_classes)
+            )
             measure(found, source, known, self._losses, self.seed)
             if not whole:
-                found.warnings.append(f"Measured figures cover its {len(labelled):,} labelled images.")
+                found.warnings.append(
+                    f"Measured figures cover its {len(labelled):,} labelled images."
+                )
         elif (guessed := self._guessed_side(target, reading)) is not None:
             side = guessed
             self._estimate_geometry(found, side)
@@ -97,7 +103,9 @@ class Auditor:
         n_source, n_target = int(self.source.counts[label]), int(target.counts[label])
         row = ClassAudit(self.names[label], "shared" if n_source else "novel", n_source, n_target)
         if n_source and self.scores is not None and not self.latent:
-            row.source_accuracy = float((self.scores[self.source.rows[label]].argmax(1) == label).mean())
+            row.source_accuracy = float(
+                (self.scores[self.source.rows[label]].argmax(1) == label).mean()
+            )
         return row
 
     def _read(self, found: TargetAudit, target: Target) -> Reading | None:
@@ -138,17 +146,24 @@ class Auditor:
             for label in self.source.classes:
                 mass = table[label].sum()
                 share = {"estimated_share": mass / len(labels)}
-                record(found.classes[label], share | {"estimated_accuracy": table[label, label] / (mass or np.nan)})
+                record(
+                    found.classes[label],
+                    share | {"estimated_accuracy": table[label, label] / (mass or np.nan)},
+                )
             if reading.signals_disagree and not known.any():
                 found.warnings.append("The label-free signals disagree, so the interval is wider.")
         if not known.any():
             return
         correct = (predicted == labels).astype(float)
         found.accuracy = float(correct[known].mean())
-        found.intervals["accuracy"] = bootstrap.share_interval(found.accuracy, known.sum(), self.seed)
+        found.intervals["accuracy"] = bootstrap.share_interval(
+            found.accuracy, known.sum(), self.seed
+        )
         expected = np.zeros(len(labels)) if reading is None else reading.chance_correct
         method = "labels" if known.all() or reading is None else "prediction-powered"
-        found.estimate = Estimate(*prediction_powered(correct[known], expected[known], expected[~known]), method)
+        found.estimate = Estimate(
+            *prediction_powered(correct[known], expected[known], expected[~known]), method
+        )
         for label in target.side.classes:
             found.classes[label].accuracy = float(correct[target.side.rows[label]].mean())
         if known.mean() >= _LABELLED_ENOUGH_TO_MEASURE:
@@ -189,16 +204,22 @@ class Auditor:
         if len(side.classes):
             found.sketch = highlights.sketch(source, side, self.seed)
         for label in np.intersect1d(source.classes, side.classes):
-            found.classes[label].most_shifted = highlights.furthest(side, label, source.means[label], target.ids)
+            found.classes[label].most_shifted = highlights.furthest(
+                side, label, source.means[label], target.ids
+            )
         labels = target.side.labels
         rows = np.flatnonzero((labels >= 0) & (source.counts[labels] == 0) & (not self.latent))
         if found.n_labelled == found.n and not self.latent:
             found.novel_share = len(rows) / found.n
         elif reading is not None:
             found.estimated.append("novel_share")
-            most = np.argsort(-reading.novelty, kind="stable")[: round(reading.novel_share * found.n)]
+            most = np.argsort(-reading.novelty, kind="stable")[
+                : round(reading.novel_share * found.n)
+            ]
             rows = np.union1d(rows, most)
             found.novel_share = len(rows) / found.n
         if reading is not None:
             rows = rows[np.argsort(-reading.novelty[rows], kind="stable")]
-        found.novel_groups = highlights.novel_groups(source, side.points, rows, target.ids, self.seed)
+        found.novel_groups = highlights.novel_groups(
+            source, side.points, rows, target.ids, self.seed
+        )

@@ -17,7 +17,9 @@ def confidence_baselines(
     shares = np.bincount(source_labels, minlength=source.shape[1])
     return {
         "average_confidence": confidence,
-        "difference_of_confidences": float(np.clip(accuracy + confidence - source.max(axis=1).mean(), 0, 1)),
+        "difference_of_confidences": float(
+            np.clip(accuracy + confidence - source.max(axis=1).mean(), 0, 1)
+        ),
         "atc": float((entr(target).sum(axis=1) <= threshold).mean()),
         "confidence_transport": confidence_transport(target, shares),
     }

@@ -15,7 +15,9 @@ def shift_intervals(source: Side, target: Side, seed: int) -> dict[str, Interval
     observed, resampled = [], []
     for label in shared_classes(source, target):
         rng = source.generator(label, seed)
-        before, after = (_resampled_means(side.points[side.rows[label]], rng) for side in (source, target))
+        before, after = (
+            _resampled_means(side.points[side.rows[label]], rng) for side in (source, target)
+        )
         observed.append(norms(source.means[label] - target.means[label]))
         resampled.append(norms(before - after))
     return {
@@ -40,7 +42,9 @@ def bound_interval(source: Side, target: Side, margins: Margins, seed: int) -> I
         return generators[label].choice(values, len(values))
 
     resampled = [
-        bound({c: (resample(c, before), resample(c, after)) for c, (before, after) in margins.items()})
+        bound(
+            {c: (resample(c, before), resample(c, after)) for c, (before, after) in margins.items()}
+        )
         for _ in range(_RESAMPLES // 2)
     ]
     return _around(bound(margins), np.array(resampled), most=1)

@@ -32,7 +32,9 @@ def distance(
     floor = None
     if max(len(first), len(second)) > EXACT_UP_TO:
         halves = np.array_split(rng.permutation(first), 2)
-        floor = w1(*(source.points[half[:_SAMPLE]] for half in halves)) if len(first) > 1 else np.nan
+        floor = (
+            w1(*(source.points[half[:_SAMPLE]] for half in halves)) if len(first) > 1 else np.nan
+        )
         first, second = (each[sample_rows(len(each), _SAMPLE, rng)] for each in rows)
     ours, theirs = source.points[first].astype(float), target.points[second].astype(float)
     cost = euclidean_cost(ours, theirs)
@@ -49,7 +51,9 @@ def marginal_distance(source: Side, target: Side, seed: int) -> Distance:
 
 def class_distances(source: Side, target: Side, seed: int) -> dict[int, Distance]:
     return {
-        int(c): distance(source, target, (source.rows[c], target.rows[c]), source.generator(c, seed))
+        int(c): distance(
+            source, target, (source.rows[c], target.rows[c]), source.generator(c, seed)
+        )
         for c in shared_classes(source, target)
     }
 

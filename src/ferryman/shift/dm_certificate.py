@@ -50,7 +50,9 @@ def _class_delta(views: np.ndarray, sigma: float) -> float:
     """Outlying images are dropped greedily. Any subset of this size gives a valid δ."""
     n, count, width = views.shape
     flat = views.reshape(-1, width)
-    closest = np.array([euclidean_cost(own, flat).reshape(count, n, count).min((0, 2)) for own in views])
+    closest = np.array(
+        [euclidean_cost(own, flat).reshape(count, n, count).min((0, 2)) for own in views]
+    )
     while len(closest) > max(1, ceil(sigma * n - 1e-9)):
         worst = np.lexsort((closest.sum(axis=1), closest.max(axis=1)))[-1]
         closest = np.delete(np.delete(closest, worst, axis=0), worst, axis=1)

@@ -35,7 +35,9 @@ def shift_floors(source: Side, target: Side) -> np.ndarray:
     for label in shared_classes(source, target):
         n, m = source.counts[label], target.counts[label]
         if n + m > 2:
-            scatter = sum(len(p) * p.var(axis=0).sum() for p in (source.of(label), target.of(label)))
+            scatter = sum(
+                len(p) * p.var(axis=0).sum() for p in (source.of(label), target.of(label))
+            )
             floors[label] = np.sqrt(scatter / (n + m - 2) * (1 / n + 1 / m))
     return floors
 

@@ -41,7 +41,9 @@ def novel_groups(
     if len(sample) < 2:
         return []
     some = sample_rows(len(source), 2_000, seed)
-    width = np.sqrt(2) * np.quantile(norms(source.points[some] - source.means[source.labels[some]]), 0.9)
+    width = np.sqrt(2) * np.quantile(
+        norms(source.points[some] - source.means[source.labels[some]]), 0.9
+    )
     labels = fcluster(linkage(points[sample], "average"), width, "distance") - 1
     groups = sorted(rows_by_class(labels, labels.max() + 1), key=lambda g: (-len(g), g[0]))
     groups = [sample[group] for group in groups[:_MOST_GROUPS] if len(group) > 1]

@@ -86,7 +86,9 @@ class Reader:
             outliers.share,
         )
 
-    def _estimate(self, signals: dict[str, float], agreement: float, outliers: Outliers) -> Estimate:
+    def _estimate(
+        self, signals: dict[str, float], agreement: float, outliers: Outliers
+    ) -> Estimate:
         value = sum(_SIGNAL_WEIGHTS[name] * signal for name, signal in signals.items())
         low, high = wilson(value, 1 / (1 / len(outliers.clear) + 1 / len(self._points)))
         doubt = np.ptp(list(signals.values())) / 2 + _DOUBT_PER_DISAGREEMENT * (1 - agreement)

@@ -34,7 +34,12 @@ def source_losses(
         for bound, base, factor, added in (
             ("source_bound", "un_loss", 1 / (1 - tau), -tau / (1 - tau)),
             ("collision_bound", "un_loss_diff", 1, collision / (1 - tau)),
-            ("task_bound", "un_loss_diff_k", (1 - tau_0) / (1 - tau_k), negatives * collision / (1 - tau_k)),
+            (
+                "task_bound",
+                "un_loss_diff_k",
+                (1 - tau_0) / (1 - tau_k),
+                negatives * collision / (1 - tau_k),
+            ),
         ):
             measured[bound] = factor * measured[base][0] + added, factor * measured[base][1]
         result[name] = {key: value for key, (value, _) in measured.items()} | {
@@ -49,7 +54,9 @@ def pair_losses(source: Side, target: Side, known: dict[str, Figures]) -> dict[s
     moves = (source.means - target.means)[source.classes]
     largest_move, radius = norms(moves).max(), max(source.radius, target.radius)
     width = _subgaussian_width(source, source.means - target.means)
-    fall = _weighted(source, lambda c: drop(*(_margins(s, source, source.means, c) for s in (source, target))))
+    fall = _weighted(
+        source, lambda c: drop(*(_margins(s, source, source.means, c) for s in (source, target)))
+    )
     result = {}
     for name, loss in LOSSES.items():
         gradient = _gradient(source, target.means, loss)
@@ -88,7 +95,9 @@ def _margins(side: Side, source: Side, rows: np.ndarray, label: int) -> np.ndarr
 
 
 def _supervised_loss(side: Side, source: Side, rows: np.ndarray, loss: MarginLoss) -> float:
-    return _weighted(source, lambda c: loss.value(_margins(side, source, rows, c)[..., None]).mean(axis=0))
+    return _weighted(
+        source, lambda c: loss.value(_margins(side, source, rows, c)[..., None]).mean(axis=0)
+    )
 
 
 def _gradient(source: Side, rows: np.ndarray, loss: MarginLoss) -> np.ndarray:

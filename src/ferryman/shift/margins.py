@@ -15,7 +15,9 @@ def class_margins(source: Side, target: Side) -> Margins:
         own, others = source.means[label], source.means[np.setdiff1d(source.classes, label)]
         lengths = euclidean_cost(others, own[None])
         normals = (own - others) / np.where(lengths > 0, lengths, np.inf)
-        before, after = ((side.of(label) @ normals.T).min(axis=1).clip(0) for side in (source, target))
+        before, after = (
+            (side.of(label) @ normals.T).min(axis=1).clip(0) for side in (source, target)
+        )
         margins[int(label)] = before, after
     return margins
 

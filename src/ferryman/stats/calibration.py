@@ -18,7 +18,9 @@ def sharpness(scores: np.ndarray, truth: np.ndarray, usual: float | None = None)
     n, k = scores.shape
     possible = np.isfinite(scores)
     goal = (np.eye(k)[truth] if truth.ndim == 1 else truth) * possible
-    goal = goal * n + goal.sum(axis=1, keepdims=True) * possible / possible.sum(axis=1, keepdims=True)
+    goal = goal * n + goal.sum(axis=1, keepdims=True) * possible / possible.sum(
+        axis=1, keepdims=True
+    )
     gaps = scores - scores.max(axis=1, keepdims=True)
     finite_gaps = np.where(possible, gaps, 0)
     unit = -finite_gaps.mean() or 1.0

@@ -13,7 +13,9 @@ _BACKENDS = {"PYTORCH": "torch", "JAX": "jax", "TENSORFLOW": "tensorflow", "CUPY
 @cache
 def _pot() -> Any:
     """POT, kept from importing any array library that the program has not loaded itself."""
-    switches = [f"POT_BACKEND_DISABLE_{k}" for k, name in _BACKENDS.items() if name not in sys.modules]
+    switches = [
+        f"POT_BACKEND_DISABLE_{k}" for k, name in _BACKENDS.items() if name not in sys.modules
+    ]
     added = [switch for switch in switches if switch not in os.environ]
     os.environ.update(dict.fromkeys(added, "1"))
     try:

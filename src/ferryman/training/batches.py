@@ -49,7 +49,9 @@ class Batches:
         return self._order(epoch)[position * size : (position + 1) * size]
 
     def _shuffled(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self._plan.seed, _ORDER, epoch]).permutation(len(self._pixels))
+        return np.random.default_rng([self._plan.seed, _ORDER, epoch]).permutation(
+            len(self._pixels)
+        )
 
     def _fetch(self, step: int) -> Tensor:
         if self._resident is not None:

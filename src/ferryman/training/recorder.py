@@ -24,7 +24,9 @@ def tensorboard_writer() -> Callable[[Path, int], Any]:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
         raise missing_extra("--tensorboard", "tensorboard") from error
-    return lambda folder, step: SummaryWriter(folder / "tensorboard", purge_step=step, filename_suffix=EVENTS_SUFFIX)
+    return lambda folder, step: SummaryWriter(
+        folder / "tensorboard", purge_step=step, filename_suffix=EVENTS_SUFFIX
+    )
 
 
 class Recorder:

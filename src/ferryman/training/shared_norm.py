@@ -10,7 +10,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 def share_batch_norm(network: nn.Module, device: torch.device) -> nn.Module:
     """A network with the same weights and state keys, whose statistics are global."""
-    if any(hasattr(module, "act") and isinstance(module, _BatchNorm) for module in network.modules()):
+    if any(
+        hasattr(module, "act") and isinstance(module, _BatchNorm) for module in network.modules()
+    ):
         from timm.layers import convert_sync_batchnorm  # It keeps timm's fused activations.
 
         return convert_sync_batchnorm(network) if device.type == "cuda" else network

@@ -47,4 +47,6 @@ def _random_encoder(plan: Plan, pixels: np.ndarray) -> Encoder:
     sample = pixels[:: max(1, len(pixels) // 1024), ::stride, ::stride].reshape(-1, 3) / 255
     mean = tuple(sample.mean(axis=0).round(4).tolist())
     deviation = tuple(sample.std(axis=0).clip(_LEAST_DEVIATION).round(4).tolist())
-    return Encoder(backbone, width, Preprocessing(plan.image_size, mean, deviation), architecture, {})
+    return Encoder(
+        backbone, width, Preprocessing(plan.image_size, mean, deviation), architecture, {}
+    )

@@ -1,7 +1,7 @@
 """`audit`: will an encoder and its classifier work on other data?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +48,16 @@ class AuditResult(Result):
     format: int = FORMAT
 
     def summary(self) -> list[str | Table]:
-        header = ["target", "images", "accuracy", "estimate", "mean shift", "floor", "drift p", "novel"]
+        header = [
+            "target",
+            "images",
+            "accuracy",
+            "estimate",
+            "mean shift",
+            "floor",
+            "drift p",
+            "novel",
+        ]
         parts: list[str | Table] = [
             f"Source {self.source.name}: {self.source.n:,} images, {len(self.source.classes)} "
             f"classes, {self.classifier} accuracy {percent(self.source.accuracy)}",
@@ -156,7 +165,9 @@ def audit(
         with progress("Auditing", len(prepared)) as report:
             for position, each_target in enumerate(prepared, 1):
                 findings.append(auditor.audit(each_target))
-                with_views.certify(findings[-1], opened[position], embedded[position], view_epsilon, sigma)
+                with_views.certify(
+                    findings[-1], opened[position], embedded[position], view_epsilon, sigma
+                )
                 report(position)
     for found in findings:
         found.verdict = verdict(found, summary.accuracy)
@@ -165,7 +176,17 @@ def audit(
     gated = [found.gated_accuracy for found in findings]
     passed = None if fail_under is None else all(a is not None and a >= fail_under for a in gated)
     result = AuditResult(
-        summary, findings, sides.classifier, embedded[0].meta.get("encoder"), normalize, negatives, seed, fail_under, passed, folder, warnings=warnings
+        summary,
+        findings,
+        sides.classifier,
+        embedded[0].meta.get("encoder"),
+        normalize,
+        negatives,
+        seed,
+        fail_under,
+        passed,
+        folder,
+        warnings=warnings,
     )
     if folder:
         _write(result, folder, opened[1:], names)
@@ -177,7 +198,9 @@ def _source_summary(name: str, auditor: Auditor) -> SourceAudit:
     counts = {auditor.names[label]: int(side.counts[label]) for label in side.classes}
     if auditor.latent or scores is None:
         return SourceAudit(name, len(side), counts, "kmeans" if auditor.latent else None, None)
-    return SourceAudit(name, len(side), counts, None, float((scores.argmax(1) == side.labels).mean()))
+    return SourceAudit(
+        name, len(side), counts, None, float((scores.argmax(1) == side.labels).mean())
+    )
 
 
 def _write(
@@ -208,5 +231,9 @@ def _thumbnails(data: ImageSet | Embeddings, found: TargetAudit) -> dict[str, np
         return {}
     images = data.with_ids(page.pictured_ids(found))
     failures: dict[int, str] = {}
-    pixels = [small for small, _ in map_images(images, WholeImage(page.THUMBNAIL_SIZE), None, failures)]
-    return dict(zip((i for row, i in enumerate(images.ids) if row not in failures), pixels, strict=True))
+    pixels = [
+        small for small, _ in map_images(images, WholeImage(page.THUMBNAIL_SIZE), None, failures)
+    ]
+    return dict(
+        zip((i for row, i in enumerate(images.ids) if row not in failures), pixels, strict=True)
+    )

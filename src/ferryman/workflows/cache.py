@@ -29,7 +29,12 @@ class CacheResult(Result):
         total = sum(entry.bytes for entry in self.entries) / 1e6
         verb = "Removed from" if self.action == "clear" else "In"
         rows = [
-            [e.source or "(unfinished)", f"{e.n or 0:,}", str(e.image_size or ""), f"{e.bytes / 1e6:,.0f}"]
+            [
+                e.source or "(unfinished)",
+                f"{e.n or 0:,}",
+                str(e.image_size or ""),
+                f"{e.bytes / 1e6:,.0f}",
+            ]
             for e in self.entries
         ]
         table = [Table(["source", "images", "px", "MB"], rows)] if rows else []
@@ -37,7 +42,7 @@ class CacheResult(Result):
 
 
 @verb
-def cache(action: str = "list") -> CacheResult:
+def cache(action: str = "list", *, quiet: bool = False) -> CacheResult:
     """`list` the cached sets, or `clear` them. FERRYMAN_CACHE chooses the folder."""
     require_choice("The action", action, ("list", "clear"))
     result = CacheResult(action, cache_folder(), [])

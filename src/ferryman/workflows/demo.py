@@ -76,6 +76,15 @@ def demo(
         device=device,
     )
     held_out = named("other digits", pixels[other], other)
-    probes = probe(source, held_out, encoder=run.out, probes="nearest-mean,linear", shots=5, draws=10, seed=seed, device=device)
+    probes = probe(
+        source,
+        held_out,
+        encoder=run.out,
+        probes="nearest-mean,linear",
+        shots=5,
+        draws=10,
+        seed=seed,
+        device=device,
+    )
     found = audit(source, target, encoder=run.out, out=folder, seed=seed, device=device)
     return DemoResult(run, probes, found, warnings=run.warnings + probes.warnings + found.warnings)

@@ -73,12 +73,18 @@ def embed(
     chosen = choose_device(device)
     processes.team_size(devices, chosen)
     with processes.form_team(1, chosen) as team, silenced(not team.leads):
-        embedding = Embedding(encoder, image_size, str(team.device), skip_unreadable, layer, seed, devices)
+        embedding = Embedding(
+            encoder, image_size, str(team.device), skip_unreadable, layer, seed, devices
+        )
         source = Input(data, "", labels, split, domain, label_column)
         images = source.open_images(embedding.warnings, limit, seed)
         if len(images) < team.size:
-            raise FerrymanError(f"{images.name} has fewer images than there are processes. Use fewer.")
-        prepared = embedding.embedder.prepare(images.take(np.arange(len(images))[team.share(len(images))]))
+            raise FerrymanError(
+                f"{images.name} has fewer images than there are processes. Use fewer."
+            )
+        prepared = embedding.embedder.prepare(
+            images.take(np.arange(len(images))[team.share(len(images))])
+        )
         store = _resumable_store(out, team.rank, embedding, prepared, n_views) if out else None
         embedded = embedding.embedder.embed(prepared, n_views, parts=True, store=store)
         if team.size > 1 and (shares := team.to_leader((embedded, embedding.warnings))):

@@ -65,7 +65,10 @@ def export(
     model = load_model(encoder) if is_model else None
     if model and image_size:
         raise FerrymanError("A model keeps the size that it was fitted at. Leave out --image-size.")
-    metadata: dict[str, Any] = {"format": FORMAT, **({"class_names": model.class_names} if model else {})}
+    metadata: dict[str, Any] = {
+        "format": FORMAT,
+        **({"class_names": model.class_names} if model else {}),
+    }
     if model and not model.encoder:
         network, name, shape = None, "embeddings", [model.width]
     else:
@@ -97,7 +100,9 @@ def _serialised(module: Exported, example: torch.Tensor, name: str, metadata: di
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunFailedError(f"PyTorch cannot export this network ({cause}). Try another.") from error
+        raise RunFailedError(
+            f"PyTorch cannot export this network ({cause}). Try another."
+        ) from error
     proto = program.model_proto  # type: ignore[union-attr]
     for node in proto.graph.node:  # Stack traces would put this machine's paths into the file.
         del node.metadata_props[:]

@@ -92,7 +92,9 @@ def fit(
     opened = {"target": given.open(warnings, limit, seed, keep_labelled=True)}
     if source is not None:
         other = Input(source, "source", source_labels, source_split, source_domain, label_column)
-        opened["source"] = labelled_part(other.open(warnings, limit, seed), "--source-labels", warnings)
+        opened["source"] = labelled_part(
+            other.open(warnings, limit, seed), "--source-labels", warnings
+        )
     if unlabelled is not None:
         more = Input(unlabelled, "unlabelled", None, unlabelled_split, unlabelled_domain)
         opened["unlabelled"] = more.open(warnings, limit, seed)
@@ -104,11 +106,20 @@ def fit(
     embedded = embedding.embed_all(*opened.values(), n_views=views, warn_of_overlap=False)
     sets = dict(zip(opened, embedded, strict=True))
     if encoder is not None:
-        check_space(f"--encoder {embedding.encoder.name}", sets["target"].width, embedding.embedder.meta, sets["target"])
+        check_space(
+            f"--encoder {embedding.encoder.name}",
+            sets["target"].width,
+            embedding.embedder.meta,
+            sets["target"],
+        )
 
-    classes = classes_of(*(sets[role] for role in ([teacher] if probe else {"target", "source"} & set(sets))))
+    classes = classes_of(
+        *(sets[role] for role in ([teacher] if probe else {"target", "source"} & set(sets)))
+    )
     if len(classes) < 2:
-        raise FerrymanError(f"{sets[teacher].name} has the single class {classes[0]!r}. Label another.")
+        raise FerrymanError(
+            f"{sets[teacher].name} has the single class {classes[0]!r}. Label another."
+        )
     whole = on_classes(sets["target"], classes)
     labelled = whole.take(np.flatnonzero(whole.labels != UNLABELLED))
     pool = whole.embeddings[whole.labels == UNLABELLED]
@@ -120,7 +131,14 @@ def fit(
     model = Model(folder, found.classifier, found.territory, classes, found.method, meta)
     save_model(model, None if encoder is None else embedding.encoder)
     return FitResult(
-        folder, found.method, classes, len(labelled), len(pool), len(other_domain or ()), found.validated, warnings=warnings
+        folder,
+        found.method,
+        classes,
+        len(labelled),
+        len(pool),
+        len(other_domain or ()),
+        found.validated,
+        warnings=warnings,
     )
 
 
@@ -134,7 +152,9 @@ def _transfer(
 ) -> transfer.Transfer:
     if source is not None and not len(labelled):
         if probe or len(pool) < _FEWEST_TO_ADAPT_TO:
-            warnings.append("The classifier is fitted on the source alone: unadapted, and unverified.")
+            warnings.append(
+                "The classifier is fitted on the source alone: unadapted, and unverified."
+            )
             return transfer.from_probe(probe or "linear", source, seed)
         warnings.append(
             "The target has no labels, so the adaptation and its confidence are unverified. "
@@ -148,13 +168,17 @@ def _transfer(
     else:
         found = transfer.from_labels(labelled, source, pool, seed)
     if not found.validated:
-        warnings.append("No class has two labels, so the classifier and its confidence are unverified.")
+        warnings.append(
+            "No class has two labels, so the classifier and its confidence are unverified."
+        )
     elif source is not None and not probe and found.method != "adapted":
         warnings.append(f"The source did not help in cross-validation, so {found.method} is used.")
     return found
 
 
-def _check_classes(target: Embeddings | ImageSet, source: Embeddings | ImageSet | None) -> list[str]:
+def _check_classes(
+    target: Embeddings | ImageSet, source: Embeddings | ImageSet | None
+) -> list[str]:
     named = classes_of(target)
     if source is None:
         if not named:
@@ -173,5 +197,7 @@ def _check_classes(target: Embeddings | ImageSet, source: Embeddings | ImageSet 
     if new := [name for name in named if name not in known]:
         warnings.append(f"The source lacks {listed(new)}, learnt from the target alone.")
     if named and (unseen := [name for name in known if name not in named]):
-        warnings.append(f"The target has no label of {listed(unseen)}, which only the source can teach.")
+        warnings.append(
+            f"The target has no label of {listed(unseen)}, which only the source can teach."
+        )
     return warnings

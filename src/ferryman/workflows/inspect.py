@@ -87,7 +87,10 @@ def inspect(
     sides = zip(("width", "height"), np.array([size for size, _ in seen]).T, strict=False)
     return InspectResult(
         *_counts(readable if skip_unreadable else opened, warnings),
-        {k: {"min": int(v.min()), "median": int(np.median(v)), "max": int(v.max())} for k, v in sides},
+        {
+            k: {"min": int(v.min()), "median": int(np.median(v)), "max": int(v.max())}
+            for k, v in sides
+        },
         {opened.ids[row]: failures[row] for row in sorted(failures)},
         duplicates,
         warnings=warnings,
@@ -96,7 +99,9 @@ def inspect(
 
 def _size_and_digest(raw: RawImage) -> tuple[tuple[int, int], bytes]:
     image = decode(raw)
-    return image.size, hashlib.blake2b(repr(image.size).encode() + image.tobytes(), digest_size=12).digest()
+    return image.size, hashlib.blake2b(
+        repr(image.size).encode() + image.tobytes(), digest_size=12
+    ).digest()
 
 
 def _counts(data: ImageSet | Embeddings, warnings: list[str]) -> tuple[int, int, dict[str, int]]:

@@ -66,7 +66,9 @@ def predict(
             f"The model {loaded.folder} was fitted on embeddings and has no encoder. "
             "Pass embeddings, or the --encoder that made them."
         )
-    result = PredictResult(out, 0, 0, dict.fromkeys(loaded.class_names, 0), warnings=embedding.warnings)
+    result = PredictResult(
+        out, 0, 0, dict.fromkeys(loaded.class_names, 0), warnings=embedding.warnings
+    )
     with csv_rows(out, ["id", "label", "confidence", "novel"]) as write:
         for batch in _batches(opened, embedding):
             loaded.check(batch)

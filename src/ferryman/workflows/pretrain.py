@@ -90,7 +90,20 @@ def pretrain(
     the data and the recipe, or, with `resume`, the run that is continued.
     """
     request = Request(
-        method, matcher, arch, None if init is None else os.fspath(init), epochs, steps, minutes, batch_size, lr, image_size, dim, views, recipe, seed
+        method,
+        matcher,
+        arch,
+        None if init is None else os.fspath(init),
+        epochs,
+        steps,
+        minutes,
+        batch_size,
+        lr,
+        image_size,
+        dim,
+        views,
+        recipe,
+        seed,
     )
     require_at_least("--checkpoint-every", checkpoint_every, 1)
     require_choice("--compile", compile, COMPILE_MODES)
@@ -153,6 +166,13 @@ def _result(end: Checkpoint, out: Path, warnings: list[str]) -> PretrainResult:
         warnings = [*warnings, "No step was taken, so there is no loss and no speed."]
     speed = 2 * plan.batch_size * end.step / end.seconds if end.step else None
     return PretrainResult(
-        out, plan.recipe.method, plan.arch, plan.init, end.step, end.seconds, speed, end.loss,
+        out,
+        plan.recipe.method,
+        plan.arch,
+        plan.init,
+        end.step,
+        end.seconds,
+        speed,
+        end.loss,
         warnings=warnings,
     )

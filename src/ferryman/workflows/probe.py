@@ -129,11 +129,15 @@ def _check_classes(
             "class. Classes are matched by name: spell them alike."
         )
     if ways and ways > len(known):
-        raise FerrymanError(f"--ways is {ways}, but {train.name} has {len(known)} classes. Lower it.")
+        raise FerrymanError(
+            f"--ways is {ways}, but {train.name} has {len(known)} classes. Lower it."
+        )
     warnings = lookalike_warnings(known + tested)
     if unknown := [name for name in tested if name not in known]:
         fate = "are in no task" if ways else "count as errors"
-        warnings.append(f"{train.name} lacks the test classes {listed(unknown)}, whose images {fate}.")
+        warnings.append(
+            f"{train.name} lacks the test classes {listed(unknown)}, whose images {fate}."
+        )
     if absent := [name for name in known if name not in tested]:
         warnings.append(f"{test.name} has no image of {listed(absent)}, so those go untested.")
     counts = np.bincount(train.labels)

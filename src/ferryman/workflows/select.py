@@ -63,7 +63,9 @@ def select(
     embedding = Embedding(encoder, image_size, device, skip_unreadable, seed=seed)
     warnings = embedding.warnings
     source = Input(data, "", labels, split, domain)
-    (embedded,) = embedding.embed_all(source.open(warnings, limit, seed, keep_labelled=labels is not None))
+    (embedded,) = embedding.embed_all(
+        source.open(warnings, limit, seed, keep_labelled=labels is not None)
+    )
     labelled = embedded.labels != UNLABELLED
     if labelled.all() and labels is None:
         warnings.append(f"{embedded.name} is wholly labelled. The choice ignores its labels.")
@@ -74,7 +76,9 @@ def select(
     if out:
         earlier = np.flatnonzero(labelled) if labels is not None else []
         with csv_rows(out, ["id", "label"]) as write:
-            write((embedded.ids[row], embedded.class_names[embedded.labels[row]]) for row in earlier)
+            write(
+                (embedded.ids[row], embedded.class_names[embedded.labels[row]]) for row in earlier
+            )
             write((image_id, "") for image_id in ids)
     return SelectResult(ids, out, warnings=warnings)
 
@@ -82,7 +86,12 @@ def select(
 def _refuse_to_lose_labels(out: Path) -> None:
     if out.is_file() and out.stat().st_size:
         try:
-            blank = not any(map(any, (row[1:] for row in read_sheet(out.read_bytes(), str(out), is_id_column).rows)))
+            blank = not any(
+                map(
+                    any,
+                    (row[1:] for row in read_sheet(out.read_bytes(), str(out), is_id_column).rows),
+                )
+            )
         except FerrymanError:
             blank = False
         if not blank:

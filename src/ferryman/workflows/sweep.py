@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 
 from ferryman.core.atomic import check_writable, write_json
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, listed, require_between, require_choice
+from ferryman.core.errors import FerrymanError, listed, require_choice
 from ferryman.core.formats import FORMAT
 from ferryman.core.labels import relabel
 from ferryman.core.progress import progress, silenced
@@ -123,12 +123,18 @@ def sweep(
     origin = Input(source, "source", source_labels, source_split, source_domain, label_column)
     known = labelled_part(origin.open(warnings, limit, seed), "--source-labels", warnings)
 
-    if published := published_corruptions(Path(test)) if isinstance(test, str | os.PathLike) else {}:
+    if (
+        published := published_corruptions(Path(test))
+        if isinstance(test, str | os.PathLike)
+        else {}
+    ):
         if absent := [kind for kind in kinds if kind not in published]:
             warnings.append(f"{test} lacks {listed(absent, 15)}, which are left out.")
         variants = list(_stored(published, kinds, levels, limit, seed))
         if not variants:
-            raise FerrymanError(f"{test} holds {listed(published)}. Choose those with --corruptions.")
+            raise FerrymanError(
+                f"{test} holds {listed(published)}. Choose those with --corruptions."
+            )
     else:
         given = Input(test, "test", test_labels, test_split, test_domain, label_column)
         images = labelled_part(given.open_images(warnings, limit, seed), "--test-labels", warnings)
@@ -141,9 +147,13 @@ def sweep(
     warnings += check_classes(known, [variants[0][2]])
 
     points = _scored(known, variants, embedding, normalize)
-    correlations = [_correlation(points, key, warnings) for key in ("mean_shift", "latent_mean_shift")]
+    correlations = [
+        _correlation(points, key, warnings) for key in ("mean_shift", "latent_mean_shift")
+    ]
     approximate = [] if published else [kind for kind in kinds if kind in APPROXIMATE]
-    result = SweepResult(points, correlations[0], correlations[1], approximate, folder, warnings=warnings)
+    result = SweepResult(
+        points, correlations[0], correlations[1], approximate, folder, warnings=warnings
+    )
     if folder:
         write_json(folder / "sweep.json", result.to_dict())
         title = f"Rank correlation {number(result.rank_correlation)}"
@@ -152,7 +162,11 @@ def sweep(
 
 
 def _stored(
-    published: dict[str, list[ImageSet]], kinds: list[str], levels: list[int], limit: int | None, seed: int
+    published: dict[str, list[ImageSet]],
+    kinds: list[str],
+    levels: list[int],
+    limit: int | None,
+    seed: int,
 ) -> Iterator[_Variant]:
     for kind in (kind for kind in kinds if kind in published):
         for level in levels:
@@ -181,7 +195,9 @@ def _scored(
     names = classes_of(known, variants[0][2])
 
     def side_of(data: Embeddings) -> Side:
-        return Side(points_of(data, normalize), relabel(data.labels, data.class_names, names), len(names))
+        return Side(
+            points_of(data, normalize), relabel(data.labels, data.class_names, names), len(names)
+        )
 
     source = side_of(embedded)
     clusters = latent.clustered(source.points, len(source.classes), embedding.seed)
@@ -190,7 +206,9 @@ def _scored(
         for kind, severity, images in variants:
             report(len(points), kind)
             with silenced():
-                target = side_of(embedding.embed_all(embedded, images, warn_of_overlap=not points)[1])
+                target = side_of(
+                    embedding.embed_all(embedded, images, warn_of_overlap=not points)[1]
+                )
             accuracies = geometry.accuracies(source, target)
             matched = latent.matched_clusters(clusters, target.points, embedding.seed)
             points.append(
@@ -209,6 +227,8 @@ def _scored(
 def _correlation(points: list[SweepPoint], shift: str, warnings: list[str]) -> float | None:
     pairs = np.array([(getattr(p, shift), p.accuracy) for p in points if p.severity])
     if len(pairs) < 3 or not np.ptp(pairs, axis=0).all():
-        warnings.append("The points are too few or too alike for a rank correlation, which is null.")
+        warnings.append(
+            "The points are too few or too alike for a rank correlation, which is null."
+        )
         return None
     return float(spearmanr(pairs[:, 0], pairs[:, 1]).statistic)

@@ -16,7 +16,9 @@ _BLOCK = 512
 
 
 def is_tar(container: Container, name: str) -> bool:
-    return plain_start(container, name, _BLOCK)[257:262] == b"ustar" or name.lower().endswith(".tar")
+    return plain_start(container, name, _BLOCK)[257:262] == b"ustar" or name.lower().endswith(
+        ".tar"
+    )
 
 
 class TarArchive(Container):
@@ -45,7 +47,9 @@ class TarArchive(Container):
                     self._spans[name] = member.offset_data, member.size
                 elif member.issym() or member.islnk():
                     start = posixpath.dirname(name) if member.issym() else ""
-                    links[name] = tidy_name(posixpath.normpath(posixpath.join(start, member.linkname)))
+                    links[name] = tidy_name(
+                        posixpath.normpath(posixpath.join(start, member.linkname))
+                    )
             # tarfile takes a damaged or missing header for the end of the archive.
             if self._bytes[archive.offset : archive.offset + _BLOCK].tobytes() != bytes(_BLOCK):
                 raise tarfile.ReadError("it breaks off")

@@ -22,7 +22,9 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     names = [name for name in container.names if ending(name) == "npy"]
     if len(container.names) == 1 and container.start_of(container.names[0], 6) == b"\x93NUMPY":
         names = list(container.names)
-    if not names or (len(container.names) > 1 and IMAGE_ENDINGS & set(map(ending, container.names))):
+    if not names or (
+        len(container.names) > 1 and IMAGE_ENDINGS & set(map(ending, container.names))
+    ):
         return None
     if container.names == names[:1] and container.has(beside := f"{parent(names[0])}labels.npy"):
         names = [names[0], beside] if _stem(names[0]) in _IMAGE_NAMES else names

@@ -25,7 +25,8 @@ def corruption_files(container: Container) -> dict[str, str]:
     return {
         found[1]: name
         for name in container.names
-        if (found := _FILE.fullmatch(base_name(name))) and container.has(f"{parent(name)}labels.npy")
+        if (found := _FILE.fullmatch(base_name(name)))
+        and container.has(f"{parent(name)}labels.npy")
     }
 
 
@@ -43,7 +44,9 @@ def severities(container: Container, name: str) -> list[ImageSet]:
     """The five levels of one corruption. An image has the same id in each."""
     images = _whole(container, name)
     if len(images) % _SEVERITIES:
-        raise FerrymanError(f"{images.name} does not hold five equal severities. Download it again.")
+        raise FerrymanError(
+            f"{images.name} does not hold five equal severities. Download it again."
+        )
     levels = np.split(np.arange(len(images)), _SEVERITIES)
     return [replace(images.take(rows), ids=images.ids[: len(rows)]) for rows in levels]
 

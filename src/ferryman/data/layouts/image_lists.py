@@ -27,10 +27,17 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     labels, classes = encode_labels(base_name(parent(path).rstrip("/")) for path in files)
     warnings = []
     if any(found[2] == "test" for found in lists.values()):
-        warnings.append(f"{choice.source}: a PACS test list is the whole domain, so it overlaps train.")
+        warnings.append(
+            f"{choice.source}: a PACS test list is the whole domain, so it overlaps train."
+        )
     names = list(files.values())
     return ImageSet(
-        choice.source, list(files), labels, classes, lambda i: fetch_file(container, names[i]), warnings
+        choice.source,
+        list(files),
+        labels,
+        classes,
+        lambda i: fetch_file(container, names[i]),
+        warnings,
     )
 
 

@@ -61,7 +61,9 @@ def _sheet(container: Container, name: str) -> Sheet | None:
         import pyarrow.parquet as pq
 
         try:
-            sheet = sheet_from_records(pq.read_table(io.BytesIO(container.read(name))).to_pylist(), source)
+            sheet = sheet_from_records(
+                pq.read_table(io.BytesIO(container.read(name))).to_pylist(), source
+            )
         except (pa.ArrowException, OSError) as error:
             raise FerrymanError(f"{source} is damaged ({error}). Write it again.") from error
         return sheet if any(map(_names_files, sheet.columns)) else None

@@ -38,7 +38,9 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     for option in ("split", "domain"):
         if all(option in shard.columns for shard in shards.values()):
             values = np.array([v for shard in shards.values() for v in shard.names_in(option)])
-            images = images.take(np.flatnonzero(np.isin(values, choice.pick(option, values.tolist()))))
+            images = images.take(
+                np.flatnonzero(np.isin(values, choice.pick(option, values.tolist())))
+            )
     return images
 
 
@@ -68,7 +70,9 @@ class _Shard:
         self._image_column = self._find_image_column()
         groups = [self._file.metadata.row_group(i) for i in range(self._file.num_row_groups)]
         self._group_starts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
-        self._block_rows = [max(1, g.num_rows * _BLOCK_BYTES // (g.total_byte_size + 1)) for g in groups]
+        self._block_rows = [
+            max(1, g.num_rows * _BLOCK_BYTES // (g.total_byte_size + 1)) for g in groups
+        ]
         self._group, self._block_start = -1, 0
         self._block: Any = ()
         self._blocks: Iterator[Any] = iter(())
@@ -140,7 +144,9 @@ class _Shard:
         except Exception as error:
             self._group = -1
             raise UnreadableImageError(f"the parquet file is damaged ({error})") from error
-        content, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        content, path = (
+            (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        )
         if content is not None:
             return content
         if not path:

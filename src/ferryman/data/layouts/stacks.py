@@ -27,7 +27,9 @@ def from_stack(
     labels, classes = named_labels(labels, names, source)
     rescale = pixels.dtype.kind == "f" and pixels.max() > 1.001 and pixels.min() >= 0
     ids = list(map(str, range(len(pixels))))
-    return ImageSet(source, ids, labels, classes, lambda i: pixels[i] / 255 if rescale else pixels[i])
+    return ImageSet(
+        source, ids, labels, classes, lambda i: pixels[i] / 255 if rescale else pixels[i]
+    )
 
 
 def records(container: Container, name: str, length: int) -> np.ndarray:

@@ -23,7 +23,9 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     shards = [name for name in container.names if name.lower().endswith(_SHARD_ENDINGS)]
     if shards and not endings & IMAGE_ENDINGS:
         archives = [TarArchive(container, name) for name in choice.pick_files(shards)]
-        return concatenate([_images(each, _samples(each), choice) for each in archives], choice.source)
+        return concatenate(
+            [_images(each, _samples(each), choice) for each in archives], choice.source
+        )
     if "cls" in endings or ("json" in endings and isinstance(container, TarArchive)):
         samples = _samples(container)
         if any(fields.keys() & {"cls", "json"} for fields in samples.values()):
@@ -54,7 +56,11 @@ def _images(container: Container, samples: _Samples, choice: Choice) -> ImageSet
     column = choice.pick_label_column(columns, likely)
     labels, classes = encode_labels(found.get(column or "") for found in values)
     return ImageSet(
-        container.path.name, list(samples), labels, classes, lambda i: fetch_file(container, files[i])
+        container.path.name,
+        list(samples),
+        labels,
+        classes,
+        lambda i: fetch_file(container, files[i]),
     )
 
 

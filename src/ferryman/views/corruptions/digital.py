@@ -29,7 +29,11 @@ def elastic(
     moved = anchors + rng.uniform(-jitter, jitter, (3, 2)) * scale
     backwards = np.linalg.solve(np.column_stack([moved, np.ones(3)]), anchors)
     places = np.indices(image.shape[:2])
-    image = _resampled(image, np.einsum("ihw,ij->jhw", places, backwards[:2]) + backwards[2, :, None, None], "mirror")
+    image = _resampled(
+        image,
+        np.einsum("ihw,ij->jhw", places, backwards[:2]) + backwards[2, :, None, None],
+        "mirror",
+    )
     field = ndimage.gaussian_filter(
         rng.uniform(-1, 1, places.shape), sigma * scale, truncate=3, axes=(1, 2)
     )

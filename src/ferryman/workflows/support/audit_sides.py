@@ -30,7 +30,9 @@ def check_classes(source: Embeddings | ImageSet, targets: list[Embeddings | Imag
     warnings = lookalike_warnings(classes_of(source, *targets))
     counts = np.bincount(source.labels[source.labels >= 0])
     if single := [source.class_names[label] for label in np.flatnonzero(counts == 1)]:
-        warnings.append(f"{source.name} has a single image of {listed(single)}: those figures are noise.")
+        warnings.append(
+            f"{source.name} has a single image of {listed(single)}: those figures are noise."
+        )
     return warnings
 
 
@@ -61,7 +63,9 @@ class AuditSides:
             )
         with_logits = [data for data in self.targets if data.logits is not None]
         self._uses_logits = not self.model and len(with_logits) == len(self.targets)
-        if not (self.model or self._uses_logits) and (with_logits or self.source.logits is not None):
+        if not (self.model or self._uses_logits) and (
+            with_logits or self.source.logits is not None
+        ):
             self.warnings.append("Not every target has logits, so the logits are not audited.")
         elif self._uses_logits and self.source.logits is None:
             self.warnings.append(
@@ -85,10 +89,14 @@ class AuditSides:
         is_latent = bool((labels < 0).all())
         if is_latent:
             labelled = len(classes_of(*self.targets))
-            count = latent_classes or (labelled if labelled > 1 else latent.likely_count(points, seed))
+            count = latent_classes or (
+                labelled if labelled > 1 else latent.likely_count(points, seed)
+            )
             labels = len(names) + latent.clustered(points, count, seed).labels
             names = [*names, *(f"cluster {number + 1}" for number in range(count))]
-        elif self.classifier != "nearest-mean" and not set(predictable) & set(classes_of(self.source)):
+        elif self.classifier != "nearest-mean" and not set(predictable) & set(
+            classes_of(self.source)
+        ):
             raise FerrymanError(
                 f"The classifier's classes ({listed(dict.fromkeys(predictable), 4)}) are not those "
                 f"of {self.source.name}. Classes are matched by name: spell them alike."
@@ -110,7 +118,9 @@ class AuditSides:
             own = relabel(data.labels, data.class_names, names)
             side = Side(points_of(data, self.normalize), own, len(names))
             targets.append(Target(data.name, data.ids, side, scores(data, side.points)))
-        return Auditor(source, names, scores(self.source, None), is_latent, negatives, seed), targets
+        return Auditor(
+            source, names, scores(self.source, None), is_latent, negatives, seed
+        ), targets
 
     def _columns(self, data: Embeddings) -> list[str]:
         if self.model:

@@ -57,7 +57,9 @@ class ViewAudit:
             return
         rows = np.flatnonzero(target.labels >= 0)
         rows = rows[sample_rows(len(rows), _MOST_VIEWED, self.embedding.seed)]
-        if len(np.unique(target.labels[rows])) < 2 or (isinstance(opened, Embeddings) and target.views is None):
+        if len(np.unique(target.labels[rows])) < 2 or (
+            isinstance(opened, Embeddings) and target.views is None
+        ):
             found.warnings.append("DM's certificate needs views of labelled images, so dm is null.")
             return
         views = self._views(opened, target, rows)
@@ -69,7 +71,9 @@ class ViewAudit:
     ) -> TargetAudit:
         """The audit of one target with each image as its own class."""
         source, target, seed = embedded[0], embedded[position], self.embedding.seed
-        sides = [Side(points_of(d, self.normalize), np.full(len(d), -1), 1) for d in (source, target)]
+        sides = [
+            Side(points_of(d, self.normalize), np.full(len(d), -1), 1) for d in (source, target)
+        ]
         found = begin(target.name, target.ids, sides[0], sides[1], seed)
         paired = source.ids == target.ids
         count = min(len(source), len(target), _MOST_IMAGES)
@@ -91,7 +95,9 @@ class ViewAudit:
     def _made_by_encoder(self, data: Embeddings) -> bool:
         return data.meta.get("fingerprint") == self.embedding.embedder.meta["fingerprint"]
 
-    def _views(self, opened: ImageSet | Embeddings, data: Embeddings, rows: np.ndarray) -> np.ndarray:
+    def _views(
+        self, opened: ImageSet | Embeddings, data: Embeddings, rows: np.ndarray
+    ) -> np.ndarray:
         if isinstance(opened, ImageSet):
             embedder = self.embedding.embedder
             images = opened.with_ids([data.ids[row] for row in rows])

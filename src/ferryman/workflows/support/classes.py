@@ -15,7 +15,9 @@ Opened = TypeVar("Opened", bound=Embeddings | ImageSet)
 
 
 def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
-    return natural_order({n for data in sets for n in present_classes(data.labels, data.class_names)})
+    return natural_order(
+        {n for data in sets for n in present_classes(data.labels, data.class_names)}
+    )
 
 
 def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
@@ -30,7 +32,9 @@ def labelled_part(data: Opened, flag: str, warnings: list[str]) -> Opened:
         raise FerrymanError(f"{data.name} has no labels. Use class folders, or pass {flag} FILE.")
     if len(rows) == len(data):
         return data
-    warnings.append(f"{data.name}: {len(data) - len(rows):,} images have no label and are left out.")
+    warnings.append(
+        f"{data.name}: {len(data) - len(rows):,} images have no label and are left out."
+    )
     return cast(Opened, data.take(rows))
 
 

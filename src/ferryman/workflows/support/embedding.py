@@ -46,7 +46,12 @@ class Embedding:
 
         return ImageEmbedder(self)
 
-    def embed_all(self, *inputs: ImageSet | Embeddings, n_views: Sequence[int] = (), warn_of_overlap: bool = True) -> list[Embeddings]:
+    def embed_all(
+        self,
+        *inputs: ImageSet | Embeddings,
+        n_views: Sequence[int] = (),
+        warn_of_overlap: bool = True,
+    ) -> list[Embeddings]:
         """Embed those that are images, after checking that every image of them can be read."""
         images = [data for data in inputs if isinstance(data, ImageSet)]
         if images and self.spec is None:

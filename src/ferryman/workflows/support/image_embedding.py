@@ -70,7 +70,11 @@ class ImageEmbedder:
         return prepared
 
     def embed(
-        self, prepared: Prepared, n_views: int = 0, parts: bool = False, store: MemoryStore | None = None
+        self,
+        prepared: Prepared,
+        n_views: int = 0,
+        parts: bool = False,
+        store: MemoryStore | None = None,
     ) -> Embeddings:
         images = prepared.images
         store = store or MemoryStore(len(images))
@@ -125,7 +129,9 @@ class ImageEmbedder:
         arrays = network(batch.permute(0, 3, 1, 2), parts)
         if n_views:
             size = self.resize.size
-            make_views = RandomViews([preset(self.encoder.origin.get("views", "natural"), size)], size)
+            make_views = RandomViews(
+                [preset(self.encoder.origin.get("views", "natural"), size)], size
+            )
             rng = np.random.default_rng([self.options.seed, first_row])
             shapes = np.full((len(batch), 2), size)
             views = [network(make_views(batch, shapes, rng)) for _ in range(n_views - 1)]

@@ -51,7 +51,11 @@ class Input:
         return self.role or own if own == _NAMELESS else own
 
     def open(
-        self, warnings: list[str], limit: int | None = None, seed: int = 0, keep_labelled: bool = False
+        self,
+        warnings: list[str],
+        limit: int | None = None,
+        seed: int = 0,
+        keep_labelled: bool = False,
     ) -> ImageSet | Embeddings:
         """With `keep_labelled`, `limit` spares the labelled images of a partly labelled set."""
         choice = self._choice(self.split, self.domain, self.labels is None)
@@ -150,8 +154,13 @@ def target_inputs(
                 f"{option} is given {len(values)} times, for {count} targets. "
                 "Give it once, or once for each."
             )
-    rows = zip(*((values or [None]) * (count // max(1, len(values))) for values in columns.values()), strict=True)
-    return [Input(data, "target", own, split, domain, label_column) for data, own, split, domain in rows]
+    rows = zip(
+        *((values or [None]) * (count // max(1, len(values))) for values in columns.values()),
+        strict=True,
+    )
+    return [
+        Input(data, "target", own, split, domain, label_column) for data, own, split, domain in rows
+    ]
 
 
 def _lists_files(labels: Labels) -> bool:

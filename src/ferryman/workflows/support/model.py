@@ -65,7 +65,9 @@ def save_model(model: Model, encoder: "Encoder | None") -> None:
         "embeddings": model.meta,
     }
     with atomic_folder(model.folder, (MODEL_FILE, _CLASSIFIER_FILE, *_ENCODER_FILES)) as folder:
-        write_bytes(folder / _CLASSIFIER_FILE, safetensors.numpy.save(arrays, {"format": str(FORMAT)}))
+        write_bytes(
+            folder / _CLASSIFIER_FILE, safetensors.numpy.save(arrays, {"format": str(FORMAT)})
+        )
         write_json(folder / MODEL_FILE, description)
         if encoder is not None:
             from ferryman.encoders.storage import save_encoder
@@ -76,7 +78,9 @@ def save_model(model: Model, encoder: "Encoder | None") -> None:
 def load_model(path: PathLike) -> Model:
     folder = Path(os.fspath(path))
     if not (folder / MODEL_FILE).is_file():
-        raise FerrymanError(f"{folder} is not a model: it has no {MODEL_FILE}. Make one with `fit`.")
+        raise FerrymanError(
+            f"{folder} is not a model: it has no {MODEL_FILE}. Make one with `fit`."
+        )
     description = read_versioned_json(folder / MODEL_FILE)
     try:
         arrays = safetensors.numpy.load_file(folder / _CLASSIFIER_FILE)
@@ -84,7 +88,9 @@ def load_model(path: PathLike) -> Model:
         classifier, names = Classifier(**arrays), description["class_names"]
         if len(names) != len(classifier.offsets):
             raise ValueError("they differ in their number of classes")
-        return Model(folder, classifier, territory, names, description["method"], description["embeddings"])
+        return Model(
+            folder, classifier, territory, names, description["method"], description["embeddings"]
+        )
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {MODEL_FILE} or {_CLASSIFIER_FILE} is damaged ({error}). "

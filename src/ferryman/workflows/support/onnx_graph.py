@@ -21,7 +21,9 @@ class Exported(nn.Module):
             arrays = model.classifier.arrays() | {"class_centres": model.territory.class_centres}
             if "bank" in arrays:
                 arrays["votes"] = np.eye(len(model.class_names))[arrays.pop("bank_labels")]
-        self.arrays = nn.ParameterDict({k: torch.tensor(v, dtype=torch.float32) for k, v in arrays.items()})
+        self.arrays = nn.ParameterDict(
+            {k: torch.tensor(v, dtype=torch.float32) for k, v in arrays.items()}
+        )
         self.output_names = ["probabilities", "novel"] if model else []
         self.output_names += ["embeddings"] if encoder else []
 

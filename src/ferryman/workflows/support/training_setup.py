@@ -114,7 +114,9 @@ class TrainingSetup:
             )
         rows = np.flatnonzero(images.labels != UNLABELLED)
         if len(rows) < len(images):
-            self.warnings.append(f"{len(images) - len(rows):,} images have no label and are unused.")
+            self.warnings.append(
+                f"{len(images) - len(rows):,} images have no label and are unused."
+            )
         labels = relabel(images.labels, images.class_names, classes)
         return images.with_labels(labels, classes).take(rows)
 

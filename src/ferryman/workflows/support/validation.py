@@ -41,7 +41,9 @@ def knn_validator(
     def accuracy(encoder: Encoder) -> float:
         embed = Embedder(encoder, "backbone", next(encoder.parameters()).device)
         batches = np.array_split(pixels.array, -(-len(labels) // embed.batch_size))
-        tensors = (torch.tensor(batch, device=embed.device).permute(0, 3, 1, 2) for batch in batches)
+        tensors = (
+            torch.tensor(batch, device=embed.device).permute(0, 3, 1, 2) for batch in batches
+        )
         points = normalised(np.concatenate([embed(batch)["embeddings"] for batch in tensors]))
         _, found = nearest(points, points, _NEIGHBOURS, skip_own=True)
         return float((vote_shares(labels[found], labels.max() + 1).argmax(axis=1) == labels).mean())

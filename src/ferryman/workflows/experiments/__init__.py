@@ -1,0 +1,1 @@
+"""The experiments of both papers, one file each, built from the verbs."""
