@@ -19,7 +19,7 @@ def pretrain(
     arch: Annotated[
         str | None,
         option(
-            "convnet (the default on a CPU), resnet18 (on a GPU), resnet34, resnet50 or a timm name.",
+            "convnet (CPU default), resnet18 (GPU default), resnet34, resnet50 or a timm name.",
             "NAME",
         ),
     ] = None,

@@ -60,7 +60,7 @@ def write_json(path: Path, document: Any) -> None:
 
 @contextmanager
 def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
-    """Yield an empty folder that then becomes `path`. What `path` held stays, but for `replaces`."""
+    """Yield an empty folder that then becomes `path`. Its old files stay, but for `replaces`."""
     path = path.resolve()
     new, old = (
         path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}") for _ in "ab"

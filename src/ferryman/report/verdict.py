@@ -26,11 +26,12 @@ def verdict(target: TargetAudit, source_accuracy: float | None) -> str:
     if estimate.accuracy is None:
         return f"No accuracy can be given. {_drift(target)}".strip()
     span = f"({percent(estimate.low)} to {percent(estimate.high)})"
-    figure = {
-        "labels": f"Measured on {target.n_labelled:,} labels: {percent(estimate.accuracy)} {span}",
-        "prediction-powered": f"Estimated with {target.n_labelled:,} labels: {percent(estimate.accuracy)} {span}",
-        "label-free": f"Estimated without labels: {percent(estimate.accuracy)} {span}",
+    basis = {
+        "labels": f"Measured on {target.n_labelled:,} labels",
+        "prediction-powered": f"Estimated with {target.n_labelled:,} labels",
+        "label-free": "Estimated without labels",
     }[str(estimate.method)]
+    figure = f"{basis}: {percent(estimate.accuracy)} {span}"
     opening = {
         "holds": "Accuracy holds.",
         "weakens": "Accuracy falls.",

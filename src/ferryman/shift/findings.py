@@ -89,7 +89,7 @@ class TargetAudit:
     label_free_estimate: Estimate = Estimate()
     signals: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
-    drift: Drift = Drift()
+    drift: Drift = field(default_factory=Drift)
     novel_share: float | None = None
     estimated: list[str] = field(default_factory=list)
     intervals: dict[str, dict[str, float]] = field(default_factory=dict)

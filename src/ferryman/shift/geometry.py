@@ -1,4 +1,4 @@
-"""Where the classes lie and how far they moved. A value for each class is NaN where it is absent."""
+"""Where the classes lie and how far they moved. An absent class's value is NaN."""
 
 import numpy as np
 

@@ -1,7 +1,6 @@
 """What can be said of a target without its labels. All of it is estimated, and none a bound."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -11,12 +10,11 @@ from ferryman.shift.findings import Estimate
 from ferryman.shift.side import Side
 from ferryman.stats.adaptation import Adapted
 from ferryman.stats.calibration import calibrated, sharpness
-from ferryman.stats.folds import sample_every_class, stratified_folds
+from ferryman.stats.folds import sample_every_class
 from ferryman.stats.intervals import wilson
 from ferryman.stats.novelty import Outliers, find_outliers, novelty_scores
 
 _SAMPLE = 2_500
-_SIGNAL_WEIGHTS = {"recentred": 0.5, "agreement": 0.25, "transport": 0.25}
 _DOUBT_PER_DISAGREEMENT = 0.2
 _WIDE_DISAGREEMENT = 0.1
 
@@ -58,15 +56,14 @@ class Reader:
         recentred = self._widened(adapted.recentred(points))
         trained = self._widened(adapted.self_trained(points))
         trained[usual] = self._widened(adapted.own_chances)
-        predicted, guessed = scores.argmax(axis=1), trained.argmax(axis=1)
+        predicted = scores.argmax(axis=1)
         confidence = calibrated(scores[sample], self._sharpness)
 
-        agreement = float((guessed == predicted)[usual].mean())
-        guessed_counts = np.bincount(guessed[usual], minlength=self._n_classes)
+        agreement = float((trained.argmax(axis=1) == predicted)[usual].mean())
         signals = {
             "recentred": float(recentred[usual, predicted[usual]].mean()),
-            "agreement": min(1.0, agreement * self._accuracy_per_agreement),
-            "transport": confidence_transport(confidence[~outliers.clear], guessed_counts),
+            "self_trained": float(trained[usual, predicted[usual]].mean()),
+            "transport": confidence_transport(confidence[~outliers.clear], trained[usual].sum(0)),
         }
         known_share = len(usual) / len(sample)  # Clear outliers can only be errors.
         signals = {name: value * known_share for name, value in signals.items()}
@@ -89,24 +86,14 @@ class Reader:
     def _estimate(
         self, signals: dict[str, float], agreement: float, outliers: Outliers
     ) -> Estimate:
-        value = sum(_SIGNAL_WEIGHTS[name] * signal for name, signal in signals.items())
+        # Transport rests on the audited classifier's own confidence, so it only gets to dissent.
+        value = (signals["recentred"] + signals["self_trained"]) / 2
         low, high = wilson(value, 1 / (1 / len(outliers.clear) + 1 / len(self._points)))
         doubt = np.ptp(list(signals.values())) / 2 + _DOUBT_PER_DISAGREEMENT * (1 - agreement)
         perhaps_novel = max(0.0, outliers.share - outliers.clear.mean()) * value
         low = value - np.hypot(value - low, doubt) - perhaps_novel
         high = value + np.hypot(high - value, doubt)
         return Estimate(value, max(0.0, float(low)), min(1.0, float(high)), "label-free")
-
-    @cached_property
-    def _accuracy_per_agreement(self) -> float:
-        """Two classifiers agree on some errors. Treating part of the source as a target shows how many."""
-        folds = stratified_folds(self._labels, 3, np.random.default_rng(self._seed))
-        if self._scores is None or not folds:
-            return 1.0
-        (train, held), predicted = folds[0], self._scores.argmax(axis=1)
-        adapted = Adapted(self._points[train], self._labels[train], self._points[held])
-        agreement = (self._classes[adapted.own_chances.argmax(axis=1)] == predicted[held]).mean()
-        return float((predicted == self._true).mean() / max(agreement, 1 / len(self._classes)))
 
     def _widened(self, chances: np.ndarray) -> np.ndarray:
         """From the source's classes to all of the audit's."""
@@ -116,7 +103,7 @@ class Reader:
 
 
 def nearest_mean_scores(source: Side, points: np.ndarray | None = None) -> np.ndarray:
-    """Minus the squared distance to each source mean. The source's own points are left out of theirs."""
+    """Minus the squared distance to each source mean, which a source point is left out of."""
     side = source if points is None else Side(points, np.zeros(len(points), int), 1)
     scores = 2 * side.dot(source.means) - np.square(source.means).sum(axis=1)
     scores -= np.einsum("nd,nd->n", side.points, side.points, dtype=float)[:, None]

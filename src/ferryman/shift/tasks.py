@@ -10,7 +10,7 @@ from ferryman.shift.contrastive import Measured
 from ferryman.shift.margin_losses import MarginLoss
 from ferryman.shift.side import Side
 
-_MOST_TASKS = 400
+_MOST_ENUMERATED = _SAMPLES = 400
 
 
 def task_loss(
@@ -27,7 +27,7 @@ def task_loss(
         return total
 
     sizes = range(2, min(negatives + 1, len(source.classes)) + 1)
-    if sum(comb(len(source.classes), size) for size in sizes) <= _MOST_TASKS:
+    if sum(comb(len(source.classes), size) for size in sizes) <= _MOST_ENUMERATED:
         tasks = [task for size in sizes for task in combinations(source.classes, size)]
         total = sum(_chances(shares, task, negatives).min() * summed_loss(task) for task in tasks)
         return float(total / (shares @ (1 - shares) ** negatives)), 0.0
@@ -56,7 +56,7 @@ def _sampled_tasks(source: Side, negatives: int, rng: np.random.Generator) -> li
     """Rows are drawn rather than classes, so that the classes' order does not matter."""
     avoided = (1 - source.shares[source.labels]) ** negatives
     tasks = []
-    for label in source.labels[rng.choice(len(source), _MOST_TASKS, p=avoided / avoided.sum())]:
+    for label in source.labels[rng.choice(len(source), _SAMPLES, p=avoided / avoided.sum())]:
         others = rng.choice(source.labels[source.labels != label], negatives)
         tasks.append([label, *dict.fromkeys(others.tolist())])
     return tasks

@@ -13,7 +13,7 @@ from ferryman.stats.vectors import class_means, squared_distances
 FALSE_ALARMS = 0.01
 _USUAL = 0.9
 _PULL = 0.7
-_TYPICAL = 0.25  # A quantile low enough to lie among the known classes.
+_TYPICAL = (0.1, 0.4)  # Quantiles low enough to lie among the known classes.
 
 
 def novelty_scores(
@@ -47,13 +47,15 @@ def find_outliers(source: np.ndarray, labels: np.ndarray, target: np.ndarray) ->
     """Compare the target's distances to the source with the source's own.
 
     The common displacement is removed first, and the comparison allows for a change of style that
-    lengthens every distance. So a target that is mostly novel passes for a shifted one.
+    lengthens and spreads all distances. So a mostly novel target passes for a shifted one.
     """
     k = max(1, min(3, len(source) - 1))
     usual = nearest(source, source, k, skip_own=True)[0].mean(axis=1)
     moved_back = target - _common_move(class_means(source, labels, labels.max() + 1), target)
     found = nearest(moved_back.astype(source.dtype), source, k)[0].mean(axis=1)
-    found = found - max(0.0, np.quantile(found, _TYPICAL) - np.quantile(usual, _TYPICAL))
+    theirs, ours = np.quantile(found, _TYPICAL), np.quantile(usual, _TYPICAL)
+    stretch = max(1.0, np.ptp(theirs) / (np.ptp(ours) or np.inf))
+    found = min(ours[0], theirs[0]) + (found - theirs[0]) / stretch
     slack = 1e-3 * np.sqrt(source.var(axis=0).sum())
     # Known classes leave a known share above any quantile. What exceeds that is novel.
     above = (found > np.quantile(usual, _USUAL) + slack).mean()

@@ -136,8 +136,12 @@ def differences(request: Request, plan: Plan) -> list[str]:
     recipe = plan.recipe
     stored = {
         **{k: getattr(plan, k) for k in ("arch", "init", "steps", "minutes", "image_size")},
-        **{"views": plan.views, "seed": plan.seed, "batch_size": plan.batch_size},
-        **{"method": recipe.method, "lr": recipe.optimiser.lr, "dim": recipe.head.dim},
+        "views": plan.views,
+        "seed": plan.seed,
+        "batch_size": plan.batch_size,
+        "method": recipe.method,
+        "lr": recipe.optimiser.lr,
+        "dim": recipe.head.dim,
         "matcher": recipe.objective.get("matcher"),
         "epochs": plan.steps and plan.steps / (plan.data["n"] // plan.batch_size),
     }

@@ -39,7 +39,8 @@ class DemoResult(Result):
             *self.audit.summary(),
             "",
             f"Without the target's labels the audit expected "
-            f"{percent(shifted.label_free_estimate.accuracy)}. They show {percent(shifted.accuracy)}.",
+            f"{percent(shifted.label_free_estimate.accuracy)}. "
+            f"They show {percent(shifted.accuracy)}.",
         ]
 
 

@@ -143,6 +143,6 @@ def _check_classes(
     counts = np.bincount(train.labels)
     if shots and (short := [train.class_names[c] for c, n in enumerate(counts) if 0 < n < shots]):
         warnings.append(
-            f"{train.name} has fewer than {shots} images of {listed(short)}. All of theirs are used."
+            f"{train.name} has fewer than {shots} images of {listed(short)}. All are used."
         )
     return warnings

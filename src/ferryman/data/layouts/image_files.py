@@ -12,7 +12,8 @@ IMAGE_ENDINGS = frozenset(
     "heic heif jxl dng cr2 cr3 nef arw raf orf rw2 psd exr dcm svg".split()
 )
 _OTHER_ENDINGS = frozenset(
-    "txt csv tsv json jsonl xml md yaml yml xlsx py html db ini log npy npz xmp aae mov mp4 cls".split()  # noqa: SIM905
+    "txt csv tsv json jsonl xml md yaml yml xlsx py html db ini log "  # noqa: SIM905
+    "npy npz xmp aae mov mp4 cls".split()
 )
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\x00", b"MM\x00*")
 _BRANDS = (b"WEBP", b"heic", b"heix", b"mif1", b"avif")

@@ -1,0 +1,89 @@
+"""Small inputs that many tests need."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "ferryman"]
+TINY = {"arch": "convnet", "image_size": 16, "batch_size": 8, "device": "cpu"}
+SMALL_HEAD = {"head": {"hidden": [16], "dim": 8}}
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/{name}")
+    return path
+
+
+def theory_case(name):
+    return next(c for c in json.loads(shared("theory_cases.json").read_text()) if c["name"] == name)
+
+
+def pictures(n=24, classes=3, size=16, seed=0):
+    """Noisy stripes, whose colour and spacing give the class."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % classes
+    pixels = rng.integers(0, 90, (n, size, size, 3), dtype=np.uint8)
+    for image, label in zip(pixels, labels, strict=True):
+        image[:: 2 + label % 4, :, label % 3] += 150
+    return pixels, labels
+
+
+def encoded(pixels, kind="PNG", **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def class_files(pixels, labels, names=("ant", "bee", "cat"), prefix=""):
+    return {
+        f"{prefix}{names[label]}/{row:03}.png": encoded(image)
+        for row, (image, label) in enumerate(zip(pixels, labels, strict=True))
+    }
+
+
+def blobs(n=300, classes=4, width=24, seed=0, shift=0.0, noise=1.0, shares=None):
+    """Gaussian classes whose means are the same for every seed. `shift` moves all towards class 0."""
+    means = np.random.default_rng(99).normal(size=(12, width))
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % classes if shares is None else rng.choice(classes, n, p=shares)
+    points = (
+        2 + means[labels] + noise * rng.normal(size=(n, width)) + shift * (means[0] + means[11])
+    )
+    return points.astype(np.float32), labels
+
+
+def ferryman_command(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def weights_of(run):
+    return load_file(Path(run) / "encoder.safetensors")
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    ours, theirs = weights_of(first), weights_of(second)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], tolerance, tolerance, err_msg=name)
+
+
+def metrics_of(run):
+    return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]

@@ -1,0 +1,105 @@
+import numpy as np
+import ot
+import pytest
+import torch
+from torch import nn
+
+from ferryman.objectives import DistributionMatching, critic
+from ferryman.objectives.dm import alignment_loss
+from ferryman.objectives.reference import Reference
+from ferryman.objectives.transport import TransportMatcher
+from tests.helpers import theory_case
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_batch_losses_case():
+    case = theory_case("batch_losses")
+    given = {key: torch.tensor(value, dtype=torch.float64) for key, value in case["input"].items()}
+    linear = nn.Linear(2, 1, bias=False).double()
+    linear.weight.data = given["critic"][None]
+    points = torch.cat([given["view_1"], given["view_2"]])
+    drawn = Reference(2, 2, 0.1, 1, None).around(given["centres"], given["noise"])
+    paired = drawn.repeat(2, 1)
+    found = {
+        "reference": drawn,
+        "alignment_loss": alignment_loss(given["view_1"], given["view_2"]),
+        "critic_gap": critic.critic_gap(linear, points, drawn),
+        "gradient_penalty": critic.gradient_penalty(linear, points, paired),
+        "critic_loss": critic.critic_loss(linear, points, paired, 1.0),
+    }
+    objective = DistributionMatching(2, matcher="critic", match_weight=1.0).eval()
+    objective.matcher.critic, objective.reference.sample = linear, lambda n: paired
+    found["encoder_loss"] = objective(given["view_1"], given["view_2"])
+    for name, value in found.items():
+        np.testing.assert_allclose(value.detach(), case["expected"][name], err_msg=name)
+
+
+def test_the_reference_has_its_radius_spread_and_weights():
+    reference = Reference(4, 6, 0.1, 3.0, [5, 1, 1, 1, 1, 1])
+    points = reference.sample(1000)
+    cosines, parts = (points @ reference.axes.T / 3).max(dim=1)
+    torch.testing.assert_close(points.norm(dim=1), torch.full((1000,), 3.0))
+    assert np.sqrt(1 - 0.1**2) - 1e-6 <= cosines.min() < 0.999
+    assert parts.bincount().tolist() == pytest.approx([500, 100, 100, 100, 100, 100], abs=1)
+
+
+def test_transport_agrees_with_pot_in_value_and_gradient():
+    weights = np.array([0.4, 0.3, 0.2, 0.1])
+    reference = Reference(4, 4, 0.0, 2.0, weights.tolist()).double()
+    raw = torch.randn(10, 4, dtype=torch.float64, requires_grad=True)
+    points = 2 * nn.functional.normalize(raw, dim=1)
+    ours = TransportMatcher(0.3, 500, debias=True)(points, reference)
+
+    def cost_of(others, mass, barred=0):
+        cost = (points[:, None] - others).square().sum(dim=2)
+        plan = ot.sinkhorn(
+            np.full(10, 0.1), mass, cost.detach().numpy() + barred, 0.3 * 2 * 2**2, stopThr=1e-13
+        )
+        return (torch.tensor(plan) * cost).sum()
+
+    own = cost_of(points, np.full(10, 0.1), 1e3 * np.tile(np.eye(5), (2, 2)))
+    theirs = cost_of(2 * reference.axes, weights) - own / 2
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
+    gradients = [torch.autograd.grad(loss, raw, retain_graph=True)[0] for loss in (ours, theirs)]
+    torch.testing.assert_close(*gradients, atol=1e-6, rtol=0)
+
+
+def test_closed_forms_and_invariance():
+    plain = DistributionMatching(4, epsilon=0.0, temperature=0.03, debias=False, match_weight=1.0)
+    centres = plain.centres()
+    assert plain(centres, centres).item() == pytest.approx(0, abs=1e-5)
+    collapsed = centres[:1].repeat(
+        4, 1
+    )  # Three quarters of it must travel a squared distance of 2.
+    assert plain(collapsed, collapsed).item() == pytest.approx(1.5, abs=1e-4)
+    objective, (a, b) = DistributionMatching(4, epsilon=0.0), torch.randn(2, 9, 4)
+    torch.testing.assert_close(objective(a, b), objective(5 * b.flip(0), a.flip(0)))
+
+
+@pytest.mark.parametrize(("updates", "expected"), [(0.2, 2), (5, 50)])
+def test_the_critic_trains_itself_at_its_ratio_and_leaves_no_gradient(updates, expected):
+    objective = DistributionMatching(4, matcher="critic", critic_updates=updates)
+    views = torch.randn(2, 6, 4, requires_grad=True)
+    for _ in range(10):
+        loss = objective(*views)
+    assert views.grad is None
+    loss.backward()
+    assert views.grad.abs().sum() > 0 and all(p.grad is None for p in objective.parameters())
+    assert next(iter(objective.matcher.optimiser.state.values()))["step"] == expected
+
+
+@pytest.mark.parametrize("matcher", ["transport", "critic"])
+def test_bunched_points_spread_over_the_parts(matcher):
+    objective = DistributionMatching(4, matcher=matcher)
+    points = nn.Parameter(objective.centres()[:1] + 0.2 * torch.randn(32, 4))
+    optimiser = torch.optim.Adam([points], 0.05)
+    before = objective.diagnose(points)["effective_parts"]
+    for _ in range(80):
+        optimiser.zero_grad()
+        objective(points, points).backward()
+        optimiser.step()
+    assert before < 1.2 and objective.diagnose(points)["effective_parts"] > 3

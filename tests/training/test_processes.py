@@ -1,0 +1,104 @@
+"""Real processes, on the CPU and the loopback interface."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ferryman
+from tests.helpers import COMMAND, TINY, assert_same_weights, metrics_of
+
+# With plain SGD, equal weights after a step mean equal gradients.
+RECIPE = {"head": {"hidden": [16], "dim": 8}, "optimiser": {"name": "sgd", "lr": 0.01}}
+METHODS = ("dm", "simclr", "barlow", "vicreg", "spectral", "hinge", "logistic", "supervised")
+VARIANTS = {method: {"method": method} for method in METHODS} | {"critic": {"matcher": "critic"}}
+OPTIONS = {"steps": 2, "recipe": RECIPE, **TINY}
+SCRIPT = """
+import json, sys, ferryman
+photos, out, run = sys.argv[1:4]
+for name, options in json.loads(sys.argv[4]).items():
+    ferryman.pretrain(photos, out=f"{out}/{name}", **options)
+ferryman.embed(photos, encoder=run, out=f"{out}/embedded.npz", device="cpu")
+"""
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and names `lo`")
+
+
+@pytest.fixture(scope="module")
+def two_nodes(tmp_path_factory, photos, run):
+    folder = tmp_path_factory.mktemp("nodes")
+    (folder / "job.py").write_text(SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    jobs = json.dumps({name: OPTIONS | options for name, options in VARIANTS.items()})
+    launch = f"-m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --master-port {port}"
+    nodes = [
+        subprocess.Popen(
+            [
+                sys.executable,
+                *launch.split(),
+                f"--node-rank={rank}",
+                folder / "job.py",
+                photos,
+                folder / str(rank),
+                run,
+                jobs,
+            ],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for rank in (0, 1)
+    ]
+    try:
+        assert [node.wait(300) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    return folder
+
+
+@linux_only
+@pytest.mark.parametrize("name", VARIANTS)
+def test_two_nodes_give_the_loss_and_gradients_of_one_process(two_nodes, photos, tmp_path, name):
+    alone = ferryman.pretrain(photos, out=tmp_path, **OPTIONS | VARIANTS[name])
+    assert metrics_of(two_nodes / "0" / name)[-1]["loss"] == pytest.approx(
+        alone.loss, rel=2e-3, abs=1e-4
+    )
+    assert_same_weights(tmp_path, two_nodes / "0" / name, tolerance=3e-4)
+
+
+@linux_only
+def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, run):
+    alone, shared = ferryman.embed(photos, encoder=run).data, np.load(two_nodes / "0/embedded.npz")
+    assert shared["ids"].tolist() == alone.ids
+    np.testing.assert_allclose(shared["embeddings"], alone.embeddings, atol=1e-5)
+    assert not list((two_nodes / "1").glob("**/*"))
+
+
+def test_two_devices_match_one(photos, tmp_path):
+    for devices in (1, 2):
+        ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **OPTIONS)
+    assert_same_weights(tmp_path / "1", tmp_path / "2", tolerance=3e-4)
+
+
+@linux_only
+def test_when_a_helper_dies_the_leader_says_so_and_one_device_resumes(photos, tmp_path):
+    options = (
+        "--arch convnet --batch-size 8 --steps 60 --checkpoint-every 2 --devices 2 --device cpu"
+    )
+    command = [*COMMAND, "pretrain", photos, "--out", tmp_path, *options.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as leader:
+        while leader.poll() is None and not list(tmp_path.glob("checkpoint-*4.*")):
+            time.sleep(0.01)
+        children = Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text()
+        os.kill(int(children.split()[0]), signal.SIGKILL)
+        message = leader.communicate(timeout=120)[1]
+    assert leader.returncode == 1 and "--resume" in message and "Traceback" not in message
+    assert ferryman.pretrain(photos, out=tmp_path, resume=True, device="cpu").steps == 60
+    steps = [row["step"] for row in metrics_of(tmp_path)]
+    assert steps == sorted(set(steps))
