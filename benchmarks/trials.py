@@ -46,7 +46,7 @@ def scores(encoder, bank, held_out, tuning: bool, **options) -> dict[str, float]
     return figures
 
 
-def trial(args, recipe: dict, *, tuning: bool, name: str = "cifar10", **options) -> dict:
+def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **options) -> dict:
     """`options` go to `pretrain`, and give at least the length."""
     options = {"arch": "convnet", "batch_size": 256, "seed": 0} | options
     resolved = asdict(load_recipe(recipe, None, options["arch"]))

@@ -59,7 +59,7 @@ def class_files(pixels, labels, names=("ant", "bee", "cat"), prefix=""):
 
 
 def blobs(n=300, classes=4, width=24, seed=0, shift=0.0, noise=1.0, shares=None):
-    """Gaussian classes whose means are the same for every seed. `shift` moves all towards class 0."""
+    """Gaussian classes with fixed means. `shift` moves all towards class 0."""
     means = np.random.default_rng(99).normal(size=(12, width))
     rng = np.random.default_rng(seed)
     labels = np.arange(n) % classes if shares is None else rng.choice(classes, n, p=shares)

@@ -72,9 +72,7 @@ def test_closed_forms_and_invariance():
     plain = DistributionMatching(4, epsilon=0.0, temperature=0.03, debias=False, match_weight=1.0)
     centres = plain.centres()
     assert plain(centres, centres).item() == pytest.approx(0, abs=1e-5)
-    collapsed = centres[:1].repeat(
-        4, 1
-    )  # Three quarters of it must travel a squared distance of 2.
+    collapsed = centres[:1].repeat(4, 1)  # Three quarters must travel √2.
     assert plain(collapsed, collapsed).item() == pytest.approx(1.5, abs=1e-4)
     objective, (a, b) = DistributionMatching(4, epsilon=0.0), torch.randn(2, 9, 4)
     torch.testing.assert_close(objective(a, b), objective(5 * b.flip(0), a.flip(0)))

@@ -1,5 +1,6 @@
 """Form a team: from `torchrun`'s processes, or by starting helpers beside this one."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -61,8 +62,12 @@ def joined(
     if kind == "cuda":
         torch.cuda.set_device(device)
     try:
-        backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        # A launcher's processes can meet only once, so their group lasts as long as they do.
+        if store is not None or not dist.is_initialized():
+            backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
+            dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+            if store is None:
+                atexit.register(_leave)
         yield Team(device, rank, size)
     except RuntimeError as error:
         if not any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
@@ -72,8 +77,13 @@ def joined(
             "Run the command again, with --resume if it was pretraining."
         ) from error
     finally:
-        with suppress(Exception):
-            dist.destroy_process_group()
+        if store is not None:
+            _leave()
+
+
+def _leave() -> None:
+    with suppress(Exception):  # The group may be broken, or gone already.
+        dist.destroy_process_group()
 
 
 @contextmanager

@@ -14,12 +14,13 @@ from ferryman.core.atomic import check_writable, write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed, require_choice
 from ferryman.core.formats import FORMAT
-from ferryman.core.labels import relabel
+from ferryman.core.labels import encode_labels, relabel
 from ferryman.core.progress import progress, silenced
 from ferryman.core.results import Result, Table, number, percent
 from ferryman.core.sampling import sample_rows
 from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet
+from ferryman.data.layouts.cifar_c import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions
 from ferryman.data.parallel import readable
 from ferryman.report.shift_plot import draw_shift_plot
@@ -144,6 +145,9 @@ def sweep(
         side = round(wanted.image_size / wanted.crop_share)
         variants = [("clean", 0, images)]
         variants += [(k, s, _corrupted(images, k, s, side, seed)) for k in kinds for s in levels]
+    if published and not set(classes_of(known)) & set(CIFAR_10_CLASSES):
+        # CIFAR-10-C stores only numbers, which is how a source without CIFAR's names has them too.
+        variants = [(k, s, v.with_labels(*encode_labels(v.labels))) for k, s, v in variants]
     warnings += check_classes(known, [variants[0][2]])
 
     points = _scored(known, variants, embedding, normalize)

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The versions that the published figures were measured with. Ferryman itself takes 2.11 and later.
+TORCH ?= torch==2.14.1 torchvision==0.29.1
+
+.PHONY: demo test lint installed-check
+
+demo: .venv/.installed
+	$(BIN)/ferryman demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check src tests benchmarks
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+installed-check: .venv/.installed
+	PYTHON=$(abspath $(BIN)/python) .ci/installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable ".[hf,onnx,tensorboard,bench,dev]"
+	touch $@

@@ -1,0 +1,151 @@
+"""Large data and large images, and how quickly the commands start."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import timm
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+
+import ferryman
+from benchmarks import common, peers
+from benchmarks.timing import seconds, side_by_side
+from ferryman.data.parallel import core_count
+from ferryman.data.pixels import load_pixels
+from ferryman.data.resizing import WholeImage
+from ferryman.training.batches import Batches
+from ferryman.training.checkpoints import load_checkpoint
+from ferryman.training.plan import Plan
+from ferryman.training.team import Team
+
+
+def command(*arguments, **environment) -> dict[str, float]:
+    """Run `ferryman`, and watch the memory that is its own and not a mapped file's."""
+    began, peak = time.perf_counter(), 0
+    line = [sys.executable, "-m", "ferryman", *map(str, arguments)]
+    with subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            status = (
+                Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")[2].split()
+            )
+            peak = max(peak, int(status[0]) if status else 0)
+            time.sleep(0.005)
+    if process.returncode:
+        raise SystemExit(f"{line} failed")
+    return {"seconds": time.perf_counter() - began, "megabytes": peak / 1024}
+
+
+def photographs(args, folder: Path, n: int) -> Path:
+    """PACS photographs, enlarged to 500 px JPEGs."""
+    (folder / "photos/all").mkdir(parents=True)
+    for row, image in enumerate(ferryman.load_images(args.data / "pacs/photo.parquet", limit=n)):
+        large = Image.fromarray(image).resize((500, 500), Image.Resampling.BICUBIC)
+        large.save(folder / f"photos/all/{row:04}.jpg", quality=90)
+    return folder / "photos"
+
+
+def embedding_files(folder: Path, n: int, width: int) -> list[Path]:
+    rng = np.random.default_rng(0)
+    means, paths = rng.normal(size=(10, width)), [folder / f"{side}-{n}.npz" for side in "st"]
+    for path, shift in zip(paths, (0, 1), strict=True):
+        labels = rng.integers(10, size=n)
+        points = means[labels] + 6 * rng.normal(size=(n, width)) + shift * rng.normal(size=width)
+        np.savez(path, embeddings=points.astype(np.float32), labels=labels)
+    return paths
+
+
+def start_up(args, folder: Path) -> dict:
+    small = embedding_files(folder, 300, 64)
+    lines = {"help": ["--help"], "audit": ["audit", *small, "--out", folder / "audit"]}
+    return {
+        k: common.spread(command(*line)["seconds"] for _ in range(5)) for k, line in lines.items()
+    }
+
+
+def audit(args, folder: Path) -> dict:
+    return {
+        f"{n} a side": command("audit", *embedding_files(folder, n, 512), "--out", folder / "audit")
+        for n in (5_000, 50_000)
+    }
+
+
+def many_images(args, folder: Path) -> dict:
+    """CIFAR-10's JPEGs, repeated. Each command builds the cache, and then takes 20 steps."""
+    table, figures = pq.read_table(args.data / "cifar10/train.parquet"), {}
+    for copies in (1, 10):
+        path, out = folder / f"{copies}.parquet", folder / f"run-{copies}"
+        pq.write_table(pa.concat_tables([table] * copies), path, row_group_size=5_000)
+        options = ("--out", out, "--steps", 20, "--arch", "convnet", "--quiet")
+        figures[f"{copies * len(table)} images"] = command(
+            "pretrain", path, *options, FERRYMAN_MEMORY_MB="0"
+        )
+    return figures
+
+
+def large_views(args, folder: Path) -> dict:
+    photos, batch = photographs(args, folder, 256), 32
+    options = {"image_size": 224, "batch_size": batch, "recipe": {"views": peers.SAME_VIEWS}}
+    run = ferryman.pretrain(photos, out=folder / "run", steps=0, arch="convnet", **options).out
+    plan, encoder = Plan.from_dict(load_checkpoint(run, []).plan), ferryman.load_encoder(run)
+    stored = load_pixels(ferryman.load_images(photos), WholeImage(plan.stored_size), on_disk=True)
+    batches, steps = (
+        Batches(stored.array, stored.shapes, None, plan, Team(torch.device("cpu"))),
+        count(),
+    )
+    dataset = ImageFolder(photos, peers.transform(224))
+    sources = {"ours": lambda: (batches(next(steps))[0] - encoder.mean).div_(encoder.std)} | {
+        f"lightly, {workers} workers": partial(next, peers.endless(dataset, batch, workers))
+        for workers in (core_count(), core_count() + 1)
+    }
+
+    def epoch(step) -> float:
+        return 2 * batch / seconds(step, len(dataset) // batch)
+
+    for step in sources.values():
+        epoch(step)
+    return side_by_side({name: partial(epoch, step) for name, step in sources.items()}, args.rounds)
+
+
+def embed(args, folder: Path) -> dict:
+    """Images a second, the loading of the model included on both sides."""
+    photos, name, found = photographs(args, folder, 256), "resnet18.a1_in1k", {}
+
+    def ours():
+        found["ours"] = ferryman.embed(photos, encoder=f"timm:{name}", quiet=True).embeddings
+
+    @torch.inference_mode()
+    def theirs(workers: int):
+        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        loader = DataLoader(ImageFolder(photos, transform), 32, num_workers=workers)
+        found["theirs"] = torch.cat([model(images) for images, _ in loader]).numpy()
+
+    rivals = {"ours": ours} | {f"timm, {w} workers": partial(theirs, w) for w in (0, core_count())}
+    figures = side_by_side(
+        {k: lambda w=w: 256 / seconds(w) for k, w in rivals.items()}, args.rounds
+    )
+    return figures | {"largest_difference": f"{np.abs(found['ours'] - found['theirs']).max():.0e}"}
+
+
+PARTS = {part.__name__: part for part in (start_up, audit, many_images, large_views, embed)}
+
+if __name__ == "__main__":
+    options = common.parser(__doc__)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--rounds", type=int, default=3)
+    args = options.parse_args()
+    for part in args.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["FERRYMAN_CACHE"] = f"{scratch}/cache"
+            common.publish(args, f"size-{part}", PARTS[part](args, Path(scratch)))

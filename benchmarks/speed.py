@@ -1,0 +1,248 @@
+"""Training speed: against lightly, against the network alone, and against the six-pass critic."""
+
+import tempfile
+import time
+from dataclasses import asdict
+from functools import partial
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import nn
+
+import ferryman
+from benchmarks import common, peers, race
+from benchmarks.timing import seconds, side_by_side
+from benchmarks.trials import cifar
+from ferryman.data.parallel import core_count
+from ferryman.objectives import Objective
+from ferryman.objectives.critic import critic_loss
+from ferryman.training.batches import Batches
+from ferryman.training.checkpoints import load_checkpoint
+from ferryman.training.learner import Learner
+from ferryman.training.plan import Plan
+from ferryman.training.team import Team
+from ferryman.views.settings import preset
+
+WARM_UP = 2
+
+
+class Measured(Exception):
+    pass
+
+
+class NoLoss(Objective):
+    def loss(self, first, second, labels):
+        return first.square().mean() + second.square().mean(), {}
+
+
+class Bench:
+    def __init__(self, args) -> None:
+        self.args, self.device = args, args.device
+        self.pixels = cifar(args.data, "cifar10", "train")[0][:10_000]
+        self.workers = [core_count()] if self.device != "cpu" else [0, 1, core_count()]
+
+    def sizes(self, arch: str) -> tuple[int, int]:
+        """Images a step, and steps a timing."""
+        if self.args.tiny:
+            return 4, 2
+        return (512, 150) if self.device != "cpu" else (256, 12) if arch == "convnet" else (32, 2)
+
+    def pretrain(self, out, arch: str, steps: int, **options):
+        options = {"compile": self.args.compile, "batch_size": self.sizes(arch)[0]} | options
+        ferryman.pretrain(
+            self.pixels, out=out, arch=arch, steps=steps, device=self.device, quiet=True, **options
+        )
+
+    def parts(self, arch: str, objective=None, compiled: bool = True, **options):
+        with tempfile.TemporaryDirectory() as out:
+            self.pretrain(out, arch, 0, **options)
+            plan, encoder = (
+                Plan.from_dict(load_checkpoint(Path(out), []).plan),
+                ferryman.load_encoder(out),
+            )
+        team = Team(torch.device(self.device))
+        learner = Learner(
+            encoder, objective or plan.recipe.build_objective(), plan.recipe.optimiser, team
+        )
+        batches = Batches(self.pixels, np.full((len(self.pixels), 2), 32), None, plan, team)
+        if compiled:
+            learner.compile(self.args.compile, batches(0)[0])
+        return learner, batches, plan
+
+    def rate(self, step, arch: str) -> float:
+        batch, steps = self.sizes(arch)
+        seconds(step, 1 if self.device == "cpu" else 10)
+        return 2 * batch / seconds(step, steps)
+
+    def whole_run(self, arch: str, **options) -> float:
+        """Views a second by the wall clock, with the loop's logging, after the warm-up."""
+        (batch, steps), began, real = self.sizes(arch), [], Learner.step
+        warm_up = WARM_UP if self.device == "cpu" else 20
+
+        def timed(*arguments):
+            if len(began) in (warm_up, warm_up + steps):
+                seconds(lambda: None)
+            began.append(time.perf_counter())
+            if len(began) > warm_up + steps:
+                raise Measured
+            return real(*arguments)
+
+        # A run logs at each tenth of its length, so a long one is planned and then cut short.
+        with tempfile.TemporaryDirectory() as out, mock.patch.object(Learner, "step", timed):
+            try:
+                self.pretrain(out, arch, 10_000, **options)
+            except Measured:
+                return 2 * batch * steps / (began[-1] - began[warm_up])
+        raise AssertionError("the run ended before it was measured")
+
+
+def views(bench: Bench) -> dict:
+    learner, batches, plan = bench.parts(
+        "convnet", compiled=False, recipe={"views": peers.SAME_VIEWS}
+    )
+    encoder, steps = learner.encoder, count()
+
+    def theirs(workers: int) -> float:
+        loader = peers.endless(peers.Decoded(bench.pixels), plan.batch_size, workers)
+        return bench.rate(partial(next, loader), "convnet")
+
+    def ours():
+        return (batches(next(steps))[0] - encoder.mean).div_(encoder.std)
+
+    rivals = {f"lightly, {workers} workers": partial(theirs, workers) for workers in bench.workers}
+    return side_by_side({"ours": partial(bench.rate, ours, "convnet"), **rivals}, bench.args.rounds)
+
+
+def limit(bench: Bench) -> dict:
+    """The limit is the network and its optimiser on one fixed batch, with a trivial loss."""
+    figures = {}
+    for arch in ("convnet", "resnet18"):
+        learner, batches, _ = bench.parts(arch, NoLoss())
+        alone = partial(bench.rate, partial(learner.step, *batches(0), 1e-5), arch)
+        figures[arch] = side_by_side(
+            {"whole run": partial(bench.whole_run, arch), "limit": alone}, bench.args.rounds
+        )
+    return figures
+
+
+def critic(bench: Bench) -> dict:
+    """Five critic updates and an encoder update, for each of which the authors run the network."""
+    recipe = {"extends": "dm-paper", "objective": {"critic_updates": 5.0}}
+    size = {"batch_size": min(16, bench.sizes("resnet18")[0])} if bench.device == "cpu" else {}
+    ours, batches, _ = bench.parts("resnet18", recipe=recipe, **size)
+    theirs, _, _ = bench.parts("resnet18", recipe=recipe, **size)
+    images, matcher = batches(0)[0], theirs.objective.eval().matcher
+
+    def six_passes():
+        matcher.critic.requires_grad_(True)
+        for _ in range(5):
+            with theirs._precision():
+                points = nn.functional.normalize(theirs.network(images)[1].float(), dim=1)
+            critic_loss(
+                matcher.critic, points, theirs.objective.reference.sample(len(points)), 1
+            ).backward()
+            matcher.optimiser.step()
+            matcher.optimiser.zero_grad()
+            theirs.optimiser.zero_grad()
+        matcher.critic.requires_grad_(False)
+        theirs.step(images, None, 1e-5)
+
+    steps = {"ours": partial(ours.step, images, None, 1e-5), "six passes": six_passes}
+    for step in steps.values():
+        step()
+    repeats = 1 if bench.device == "cpu" else 20
+    return side_by_side(
+        {k: lambda s=s: 1 / seconds(s, repeats) for k, s in steps.items()}, bench.args.rounds
+    )
+
+
+def lightly(bench: Bench) -> dict:
+    arch = "convnet" if bench.device == "cpu" else "resnet18"
+    options = {
+        "method": "simclr",
+        "recipe": {"views": asdict(preset("natural", 32)) | peers.SAME_VIEWS},
+    }
+    learner, _, plan = bench.parts(arch, compiled=False, **options)
+    network = nn.Sequential(learner.encoder.backbone, learner.encoder.head)
+    compiled = network if bench.device == "cpu" else torch.compile(network)
+    (batch, steps), threads = bench.sizes(arch), torch.get_num_threads()
+
+    def theirs(workers: int, own_threads: int) -> float:
+        torch.set_num_threads(own_threads)
+        loader = peers.endless(peers.Decoded(bench.pixels), batch, workers, bench.device)
+        ended = peers.train(compiled, loader, plan.recipe, WARM_UP + steps, bench.device)
+        torch.set_num_threads(threads)
+        return 2 * batch * steps / (ended[-1] - ended[WARM_UP - 1])
+
+    settings = [(workers, max(1, threads - (workers == 1))) for workers in bench.workers]
+    rivals = {f"lightly, {w} workers, {t} threads": partial(theirs, w, t) for w, t in settings}
+    return side_by_side(
+        {"ours": partial(bench.whole_run, arch, **options), **rivals}, bench.args.rounds
+    )
+
+
+def methods(bench: Bench) -> dict:
+    """Each method's time for a step, as a multiple of DM's."""
+    arch = "convnet" if bench.device == "cpu" else "resnet18"
+    entrants = {method: bench.parts(arch, method=method)[:2] for method in race.CANDIDATES}
+    times = np.array(
+        [
+            [seconds(lambda a=a, b=b, s=step: a.step(*b(s), 1e-4)) for a, b in entrants.values()]
+            for step in range(WARM_UP + 2 * bench.sizes(arch)[1])
+        ]
+    )[WARM_UP:]
+    relative = np.quantile(times / times[:, :1], [0.25, 0.5, 0.75], axis=0).T
+    return {
+        "dm_seconds": np.median(times[:, 0]),
+        **dict(zip(entrants, relative.tolist(), strict=True)),
+    }
+
+
+def profile(bench: Bench) -> dict:
+    """Where a default step's milliseconds go."""
+    arch = "convnet" if bench.device == "cpu" else "resnet18"
+    learner, batches, _ = bench.parts(arch)
+    images = batches(0)[0]
+    learner.step(images, None, 1e-4)
+    outputs = learner.outputs.clone().requires_grad_()
+
+    def network():
+        with learner._precision():
+            learner.network(images)[1].float().square().mean().backward()
+
+    stages = {
+        "views": partial(batches, 1),
+        "network, forward and backward": network,
+        "objective, forward and backward": lambda: learner.objective(*outputs.chunk(2)).backward(),
+        "optimiser": learner.optimiser.step,
+    }
+    return {
+        name: common.spread(1000 * seconds(stage, 5) for _ in range(bench.args.rounds))
+        for name, stage in stages.items()
+    }
+
+
+def compiling(bench: Bench) -> dict:
+    arch = "convnet" if bench.device == "cpu" else "resnet18"
+    modes = ("on", "off") if bench.device == "cpu" else ("graphs", "on", "off")
+    return side_by_side(
+        {m: partial(bench.whole_run, arch, compile=m) for m in modes}, bench.args.rounds
+    )
+
+
+PARTS = {p.__name__: p for p in (views, limit, critic, lightly, methods, profile, compiling)}
+
+if __name__ == "__main__":
+    options = common.parser(__doc__)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--device", default="cpu")
+    options.add_argument("--compile", default="auto")
+    options.add_argument("--rounds", type=int, default=3)
+    options.add_argument("--tiny", action="store_true", help="only check that it runs")
+    args = options.parse_args()
+    torch.backends.cudnn.benchmark = True
+    for part in args.parts:
+        common.publish(args, f"speed-{part}", PARTS[part](Bench(args)))
