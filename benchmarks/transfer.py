@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import common
 from ferryman.probes import LinearProbe, MeanClassifier, NearestMeanClassifier, transfer
-from ferryman.probes.selection import most_typical
+from ferryman.probes.selection import most_informative
 from ferryman.stats.calibration import calibration_error
 from ferryman.stats.vectors import normalised, softmax
 
@@ -55,7 +55,7 @@ def no_labels(source, pool, test, rng, seed) -> dict[str, float]:
 
 
 def selection(source, pool, test, rng, seed) -> dict[str, float]:
-    chosen = most_typical(pool.embeddings, np.zeros(len(pool), bool), BUDGET, seed)
+    chosen = most_informative(pool.embeddings, np.zeros(len(pool), bool), BUDGET, seed)
     figures = {}
     for name, rows in (("selected", chosen), ("random", rng.choice(len(pool), BUDGET, False))):
         figures[f"{name}_fit"] = judged(with_labels(None, pool, rows, seed), test)["fit"]

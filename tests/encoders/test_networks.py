@@ -35,7 +35,7 @@ def test_timm_embeddings_are_timms_own():
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     np.testing.assert_allclose(
-        ours, model(transform(Image.fromarray(PHOTO))[None]).detach(), atol=2e-3
+        ours, model(transform(Image.fromarray(PHOTO))[None]).detach(), atol=1e-4
     )
 
 
@@ -43,7 +43,9 @@ def test_timm_embeddings_are_timms_own():
 def test_hugging_face_embeddings_are_transformers_own():
     transformers, name = pytest.importorskip("transformers"), "facebook/dinov2-small"
     ours = ferryman.embed([PHOTO], encoder=published(f"hf:{name}")).embeddings
-    inputs = transformers.AutoImageProcessor.from_pretrained(name)(PHOTO, return_tensors="pt")
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(
+        PHOTO.copy(), return_tensors="pt"
+    )
     theirs = transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output
     np.testing.assert_allclose(ours, theirs.detach(), atol=3e-2)
 

@@ -33,7 +33,9 @@ def test_the_estimate_is_near_the_truth_and_never_reads_the_labels(change):
     blind, labelled = audited(points), audited((points, labels))
     assert blind.estimate == labelled.label_free_estimate
     assert blind.estimate.low < labelled.accuracy < blind.estimate.high
-    assert blind.estimate.accuracy == pytest.approx(labelled.accuracy, abs=0.07)
+    # A shift and new shares together are partly confounded.
+    slack = 0.1 if len(change) == 2 else 0.05
+    assert blind.estimate.accuracy == pytest.approx(labelled.accuracy, abs=slack)
     assert blind.accuracy is blind.target_error_bound is blind.hinge["bias"] is None
     assert "mean_shift" in blind.estimated and blind.mean_shift == pytest.approx(
         labelled.mean_shift, abs=0.05

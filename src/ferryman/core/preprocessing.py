@@ -13,3 +13,4 @@ class Preprocessing:
     crop_share: float = 1.0
     interpolation: str = "bilinear"
     squash: bool = False  # Scale both sides to that length, ignoring the proportions.
+    crop_rounds_down: bool = False  # As transformers places a crop. torchvision rounds to even.

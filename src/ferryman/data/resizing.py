@@ -1,5 +1,6 @@
 """The ways an image becomes a square of stored pixels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from ferryman.data.decoding import RawImage, decode
 
 # The square pixels, and the height and width that they were made from.
 Resized = tuple[np.ndarray, tuple[int, int]]
+_MOST_ELONGATED = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class WholeImage:
 
 @dataclass(frozen=True)
 class CentreCrop:
-    """An encoder's own preprocessing, short of normalising, with torchvision's rounding."""
+    """An encoder's own preprocessing, short of normalising."""
 
     preprocessing: Preprocessing
 
@@ -43,13 +45,17 @@ class CentreCrop:
             shorter if self.preprocessing.squash else shorter * side // min(shape)
             for side in image.size
         )
-        left, top = round((width - self.size) / 2), round((height - self.size) / 2)
-        # Only the centre is resampled, so a thin strip never becomes a huge image.
-        x, y = image.width / width, image.height / height
-        right, bottom = (left + self.size) * x, (top + self.size) * y
-        box = (left * x, top * y, min(right, image.width), min(bottom, image.height))
+        rounded = math.floor if self.preprocessing.crop_rounds_down else round
+        left, top = rounded((width - self.size) / 2), rounded((height - self.size) / 2)
+        right, bottom = left + self.size, top + self.size
         method = Image.Resampling[self.preprocessing.interpolation.upper()]
-        return np.asarray(image.resize((self.size, self.size), method, box)), shape
+        if max(width, height) <= _MOST_ELONGATED * shorter:
+            centre = image.resize((width, height), method).crop((left, top, right, bottom))
+        else:  # Only the centre of a thin strip is resampled, or it would become a huge image.
+            x, y = image.width / width, image.height / height
+            box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
+            centre = image.resize((self.size, self.size), method, box)
+        return np.asarray(centre), shape
 
 
 Resize = WholeImage | CentreCrop

@@ -64,5 +64,6 @@ def _from_transformers(name: str, _: int | None) -> tuple[Any, Preprocessing, di
         crop_share=stated.get("crop_pct") or min(1.0, size / resized),
         interpolation=Image.Resampling(int(stated["resample"])).name.lower(),
         squash=not shorter,
+        crop_rounds_down=True,
     )
     return TransformersBackbone(model), preprocessing, {"config": model.config.to_dict()}

@@ -42,7 +42,7 @@ class CriticMatcher(nn.Module):
             nn.Linear(dim, 1),
         )
         self.optimiser = torch.optim.Adam(
-            self.critic.parameters(), lr, betas=(0.9, 0.99), weight_decay=1e-4
+            self.critic.parameters(), lr, betas=(0.9, 0.99), weight_decay=1e-4, fused=True
         )
         # Frozen between its own updates, so that no outer optimiser can move it.
         self.critic.requires_grad_(False)

@@ -1,43 +1,46 @@
 """Which images are most worth labelling."""
 
-import warnings
-
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from ferryman.core.sampling import sample_rows
 from ferryman.stats.alignment import Frame
 from ferryman.stats.graph import NeighbourGraph
-from ferryman.stats.vectors import normalised, rows_by_class
+from ferryman.stats.vectors import normalised
 from ferryman.stats.whitening import principal_axes
 
 _MOST_CANDIDATES = 10_000
-_DIMENSIONS = 64
+_DIMENSIONS = 96
 _PULL = 0.7
+_NOISE = 0.25  # A label's variance, against that of a unit vector's score before any label.
 
 
-def most_typical(
+def most_informative(
     embeddings: np.ndarray, labelled: np.ndarray, budget: int, seed: int
 ) -> np.ndarray:
-    """One typical row from each of the largest clusters that hold no `labelled` row yet."""
+    """Greedy optimal design: each pick most lowers a linear classifier's variance over all rows.
+
+    Each point is first blended with its neighbours, since a label also speaks for those.
+    """
     rng = np.random.default_rng(seed)
-    waiting = np.flatnonzero(~labelled)
+    waiting, done = np.flatnonzero(~labelled), np.flatnonzero(labelled)
     waiting = waiting[sample_rows(len(waiting), max(_MOST_CANDIDATES, 3 * budget), rng)]
-    done = np.flatnonzero(labelled)[sample_rows(int(labelled.sum()), _MOST_CANDIDATES // 10, rng)]
+    done = done[sample_rows(len(done), _MOST_CANDIDATES, rng)]
     units = normalised(embeddings[np.concatenate([waiting, done])]).astype(float)
     centre = units.mean(axis=0)
     points = Frame(centre, principal_axes(units - centre, _DIMENSIONS)).whitened(units)(units)
-    smoothed = normalised(NeighbourGraph(points, 2).smoothed(points, _PULL))
-    count = min(len(points), budget + len(done))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        clusters = KMeans(count, n_init=3 if count < 200 else 1, random_state=seed).fit(smoothed)
-    groups = [rows for rows in rows_by_class(clusters.labels_, count) if len(rows)]
-    chosen = [
-        rows[(points[rows] @ points[rows].mean(axis=0)).argmax()]
-        for rows in sorted(groups, key=len, reverse=True)
-        if rows.max() < len(waiting)
-    ]
-    # Identical images can leave fewer clusters than were asked for.
-    spare = rng.permutation(np.setdiff1d(np.arange(len(waiting)), chosen))
-    return waiting[np.concatenate([chosen, spare]).astype(int)[:budget]]
+    points = normalised(NeighbourGraph(points, 2).smoothed(points, _PULL))
+    candidates, known = np.split(points, [len(waiting)])
+
+    # Each row is a candidate times the weights' covariance, which every pick shrinks.
+    pulls = candidates @ np.linalg.inv(known.T @ known + _NOISE * np.eye(points.shape[1]))
+    reach = pulls @ (points.T @ points)
+    chosen: list[int] = []
+    for _ in range(budget):
+        doubt = 1 + np.einsum("nd,nd->n", pulls, candidates)
+        gain = np.einsum("nd,nd->n", pulls, reach) / doubt
+        gain[chosen] = -np.inf
+        chosen.append(best := int(gain.argmax()))
+        overlap = pulls @ candidates[best] / doubt[best]
+        reach -= np.outer(overlap, reach[best])
+        pulls -= np.outer(overlap, pulls[best])
+    return waiting[chosen]

@@ -11,7 +11,7 @@ from ferryman.probes.base import AffineProbe
 from ferryman.probes.classifier import Classifier, Territory
 from ferryman.probes.linear import LinearProbe
 from ferryman.probes.tasks import fitted
-from ferryman.stats.adaptation import Adapted
+from ferryman.stats.adaptation import Adapted, sharpening_on
 from ferryman.stats.alignment import Frame, align, dimensions_for
 from ferryman.stats.calibration import calibrated, sharpness
 from ferryman.stats.folds import sample_every_class, stratified_folds
@@ -45,9 +45,11 @@ def from_source(source: Embeddings, unlabelled: np.ndarray, seed: int) -> Transf
     """No target label, so nothing is verified. Confidence is calibrated to an estimate."""
     known = _sample(source, seed)
     pool = normalised(unlabelled[sample_rows(len(unlabelled), _MOST_ROWS, seed)])
-    adapted = Adapted(normalised(known.embeddings), known.labels, pool)
+    points = normalised(known.embeddings)
+    adapted = Adapted(points, known.labels, pool, sharpening_on(points, known.labels, seed))
     scores = adapted.frame(pool) @ adapted.weights
-    weights = adapted.weights * sharpness(scores, adapted.recentred(pool))
+    chances = (adapted.recentred(pool) + adapted.own_chances) / 2
+    weights = adapted.weights * sharpness(scores, chances)
     territory = Territory.around(pool, scores.argmax(axis=1))
     return Transfer(_framed(adapted.frame, weights), territory, "adapted", {})
 
@@ -149,7 +151,7 @@ def _probe_method(name: str, labelled: Embeddings, seed: int) -> _Method:
         elif isinstance(whole, LinearProbe):
             probe = LinearProbe(whole.C_).fit(part.embeddings, part.labels)
         else:
-            probe = fitted(name, part)  # type: ignore[assignment]
+            probe = fitted(name, part)
         weights, offsets = np.zeros((labelled.width, k)), np.zeros(k)
         weights[:, present], offsets[present] = probe.coef_.T, probe.intercept_
         return _only(Classifier(weights, offsets), present)

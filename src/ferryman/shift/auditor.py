@@ -167,8 +167,8 @@ class Auditor:
         for label in target.side.classes:
             found.classes[label].accuracy = float(correct[target.side.rows[label]].mean())
         if known.mean() >= _LABELLED_ENOUGH_TO_MEASURE:
-            table = np.bincount(labels[known] * k + predicted[known], minlength=k * k)
-            found.confusions = highlights.confusions(table.reshape(k, k), self.names)
+            counts = np.bincount(labels[known] * k + predicted[known], minlength=k * k)
+            found.confusions = highlights.confusions(counts.reshape(k, k), self.names)
 
     def _guessed_side(self, target: Target, reading: Reading | None) -> Side | None:
         side = target.side

@@ -23,6 +23,10 @@ class Tuples:
     weights: np.ndarray
     exact: bool
 
+    @property
+    def _all_collide(self) -> np.ndarray:
+        return self.collides.sum(axis=1) == self.collides.shape[1]
+
     def mean(self, values: np.ndarray, kept: np.ndarray) -> Measured:
         if not kept.any():
             return np.nan, np.nan
@@ -35,10 +39,10 @@ class Tuples:
 
     def without_collisions(self, loss: MarginLoss) -> Measured:
         values = loss.value(np.where(self.collides, np.inf, self.margins))
-        return self.mean(values, ~self.collides.all(axis=1))
+        return self.mean(values, ~self._all_collide)
 
     def only_collisions(self, loss: MarginLoss) -> Measured:
-        return self.mean(loss.value(self.margins), self.collides.all(axis=1))
+        return self.mean(loss.value(self.margins), self._all_collide)
 
 
 def draw_tuples(source: Side, negatives: int, seed: int) -> Tuples:

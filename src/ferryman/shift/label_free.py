@@ -8,7 +8,7 @@ from ferryman.core.sampling import sample_rows
 from ferryman.shift.baselines import confidence_baselines, confidence_transport
 from ferryman.shift.findings import Estimate
 from ferryman.shift.side import Side
-from ferryman.stats.adaptation import Adapted
+from ferryman.stats.adaptation import Adapted, sharpening_on
 from ferryman.stats.calibration import calibrated, sharpness
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.intervals import wilson
@@ -44,6 +44,7 @@ class Reader:
         self._classes, self._seed, self._n_classes = source.classes, seed, source.n_classes
         self._points, self._true = source.points[rows], source.labels[rows]
         self._labels = np.searchsorted(source.classes, self._true)
+        self._sharpening = sharpening_on(self._points, self._labels, seed)
         self._scores = None if scores is None else scores[rows]
         self._sharpness = 1.0 if scores is None else sharpness(scores[rows], self._true)
 
@@ -52,7 +53,7 @@ class Reader:
         sample = sample_rows(len(points), _SAMPLE, self._seed)
         outliers = find_outliers(self._points, self._labels, points[sample])
         usual = sample[~outliers.clear]
-        adapted = Adapted(self._points, self._labels, points[usual])
+        adapted = Adapted(self._points, self._labels, points[usual], self._sharpening)
         recentred = self._widened(adapted.recentred(points))
         trained = self._widened(adapted.self_trained(points))
         trained[usual] = self._widened(adapted.own_chances)
@@ -60,6 +61,9 @@ class Reader:
         confidence = calibrated(scores[sample], self._sharpness)
 
         agreement = float((trained.argmax(axis=1) == predicted)[usual].mean())
+        # Doubt grows where the classifiers disagree, on single points or on the class shares.
+        quarrel = float(np.abs(adapted.own_chances.mean(axis=0) - adapted.alignment.shares).sum())
+        doubt = _DOUBT_PER_DISAGREEMENT * (1 - agreement + quarrel)
         signals = {
             "recentred": float(recentred[usual, predicted[usual]].mean()),
             "self_trained": float(trained[usual, predicted[usual]].mean()),
@@ -74,7 +78,7 @@ class Reader:
             on_source = calibrated(self._scores, self._sharpness)
             baselines = confidence_baselines(on_source, self._true, confidence)
         return Reading(
-            self._estimate(signals, agreement, outliers),
+            self._estimate(signals, doubt, outliers),
             signals,
             baselines,
             chances,
@@ -83,13 +87,11 @@ class Reader:
             outliers.share,
         )
 
-    def _estimate(
-        self, signals: dict[str, float], agreement: float, outliers: Outliers
-    ) -> Estimate:
+    def _estimate(self, signals: dict[str, float], doubt: float, outliers: Outliers) -> Estimate:
         # Transport rests on the audited classifier's own confidence, so it only gets to dissent.
         value = (signals["recentred"] + signals["self_trained"]) / 2
         low, high = wilson(value, 1 / (1 / len(outliers.clear) + 1 / len(self._points)))
-        doubt = np.ptp(list(signals.values())) / 2 + _DOUBT_PER_DISAGREEMENT * (1 - agreement)
+        doubt += np.ptp(list(signals.values())) / 2
         perhaps_novel = max(0.0, outliers.share - outliers.clear.mean()) * value
         low = value - np.hypot(value - low, doubt) - perhaps_novel
         high = value + np.hypot(high - value, doubt)

@@ -22,7 +22,7 @@ def task_loss(
     def summed_loss(task: Sequence[int]) -> float:
         total = 0.0
         for position, label in enumerate(task):
-            own = scores[np.ix_(source.rows[label], task)]
+            own = scores[source.rows[label][:, None], np.array(task)]
             total += loss.value(own[:, [position]] - np.delete(own, position, axis=1)).mean()
         return total
 

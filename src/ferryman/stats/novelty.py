@@ -27,7 +27,7 @@ def novelty_scores(
     points = alignment.target(target).astype(np.float32)
     far = nearest(points, alignment.source(source).astype(np.float32), NEIGHBOURS)[0].mean(axis=1)
     unclaimed = -(points @ ridge.weights).max(axis=1)
-    raw = sum((values - values.mean()) / (values.std() or 1) for values in (far, unclaimed)) / 2
+    raw = np.mean([(each - each.mean()) / (each.std() or 1) for each in (far, unclaimed)], axis=0)
     graph = NeighbourGraph(points[sample], ridge.n_classes)
     scores = raw.copy()
     scores[sample] = graph.smoothed(raw[sample], _PULL)

@@ -81,7 +81,7 @@ class Plan:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":
-        return cls(**stored | {"recipe": Recipe.from_dict(stored["recipe"])})
+        return replace(cls(**stored), recipe=Recipe.from_dict(stored["recipe"]))
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
@@ -167,7 +167,7 @@ def differences(request: Request, plan: Plan) -> list[str]:
 
 
 def _dotted(plan: Plan) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for section, table in plan.to_dict()["recipe"].items():
         inner = table if isinstance(table, dict) else {"": table}
         flat |= {f"{section}.{key}".rstrip("."): value for key, value in inner.items()}

@@ -10,7 +10,7 @@ from typing import Any
 
 def keys_of(receiver: Callable[..., Any]) -> dict[str, Any]:
     """The argument names of a class, with their types."""
-    hints = typing.get_type_hints(receiver.__init__)  # type: ignore[misc]
+    hints = typing.get_type_hints(receiver.__init__)
     return {name: hint for name, hint in hints.items() if name != "return"}
 
 

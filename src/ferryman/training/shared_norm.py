@@ -32,7 +32,7 @@ class _SumOverTeam(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return _SumOverTeam.apply(gradient)
 
 

@@ -94,7 +94,7 @@ def probe(
             Input(test, "test", test_labels, test_split, test_domain, label_column),
         )
     ]
-    warnings += _check_classes(*opened, shots, ways)
+    warnings += _check_classes(opened[0], opened[1], shots, ways)
     has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
     if "augmented-mean" in names:

@@ -12,7 +12,7 @@ from ferryman.core.labels import UNLABELLED
 from ferryman.core.results import Result, Table
 from ferryman.data.label_files import is_id_column
 from ferryman.data.tables import read_sheet
-from ferryman.probes.selection import most_typical
+from ferryman.probes.selection import most_informative
 from ferryman.workflows.support.embedding import Embedding, EncoderSpec
 from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, refuse_to_replace_input
 from ferryman.workflows.support.verb import verb
@@ -72,9 +72,11 @@ def select(
         labelled = ~labelled
     if budget > (waiting := int((~labelled).sum())):
         raise FerrymanError(f"--budget is {budget}, but {waiting:,} images lack a label. Lower it.")
-    ids = [embedded.ids[row] for row in most_typical(embedded.embeddings, labelled, budget, seed)]
+    ids = [
+        embedded.ids[row] for row in most_informative(embedded.embeddings, labelled, budget, seed)
+    ]
     if out:
-        earlier = np.flatnonzero(labelled) if labels is not None else []
+        earlier = np.flatnonzero(labelled & (labels is not None))
         with csv_rows(out, ["id", "label"]) as write:
             write(
                 (embedded.ids[row], embedded.class_names[embedded.labels[row]]) for row in earlier

@@ -205,7 +205,7 @@ def _scored(
 
     source = side_of(embedded)
     clusters = latent.clustered(source.points, len(source.classes), embedding.seed)
-    points = []
+    points: list[SweepPoint] = []
     with progress("Sweeping", len(variants)) as report:
         for kind, severity, images in variants:
             report(len(points), kind)

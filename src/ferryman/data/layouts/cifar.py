@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ def _batch(container: Container, name: str, choice: Choice) -> ImageSet:
     columns = ["label"] if "batch" in base_name(name) else ["coarse_label", "fine_label"]
     column = str(choice.pick_label_column(columns, columns))
     source, folder = container.describe(name), parent(name)
+    labels: Any
     if name.endswith(".bin"):
         rows = records(container, name, len(columns) + _IMAGE_BYTES)
         pixels, labels = rows[:, len(columns) :], rows[:, columns.index(column)].astype(np.int64)

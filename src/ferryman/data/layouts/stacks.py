@@ -1,6 +1,5 @@
 """What the layouts that hold images as one array have in common."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,7 @@ from ferryman.data.containers.unpacking import mapped_bytes
 from ferryman.data.images import ImageSet
 
 
-def from_stack(
-    source: str, pixels: np.ndarray, labels: Any = None, names: Sequence[Any] | None = None
-) -> ImageSet:
+def from_stack(source: str, pixels: np.ndarray, labels: Any = None, names: Any = None) -> ImageSet:
     """Ids are row numbers. Floats run to 1 or, if any in the whole array is larger, to 255."""
     if not pixels.size:
         raise FerrymanError(f"{source} holds no images. Download or write it again.")

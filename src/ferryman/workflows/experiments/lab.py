@@ -132,7 +132,7 @@ class Lab:
 
     def train(self, training: Training) -> Path:
         folder = self.out / "runs" / f"{self.scale.name}-{training.name}-seed{self.seed}"
-        common = {"seed": self.seed, "device": self.device, "devices": self.devices}
+        common: dict[str, Any] = {"seed": self.seed, "device": self.device, "devices": self.devices}
         result = pretrain(
             training.images, out=folder, resume=True, **common | self.settings(training)
         )
