@@ -104,7 +104,7 @@ def large_views(args, folder: Path) -> dict:
         count(),
     )
     dataset = ImageFolder(photos, peers.transform(224))
-    sources = {"ours": lambda: (batches(next(steps))[0] - encoder.mean).div_(encoder.std)} | {
+    sources = {"ours": lambda: encoder._normalised(batches(next(steps))[0])} | {
         f"lightly, {workers} workers": partial(next, peers.endless(dataset, batch, workers))
         for workers in (core_count(), core_count() + 1)
     }

@@ -110,7 +110,7 @@ def views(bench: Bench) -> dict:
         return bench.rate(partial(next, loader), "convnet")
 
     def ours():
-        return (batches(next(steps))[0] - encoder.mean).div_(encoder.std)
+        return encoder._normalised(batches(next(steps))[0])
 
     rivals = {f"lightly, {workers} workers": partial(theirs, workers) for workers in bench.workers}
     return side_by_side({"ours": partial(bench.rate, ours, "convnet"), **rivals}, bench.args.rounds)

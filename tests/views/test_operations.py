@@ -17,6 +17,12 @@ def images():
     return torch.rand(24, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.fixture(params=[0, 1000], ids=["picked rows", "dense"])
+def _either_product(request, monkeypatch):
+    monkeypatch.setattr(filters, "_LONGEST_DENSE_ON_CPU", request.param)
+
+
+@pytest.mark.usefixtures("_either_product")
 @pytest.mark.parametrize("size", [7, 20, 45])
 def test_resized_crop_and_flip(size):
     pixels = torch.randint(256, (3, 30, 40, 3), generator=torch.Generator().manual_seed(0)).byte()
@@ -46,6 +52,7 @@ def test_greyscale_and_solarisation(images):
     torch.testing.assert_close(colour.solarise_(images.clone()), tv.solarize(images, 0.5))
 
 
+@pytest.mark.usefixtures("_either_product")
 def test_blur(images):
     sigmas = np.linspace(0.1, 2, len(images))
     for view, image, sigma in zip(

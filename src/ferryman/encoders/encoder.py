@@ -46,9 +46,18 @@ class Encoder(nn.Module):
         self.register_buffer("centres", None)
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.backbone(self._normalised(images))
+
+    def _normalised(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = images / 255
-        return self.backbone((images - self.mean).div_(self.std))
+        mean, std = self.mean, self.std
+        if images.is_cpu and images.stride(1) == 1:  # A CPU vectorises over a row, not 3 channels.
+            mean, std = (
+                each.expand(1, 3, 1, images.shape[3]).contiguous(memory_format=torch.channels_last)
+                for each in (mean, std)
+            )
+        return (images - mean).div_(std)
 
     def project(self, features: Tensor) -> Tensor:
         """The head's output for the backbone's. After DM it lies on the reference's sphere."""

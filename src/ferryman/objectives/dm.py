@@ -37,6 +37,8 @@ class DistributionMatching(Objective):
         temperature: float = 0.1,
         iterations: int = 3,
         debias: bool = True,
+        swap: bool = False,
+        reference_temperature: float | None = None,
         critic_updates: float = 5.0,
         critic_lr: float = 0.001,
         penalty_weight: float = 1.0,
@@ -47,7 +49,7 @@ class DistributionMatching(Objective):
         parts = dim if parts is None else parts
         self.reference = Reference(dim, parts, epsilon, radius, part_weights)
         self.matcher = (
-            TransportMatcher(temperature, iterations, debias)
+            TransportMatcher(temperature, iterations, debias, swap, reference_temperature)
             if matcher == "transport"
             else CriticMatcher(dim, critic_updates, critic_lr, penalty_weight)
         )

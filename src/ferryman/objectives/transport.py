@@ -29,23 +29,34 @@ class TransportMatcher(nn.Module):
     removes that bias. The plans need no gradient, being optimal.
     """
 
-    def __init__(self, temperature: float, iterations: int, debias: bool) -> None:
+    def __init__(
+        self,
+        temperature: float,
+        iterations: int,
+        debias: bool,
+        swap: bool = False,
+        reference_temperature: float | None = None,
+    ) -> None:
         super().__init__()
         require_positive(iterations=iterations)
         if not temperature >= _LEAST_TEMPERATURE:
             raise FerrymanError(f"temperature is {temperature}. Use {_LEAST_TEMPERATURE} or more.")
         self.temperature, self.iterations, self.debias = temperature, iterations, debias
+        self.swap, self.reference_temperature = swap, reference_temperature or temperature
 
     def forward(self, points: Tensor, reference: Reference) -> Tensor:
         radius = reference.radius
         units = points / radius
         parts = reference.around(reference.axes).to(units.dtype) / radius
-        plan = self._plan(units, parts, reference.weights.to(units.dtype))
-        cost = 2 - 2 * (units * (plan @ parts)).sum()
+        plan = self._plan(
+            units / self.reference_temperature, parts, reference.weights.to(units.dtype)
+        )
+        targets = (plan @ parts).roll(self.swap * len(units) // 2, 0)
+        cost = 2 - 2 * (units * targets).sum()
         if self.debias:
             # Two views of one image are meant to coincide, so they exchange no mass.
             barred = same_image(len(units) // 2, units.device)
-            plan = self._plan(units, units, 1 / len(units), barred)
+            plan = self._plan(units / self.temperature, units, 1 / len(units), barred)
             # The value of Σ Pᵢⱼ zᵢ·zⱼ with its gradient through both factors, in one product.
             overlap = (units * ((plan + plan.T) @ units.detach())).sum()
             cost = cost - (1 - (overlap - overlap.detach() / 2))
@@ -55,7 +66,7 @@ class TransportMatcher(nn.Module):
     def _plan(
         self, rows: Tensor, columns: Tensor, mass: Tensor | float, barred: Tensor | None = None
     ) -> Tensor:
-        kernel = ((rows / self.temperature) @ columns.T).exp_()
+        kernel = (rows @ columns.T).exp_()
         if barred is not None:
             kernel.masked_fill_(barred, 0)
         return sinkhorn_plan(kernel, mass, self.iterations)

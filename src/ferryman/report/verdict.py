@@ -50,7 +50,7 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
     outcome = grade(target, source_accuracy)
     if estimate.method == "label-free" or estimate.accuracy is None:
         steps.append(
-            "Label 50 target images picked at random, and audit again with --target-labels. "
+            "Label 50 target images picked at random, and audit again with `--target-labels`. "
             "Without labels nothing is guaranteed."
         )
     elif (estimate.high or 1) - (estimate.low or 0) > _WIDE_INTERVAL:

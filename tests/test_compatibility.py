@@ -1,0 +1,56 @@
+"""What a release stored still opens, and what it offered can still be called."""
+
+import inspect
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import ferryman
+from tests.helpers import ROOT, metrics_of
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return tmp_path / "stored"
+
+
+def test_the_encoder_gives_the_stored_embeddings(stored):
+    now = ferryman.embed("images.npz", encoder="run", device="cpu")
+    for name in ("embeddings.npz", "embeddings.parquet"):
+        assert ferryman.probe(name, now, probes="augmented-mean").n_train == now.n
+    np.testing.assert_allclose(now.embeddings, np.load("embeddings.npz")["embeddings"], atol=1e-4)
+
+
+def test_the_interrupted_run_resumes(stored):
+    result = ferryman.pretrain("images.npz", out="run", resume=True, device="cpu")
+    assert not result.warnings and [row["step"] for row in metrics_of("run")] == [1, 2, 3, 4]
+
+
+def test_the_model_predicts_as_it_did(stored):
+    ferryman.predict("images.npz", model="model", out="now.csv")
+    now, then = (
+        np.loadtxt(name, str, delimiter=",")[1:] for name in ("now.csv", "predictions.csv")
+    )
+    assert (now[:, :2] == then[:, :2]).all()
+    np.testing.assert_allclose(now[:, 2].astype(float), then[:, 2].astype(float), atol=1e-3)
+
+
+def test_an_audit_keeps_its_keys_and_its_measurements(stored):
+    then = json.loads((stored / "audit/audit.json").read_text())
+    now = ferryman.audit("embeddings.npz", "shifted.npz").to_dict()
+    for path in (lambda a: a, lambda a: a["targets"][0], lambda a: a["targets"][0]["classes"][0]):
+        assert path(then).keys() <= path(now).keys()
+    for key in ("accuracy", "mean_shift", "epsilon_1", "target_error_bound"):
+        assert now["targets"][0][key] == pytest.approx(then["targets"][0][key], abs=1e-5)
+
+
+def test_every_released_argument_is_still_taken():
+    for name, arguments in json.loads((FIXTURES / "arguments.json").read_text()).items():
+        package, _, last = name.rpartition(".")
+        public = getattr(getattr(ferryman, package) if package else ferryman, last)
+        assert set(arguments.split()) <= inspect.signature(public).parameters.keys(), name
