@@ -15,12 +15,9 @@ def candidate(method: str, lr: float = 0.003, **objective) -> dict:
     return {"extends": method, "objective": objective, "optimiser": {"lr": lr}}
 
 
-# Four candidates each, all with AdamW and a head of one hidden layer.
+# The baselines get four candidates each. DM enters as it is packaged, which the ablations led to.
 CANDIDATES = {
-    "dm": [
-        candidate("dm", match_weight=weight, temperature=temperature)
-        for weight, temperature in ((4.0, 0.1), (8.0, 0.1), (4.0, 0.05), (4.0, 0.2))
-    ],
+    "dm": [{"extends": "dm"}],
     "simclr": [
         candidate("simclr", lr, temperature=temperature)
         for lr, temperature in ((0.003, 0.2), (0.003, 0.1), (0.003, 0.3), (0.006, 0.2))
@@ -38,18 +35,37 @@ CANDIDATES = {
         for lr, radius in ((0.003, 10.0), (0.003, 3.0), (0.003, 30.0), (0.006, 10.0))
     ],
 }
-# Each changes one thing in the default DM.
+
+
+def own_targets(head: dict | None = None, optimiser: dict | None = None, **objective) -> dict:
+    """DM with each view pulled to its own target, λ = 4 and 128 parts, and then these changes."""
+    return {
+        "extends": "dm",
+        "objective": {"swap": False, "match_weight": 4.0} | objective,
+        "head": {"dim": 128} | (head or {}),
+        "optimiser": optimiser or {},
+    }
+
+
 ABLATIONS = {
-    "default": {},
-    "no debiasing": {"objective": {"debias": False}},
-    "critic, 5 updates a step": {"objective": {"matcher": "critic", "match_weight": 1.0}},
-    "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
-    "λ = 8": {"objective": {"match_weight": 8.0}},
-    "temperature 0.05": {"objective": {"temperature": 0.05}},
-    "temperature 0.2": {"objective": {"temperature": 0.2}},
-    "256 parts (±axes)": {"objective": {"parts": 256}},
-    "deeper head, 512 parts": {"head": {"hidden": [512, 512], "dim": 512}},
-    "rate 0.006, weight decay 0.2": {"optimiser": {"lr": 0.006, "weight_decay": 0.2}},
+    300: {
+        "own targets": own_targets(),
+        "no debiasing": own_targets(debias=False),
+        "critic, 5 updates a step": own_targets(matcher="critic", match_weight=1.0),
+        "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
+        "λ = 8": own_targets(match_weight=8.0),
+        "temperature 0.05": own_targets(temperature=0.05),
+        "temperature 0.2": own_targets(temperature=0.2),
+        "256 parts, on ±axes": own_targets(parts=256),
+        "deeper head, 512 parts": own_targets({"hidden": [512, 512], "dim": 512}),
+        "rate 0.006, decay 0.2": own_targets(optimiser={"lr": 0.006, "weight_decay": 0.2}),
+    },
+    600: {
+        "default": {"extends": "dm"},
+        "λ = 12": {"extends": "dm", "objective": {"match_weight": 12.0}},
+        "own targets, softer": own_targets({"dim": 256}, reference_temperature=0.3),
+        "simclr": {"extends": "simclr"},
+    },
 }
 
 
@@ -58,10 +74,9 @@ def _merit(figures: dict) -> float:
 
 
 def tuned(args, method: str) -> dict:
-    return max(
-        CANDIDATES[method],
-        key=lambda recipe: _merit(trial(args, recipe, tuning=True, steps=TUNING_STEPS)),
-    )
+    if len(candidates := CANDIDATES[method]) == 1:
+        return candidates[0]
+    return max(candidates, key=lambda c: _merit(trial(args, c, tuning=True, steps=TUNING_STEPS)))
 
 
 def summary(runs: list[dict]) -> dict:
@@ -73,15 +88,17 @@ def tuning(args) -> dict:
         f"{method} {recipe['objective']} {recipe['optimiser']}": [figures["knn"], figures["linear"]]
         for method in args.only or CANDIDATES
         for recipe in CANDIDATES[method]
+        if method != "dm"
         for figures in [trial(args, recipe, tuning=True, steps=TUNING_STEPS)]
     }
 
 
 def ablation(args) -> dict:
     return {
-        name: [figures["knn"], figures["linear"]]
-        for name, changes in ABLATIONS.items()
-        for figures in [trial(args, {"extends": "dm"} | changes, tuning=True, steps=TUNING_STEPS)]
+        f"{steps} steps, {name}": [figures["knn"], figures["linear"]]
+        for steps, recipes in ABLATIONS.items()
+        for name, recipe in recipes.items()
+        for figures in [trial(args, recipe, tuning=True, steps=steps)]
     }
 
 
@@ -115,15 +132,17 @@ def cifar100(args) -> dict:
     }
 
 
-def shorter(args) -> dict:
-    """Whole DM runs of no steps and of half the steps."""
-    return {
-        f"dm, {steps} steps": summary([trial(args, tuned(args, "dm"), tuning=False, steps=steps)])
-        for steps in (0, STEPS // 2)
+def variants(args) -> dict:
+    """Whole DM runs of no steps, of half the steps, and with own targets."""
+    runs = {
+        "no steps": (tuned(args, "dm"), 0),
+        "half the steps": (tuned(args, "dm"), STEPS // 2),
+        "own targets": (own_targets(), STEPS),
     }
+    return {k: summary([trial(args, r, tuning=False, steps=n)]) for k, (r, n) in runs.items()}
 
 
-PARTS = {part.__name__: part for part in (tuning, ablation, cifar10, cifar100, shorter)}
+PARTS = {part.__name__: part for part in (tuning, ablation, cifar10, cifar100, variants)}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

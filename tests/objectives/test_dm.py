@@ -52,7 +52,7 @@ def test_transport_agrees_with_pot_in_value_and_gradient():
     reference = Reference(4, 4, 0.0, 2.0, weights.tolist()).double()
     raw = torch.randn(10, 4, dtype=torch.float64, requires_grad=True)
     points = 2 * nn.functional.normalize(raw, dim=1)
-    ours = TransportMatcher(0.3, 500, debias=True)(points, reference)
+    ours = TransportMatcher(0.3, 500, True, False, None)(points, reference)
 
     def cost_of(others, mass, barred=0):
         cost = (points[:, None] - others).square().sum(dim=2)
@@ -66,6 +66,14 @@ def test_transport_agrees_with_pot_in_value_and_gradient():
     torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
     gradients = [torch.autograd.grad(loss, raw, retain_graph=True)[0] for loss in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-6, rtol=0)
+
+
+def test_swapping_pulls_each_view_to_the_others_target():
+    sharp = {"epsilon": 0.0, "temperature": 0.03, "debias": False}
+    for swap, expected in ((False, 0), (True, 2)):
+        objective = DistributionMatching(4, swap=swap, **sharp)
+        objective(objective.centres(), objective.centres().roll(1, 0))
+        assert objective.terms["match"].item() == pytest.approx(expected, abs=1e-4)
 
 
 def test_closed_forms_and_invariance():

@@ -20,8 +20,8 @@ class DistributionMatching(Objective):
 
     In the paper's symbols, `dim` is d*, `parts` K′ (by default d*, at most 2d*), `epsilon` ε,
     `radius` R, `part_weights` α, `match_weight` λ and `penalty_weight` η. Outputs are scaled onto
-    the sphere of radius R. `temperature`, `iterations` and `debias` steer the `transport`
-    matcher. The `critic` matcher trains itself during the call, and needs nothing from the loop.
+    the sphere of radius R. The arguments from `temperature` to `reference_temperature` steer the
+    `transport` matcher. The `critic` trains itself during the call, with no help from the loop.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class DistributionMatching(Objective):
         dim: int,
         *,
         matcher: str = "transport",
-        match_weight: float = 4.0,
+        match_weight: float = 6.0,
         parts: int | None = None,
         epsilon: float = 0.001,
         radius: float = 1.0,
@@ -37,7 +37,7 @@ class DistributionMatching(Objective):
         temperature: float = 0.1,
         iterations: int = 3,
         debias: bool = True,
-        swap: bool = False,
+        swap: bool = True,
         reference_temperature: float | None = None,
         critic_updates: float = 5.0,
         critic_lr: float = 0.001,

@@ -27,6 +27,9 @@ class TransportMatcher(nn.Module):
     Costs are squared distances. Entropic transport alone blurs each point's target over many
     parts, which draws the batch into a few directions. Subtracting its transport onto itself
     removes that bias. The plans need no gradient, being optimal.
+
+    With `swap`, each view is pulled to the other view's target. Pulled to its own, a view is
+    rewarded for any confident guess, and the network learns confidence in place of invariance.
     """
 
     def __init__(
@@ -34,13 +37,14 @@ class TransportMatcher(nn.Module):
         temperature: float,
         iterations: int,
         debias: bool,
-        swap: bool = False,
-        reference_temperature: float | None = None,
+        swap: bool,
+        reference_temperature: float | None,
     ) -> None:
         super().__init__()
         require_positive(iterations=iterations)
-        if not temperature >= _LEAST_TEMPERATURE:
-            raise FerrymanError(f"temperature is {temperature}. Use {_LEAST_TEMPERATURE} or more.")
+        for given in (temperature, reference_temperature):
+            if given is not None and not given >= _LEAST_TEMPERATURE:
+                raise FerrymanError(f"A temperature is {given}. Use {_LEAST_TEMPERATURE} or more.")
         self.temperature, self.iterations, self.debias = temperature, iterations, debias
         self.swap, self.reference_temperature = swap, reference_temperature or temperature
 

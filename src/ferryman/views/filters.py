@@ -57,7 +57,7 @@ def _resampling(
 
 
 def _filtered(images: Tensor, rows: np.ndarray, weights: np.ndarray) -> Tensor:
-    """Filter (N, L, M) along L, giving (N, M, S). `rows` and `weights` broadcast to (N, S, taps)."""
+    """Filter (N, L, M) along L, to (N, M, S). `rows` and `weights` broadcast to (N, S, taps)."""
     (n, length, width), device = images.shape, images.device
     picks, shares = torch.broadcast_tensors(upload(rows, device), upload(weights, device))
     if length <= _LONGEST_DENSE_ON_CPU or not images.is_cpu:

@@ -19,7 +19,7 @@ def plan(lab: Lab) -> dict[Any, Training]:
     if not lab.find("CIFAR-100"):
         return {}
     images = lab.images("CIFAR-100", lab.scale.most_to_train, split="train")
-    recipe, usual = ("dm-paper", 384) if lab.at_paper_scale else ("dm", 128)
+    recipe, usual = ("dm-paper", 384) if lab.at_paper_scale else ("dm", 256)
     return {
         parts: Training(
             f"CIFAR-100-{recipe}" + f"-{parts}" * (parts != usual),  # Table 1 has the usual one.
