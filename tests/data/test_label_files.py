@@ -80,3 +80,7 @@ def test_the_size_limit(labelled, monkeypatch):
     monkeypatch.setattr("ferryman.data.label_files.LABEL_FILE_BYTES", 10)
     with pytest.raises(FerrymanError, match="over the limit"):
         labelled(CLEAN)
+
+
+def test_a_no_break_space_makes_no_second_class(labelled):
+    assert labelled("id,label\nd/a.png,red fox\nd/b.png,red\xa0fox\0\n").class_names == ["red fox"]

@@ -187,3 +187,10 @@ def test_sweep_generates_corruptions_or_reads_them(run, photos, other_photos, tm
     stored = ferryman.sweep(pictures(), tmp_path, encoder=run)
     shifts = [point.mean_shift for point in stored.points]
     assert len(shifts) == 5 and shifts == sorted(shifts) and not stored.approximate
+
+
+def test_a_tight_class_that_moved_a_little_is_not_novel():
+    points, labels = blobs(seed=1, noise=0.02)
+    found = audited(points + 0.2 * (labels == 1)[:, None], blobs(noise=0.02), normalize=False)
+    assert found.novel_share == 0 and found.estimate.accuracy > 0.95
+    assert max(found.classes, key=lambda row: row.class_shift).name == "1"

@@ -65,6 +65,7 @@ def labels_in(sheet: Sheet, source: str, choice: Choice) -> list[str | None] | N
         raise FerrymanError(f"{source} has two columns called {column!r}. Remove or rename one.")
     # A spreadsheet turns the class 3 into 3.0.
     cells = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell) for cell in sheet.column(column))
+    cells = (re.sub(r"[\xa0\u202f]", " ", cell) for cell in cells)  # They look like spaces.
     return [None if cell in ("", "-1") else cell for cell in cells]
 
 

@@ -18,6 +18,7 @@ from ferryman.data.limits import check_expansion
 
 _Rows = Iterator[tuple[int, list[str]]]  # Line numbers with their cells.
 _LINES_ABOVE_HEADER = 50
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\0"))
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -155,7 +156,7 @@ def _worksheets(content: bytes, source: str) -> Iterator[_Rows]:
 
 def _cell(value: Any) -> str:
     text = unicodedata.normalize("NFC", "" if value is None else str(value))
-    text = text.replace("\ufeff", "").replace("\u200b", "").strip()
+    text = text.translate(_INVISIBLE).strip()
     if wrapped := re.fullmatch(r'="(.*)"', text):  # How exports keep Excel from seeing a number.
         return wrapped[1]
     # An apostrophe before a formula sign only keeps the cell text, as in our own CSV files.

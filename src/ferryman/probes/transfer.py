@@ -22,7 +22,7 @@ from ferryman.stats.whitening import principal_axes
 
 _MOST_ROWS = 5_000
 _USUAL_RIDGE_SHARPNESS = 8.0
-_STANDARD_ERRORS_TO_FALL_BACK = 1.0
+_NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def from_labels(
 def _best(
     methods: dict[str, _Method], labelled: Embeddings, extra: np.ndarray | None, seed: int
 ) -> Transfer:
-    """The first method, or a later one that beats it by more than chance would."""
+    """The first method, or a later one that beats it by more than a standard error."""
     folds = stratified_folds(labelled.labels, 5, np.random.default_rng(seed), _MOST_ROWS)
     truth = np.concatenate([labelled.labels[held] for _, held in folds] or [[]]).astype(int)
     chosen = next(iter(methods))
@@ -92,7 +92,7 @@ def _best(
         losses[name] = np.square(misses).sum(axis=1)
         validated[name] = float((scores.argmax(axis=1) == truth).mean())
         gain = losses[chosen] - losses[name]
-        if gain.mean() > _STANDARD_ERRORS_TO_FALL_BACK * gain.std() / np.sqrt(len(gain)):
+        if gain.mean() > max(_NEGLIGIBLE_GAIN, gain.std() / np.sqrt(len(gain))):
             chosen = name
     raw = methods[chosen].build(np.arange(len(labelled)))
     factor = factors.get(chosen, methods[chosen].usual_sharpness)

@@ -18,6 +18,7 @@ from ferryman.shift.side import Side
 from ferryman.stats.intervals import prediction_powered
 
 _FEWEST_TO_ESTIMATE = 10
+_FEWEST_DIMENSIONS = 8
 _LABELLED_ENOUGH_TO_MEASURE = 0.5
 
 
@@ -122,6 +123,11 @@ class Auditor:
                 scores = target.side.dot(self.source.means)
             reading = self._reader.read(points, scores)
             found.novelty = reading.novelty
+            if points.shape[1] < _FEWEST_DIMENSIONS:
+                found.warnings.append(
+                    "The label-free estimate compares directions, and is unreliable with so few "
+                    "dimensions. Label a random sample."
+                )
             return reading
         found.warnings.append(f"{reason}, so the label-free estimate and novel_share are null.")
         return None

@@ -10,8 +10,8 @@ from ferryman.stats.neighbours import nearest
 from ferryman.stats.self_training import Ridge
 from ferryman.stats.vectors import class_means, squared_distances
 
-FALSE_ALARMS = 0.01
-_USUAL = 0.9
+_USUAL, _BEYOND_DOUBT = 0.9, 0.999  # Quantiles of the distances within the source.
+_MANY = 0.02
 _PULL = 0.7
 _TYPICAL = (0.1, 0.4)  # Quantiles low enough to lie among the known classes.
 
@@ -51,19 +51,21 @@ def find_outliers(source: np.ndarray, labels: np.ndarray, target: np.ndarray) ->
     """
     k = max(1, min(3, len(source) - 1))
     usual = nearest(source, source, k, skip_own=True)[0].mean(axis=1)
-    moved_back = target - _common_move(class_means(source, labels, labels.max() + 1), target)
+    means = class_means(source, labels, labels.max() + 1)
+    moved_back = target - _common_move(means, target)
     found = nearest(moved_back.astype(source.dtype), source, k)[0].mean(axis=1)
+    # However tight a class is, a point within half the way to the next one has merely moved.
+    away = found > np.median(nearest(means, means, 1, skip_own=True)[0]) / 2
     theirs, ours = np.quantile(found, _TYPICAL), np.quantile(usual, _TYPICAL)
     stretch = max(1.0, np.ptp(theirs) / (np.ptp(ours) or np.inf))
     found = min(ours[0], theirs[0]) + (found - theirs[0]) / stretch
-    slack = 1e-3 * np.sqrt(source.var(axis=0).sum())
     # Known classes leave a known share above any quantile. What exceeds that is novel.
-    above = (found > np.quantile(usual, _USUAL) + slack).mean()
-    noise = np.sqrt(_USUAL * (1 - _USUAL) * (1 / len(target) + 1 / len(source)))
-    excess = (above - (1 - _USUAL)) / _USUAL
-    share = float(excess) if excess > 2 * noise else 0.0
-    clear = found > np.quantile(usual, 1 - FALSE_ALARMS / 10) + slack
-    return Outliers(clear & (share > 0), share)
+    excess = ((away & (found > np.quantile(usual, _USUAL))).mean() - (1 - _USUAL)) / _USUAL
+    clear = away & (found > np.quantile(usual, _BEYOND_DOUBT))
+    pairs = 1 / len(target) + 1 / len(source)
+    if excess < 2 * np.sqrt(_USUAL * (1 - _USUAL) * pairs) and clear.mean() < _MANY + 3 * pairs:
+        return Outliers(np.zeros(len(target), bool), 0.0)
+    return Outliers(clear, float(max(excess, clear.mean())))
 
 
 def _common_move(means: np.ndarray, target: np.ndarray) -> np.ndarray:
