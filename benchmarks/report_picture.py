@@ -25,4 +25,6 @@ if __name__ == "__main__":
         drawing = page.locator("svg").bounding_box()
         top = {"x": 0, "y": 0, "width": 1020, "height": drawing["y"] + drawing["height"] + 12}
         page.screenshot(path=picture, full_page=True, clip=top)
-    Image.open(picture).convert("RGB").quantize(128).save(picture, optimize=True)
+    Image.open(picture).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
+        picture, optimize=True
+    )

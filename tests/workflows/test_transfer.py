@@ -130,6 +130,13 @@ def test_select_covers_rare_classes():
     assert len(set(ferryman.select(np.ones((9, 3)), budget=5).ids)) == 5
 
 
+def test_select_copies_its_pictures_out(run, photos, tmp_path):
+    (chosen,) = ferryman.select(photos, encoder=run, budget=1, pictures=tmp_path).ids
+    copies = ferryman.load_images(tmp_path)
+    assert copies.ids == [chosen.replace("/", "%2F") + ".png"]
+    assert (copies[0] == ferryman.load_images(photos / chosen)[0]).all()
+
+
 def test_from_select_to_a_moved_model_with_hostile_names(run, tmp_path):
     pixels, labels = pictures(30)
     folder = write_files(

@@ -50,6 +50,9 @@ def select(
     budget: Annotated[int, option("How many images you will label.", "N")],
     out: Annotated[str, option("The CSV file to write.", "FILE")],
     encoder: o.MaybeEncoder = None,
+    pictures: Annotated[
+        str | None, option("Copy the chosen images here, to look at.", "DIR")
+    ] = None,
     image_size: o.ImageSize = None,
     labels: o.Labels = None,
     split: o.Split = None,

@@ -4,22 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from ferryman.core.atomic import check_writable, write_json, write_text
-from ferryman.core.csv_files import csv_rows
-from ferryman.core.embeddings import Embeddings
+from ferryman.core.atomic import check_writable
 from ferryman.core.errors import FerrymanError, require_at_least, require_between, require_choice
 from ferryman.core.formats import FORMAT
 from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, number, percent
-from ferryman.data.images import ImageSet
-from ferryman.data.parallel import map_images
-from ferryman.data.resizing import WholeImage
-from ferryman.report import page
 from ferryman.report.verdict import verdict
 from ferryman.shift.auditor import Auditor
 from ferryman.shift.findings import SourceAudit, TargetAudit
+from ferryman.workflows.support.audit_folder import write_audit
 from ferryman.workflows.support.audit_sides import AuditSides, check_classes
 from ferryman.workflows.support.audit_views import ViewAudit
 from ferryman.workflows.support.classes import classes_of, labelled_part
@@ -189,7 +182,7 @@ def audit(
         warnings=warnings,
     )
     if folder:
-        _write(result, folder, opened[1:], names)
+        write_audit(result, folder, opened[1:], names)
     return result
 
 
@@ -200,40 +193,4 @@ def _source_summary(name: str, auditor: Auditor) -> SourceAudit:
         return SourceAudit(name, len(side), counts, "kmeans" if auditor.latent else None, None)
     return SourceAudit(
         name, len(side), counts, None, float((scores.argmax(1) == side.labels).mean())
-    )
-
-
-def _write(
-    result: AuditResult, folder: Path, opened: list[ImageSet | Embeddings], names: list[str]
-) -> None:
-    method = {
-        "Encoder": result.encoder or "not recorded",
-        "Audited classifier": result.classifier,
-        "Embeddings": "scaled to length 1" if result.normalized else "as given",
-        "Negatives": str(result.negatives),
-        "Seed": str(result.seed),
-    }
-    own = {f"{found.name}: {warning}" for found in result.targets for warning in found.warnings}
-    general = [warning for warning in result.warnings if warning not in own]
-    method |= {f"Warning {position}": warning for position, warning in enumerate(general, 1)}
-    thumbnails = [_thumbnails(*pair) for pair in zip(opened, result.targets, strict=True)]
-    html = page.render(result.source, result.targets, thumbnails, names, method)
-    write_json(folder / "audit.json", result.to_dict())
-    write_text(folder / "report.html", html)
-    with csv_rows(folder / "novelty.csv", ["target", "id", "novelty"]) as write:
-        for found in result.targets:
-            scores = [] if found.novelty is None else found.novelty.round(4).tolist()
-            write((found.name, *pair) for pair in zip(found.ids, scores, strict=False))
-
-
-def _thumbnails(data: ImageSet | Embeddings, found: TargetAudit) -> dict[str, np.ndarray]:
-    if not isinstance(data, ImageSet):
-        return {}
-    images = data.with_ids(page.pictured_ids(found))
-    failures: dict[int, str] = {}
-    pixels = [
-        small for small, _ in map_images(images, WholeImage(page.THUMBNAIL_SIZE), None, failures)
-    ]
-    return dict(
-        zip((i for row, i in enumerate(images.ids) if row not in failures), pixels, strict=True)
     )

@@ -1,13 +1,12 @@
 """`sweep`: accuracy against mean shift, under common corruptions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from scipy.stats import spearmanr
 
 from ferryman.core.atomic import check_writable, write_json
@@ -17,8 +16,6 @@ from ferryman.core.formats import FORMAT
 from ferryman.core.labels import encode_labels, relabel
 from ferryman.core.progress import progress, silenced
 from ferryman.core.results import Result, Table, number, percent
-from ferryman.core.sampling import sample_rows
-from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.cifar_c import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions
@@ -26,14 +23,13 @@ from ferryman.data.parallel import readable
 from ferryman.report.shift_plot import draw_shift_plot
 from ferryman.shift import geometry, latent
 from ferryman.shift.side import Side
-from ferryman.views.corruptions import APPROXIMATE, CORRUPTIONS, SEVERITIES, corrupt
+from ferryman.views.corruptions import APPROXIMATE, CORRUPTIONS, SEVERITIES
 from ferryman.workflows.support.audit_sides import check_classes, points_of
 from ferryman.workflows.support.classes import classes_of, labelled_part
+from ferryman.workflows.support.corrupted_sets import Variant, corrupted, stored_variants
 from ferryman.workflows.support.embedding import Embedding, EncoderSpec
 from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, names_in
 from ferryman.workflows.support.verb import verb
-
-_Variant = tuple[str, int, ImageSet]
 
 
 @dataclass(frozen=True)
@@ -131,7 +127,7 @@ def sweep(
     ):
         if absent := [kind for kind in kinds if kind not in published]:
             warnings.append(f"{test} lacks {listed(absent, 15)}, which are left out.")
-        variants = list(_stored(published, kinds, levels, limit, seed))
+        variants = list(stored_variants(published, kinds, levels, limit, seed))
         if not variants:
             raise FerrymanError(
                 f"{test} holds {listed(published)}. Choose those with --corruptions."
@@ -144,7 +140,7 @@ def sweep(
         wanted = embedding.encoder.preprocessing
         side = round(wanted.image_size / wanted.crop_share)
         variants = [("clean", 0, images)]
-        variants += [(k, s, _corrupted(images, k, s, side, seed)) for k in kinds for s in levels]
+        variants += [(k, s, corrupted(images, k, s, side, seed)) for k in kinds for s in levels]
     if published and not set(classes_of(known)) & set(CIFAR_10_CLASSES):
         # CIFAR-10-C stores only numbers, which is how a source without CIFAR's names has them too.
         variants = [(k, s, v.with_labels(*encode_labels(v.labels))) for k, s, v in variants]
@@ -165,35 +161,8 @@ def sweep(
     return result
 
 
-def _stored(
-    published: dict[str, list[ImageSet]],
-    kinds: list[str],
-    levels: list[int],
-    limit: int | None,
-    seed: int,
-) -> Iterator[_Variant]:
-    for kind in (kind for kind in kinds if kind in published):
-        for level in levels:
-            images = published[kind][level - 1]
-            yield kind, level, images.take(sample_rows(len(images), limit, seed))
-
-
-def _corrupted(images: ImageSet, kind: str, severity: int, side: int, seed: int) -> ImageSet:
-    """Large images are first shrunk to the encoder's size, where noise would not average away."""
-
-    def fetch(row: int) -> np.ndarray:
-        image = decode(images.raw(row), at_least=side)
-        if (factor := side / min(image.size)) < 1:
-            size = round(image.width * factor), round(image.height * factor)
-            image = image.resize(size, Image.Resampling.BICUBIC)
-        rng = np.random.default_rng([seed, list(CORRUPTIONS).index(kind), severity, row])
-        return corrupt(np.asarray(image), kind, severity, rng)
-
-    return ImageSet(f"{images.name} ({kind})", images.ids, images.labels, images.class_names, fetch)
-
-
 def _scored(
-    known: ImageSet | Embeddings, variants: list[_Variant], embedding: Embedding, normalize: bool
+    known: ImageSet | Embeddings, variants: list[Variant], embedding: Embedding, normalize: bool
 ) -> list[SweepPoint]:
     (embedded,) = embedding.embed_all(known)
     names = classes_of(known, variants[0][2])
