@@ -15,7 +15,7 @@ from ferryman.stats.intervals import wilson
 from ferryman.stats.novelty import Outliers, find_outliers, novelty_scores
 
 _SAMPLE = 2_500
-_DOUBT_PER_DISAGREEMENT = 0.2
+_DOUBT_PER_DISAGREEMENT = 0.12  # Set on restyled CIFAR-100 and on Gaussian classes.
 _WIDE_DISAGREEMENT = 0.1
 
 
@@ -63,7 +63,7 @@ class Reader:
         agreement = float((trained.argmax(axis=1) == predicted)[usual].mean())
         # Doubt grows where the classifiers disagree, on single points or on the class shares.
         quarrel = float(np.abs(adapted.own_chances.mean(axis=0) - adapted.alignment.shares).sum())
-        doubt = _DOUBT_PER_DISAGREEMENT * (1 - agreement + quarrel)
+        doubt = _DOUBT_PER_DISAGREEMENT * (1 - agreement + 2 * quarrel)
         signals = {
             "recentred": float(recentred[usual, predicted[usual]].mean()),
             "self_trained": float(trained[usual, predicted[usual]].mean()),
