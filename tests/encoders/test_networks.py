@@ -1,4 +1,5 @@
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -62,17 +63,15 @@ def test_a_cached_model_works_offline(photos, tmp_path):
     )
 
 
-def test_a_model_that_cannot_be_fetched_gives_a_message(photos, tmp_path):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    done = ferryman_command(
-        "embed",
-        photos,
-        "--encoder",
-        "timm:resnet18.a1_in1k",
-        "--out",
-        tmp_path / "a.npz",
-        env=offline,
-    )
-    assert (
-        done.returncode == 2 and "can be reached" in done.stderr and "Traceback" not in done.stderr
-    )
+def test_an_unreachable_hub_gives_a_message_without_retrying(photos, tmp_path):
+    with socket.socket() as refusing:  # Bound, but never listening.
+        refusing.bind(("127.0.0.1", 0))
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{refusing.getsockname()[1]}",
+            "no_proxy": "127.0.0.1",
+            "HF_HUB_CACHE": str(tmp_path),
+        }
+        options = ("--encoder", "timm:resnet18.a1_in1k", "--out", tmp_path / "a.npz")
+        done = ferryman_command("embed", photos, *options, env=os.environ | hub)
+    assert done.returncode == 2 and "can be reached" in done.stderr
+    assert "Retrying" not in done.stderr and "Traceback" not in done.stderr

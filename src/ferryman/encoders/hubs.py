@@ -1,5 +1,7 @@
 """Published encoders from timm and Hugging Face, each with its own preprocessing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +12,15 @@ from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import TransformersBackbone, import_transformers, output_width
 
+_SECONDS_TO_ANSWER = 8
+
 
 def load_published(spec: str, image_size: int | None) -> Encoder:
     family, _, name = spec.partition(":")
     try:
         loader = _from_timm if family == "timm" else _from_transformers
-        backbone, preprocessing, architecture = loader(name, image_size)
+        with _offline_if_unreachable():
+            backbone, preprocessing, architecture = loader(name, image_size)
     except FerrymanError:
         raise
     except Exception as error:  # Unknown names and network faults arrive as many types.
@@ -28,6 +33,22 @@ def load_published(spec: str, image_size: int | None) -> Encoder:
     width = output_width(backbone, spec, preprocessing.image_size)
     architecture = {"family": family, "name": name, **architecture}
     return Encoder(backbone, width, preprocessing, architecture, {"method": None, "init": spec})
+
+
+@contextmanager
+def _offline_if_unreachable() -> Iterator[None]:
+    """Ask once. The hub's own client would retry every file for half a minute."""
+    from huggingface_hub import constants, get_session
+
+    was_offline = constants.HF_HUB_OFFLINE
+    try:
+        get_session().head(constants.ENDPOINT, timeout=_SECONDS_TO_ANSWER)
+    except Exception:  # Which types a failed connection raises depends on the client's version.
+        constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
 
 
 def _from_timm(name: str, image_size: int | None) -> tuple[Any, Preprocessing, dict[str, Any]]:
