@@ -78,11 +78,11 @@ def weights_of(run):
     return load_file(Path(run) / "encoder.safetensors")
 
 
-def assert_same_weights(first, second, tolerance=0.0):
+def assert_same_weights(first, second):
     ours, theirs = weights_of(first), weights_of(second)
     assert ours.keys() == theirs.keys()
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], tolerance, tolerance, err_msg=name)
+        np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
 
 
 def metrics_of(run):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ferryman
-from tests.helpers import COMMAND, TINY, assert_same_weights, metrics_of
+from tests.helpers import COMMAND, TINY, metrics_of, weights_of
 
 # With plain SGD, equal weights after a step mean equal gradients.
 RECIPE = {"head": {"hidden": [16], "dim": 8}, "optimiser": {"name": "sgd", "lr": 0.01}}
@@ -28,6 +28,14 @@ for name, options in json.loads(sys.argv[4]).items():
 ferryman.embed(photos, encoder=run, out=f"{out}/embedded.npz", device="cpu")
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and names `lo`")
+
+
+def assert_same_update(start, first, second):
+    """Layer by layer, not number by number, since rounding can tip a single ReLU over."""
+    start, first, second = map(weights_of, (start, first, second))
+    for name, before in start.items():
+        gap, update = (np.linalg.norm(first[name] - other) for other in (second[name], before))
+        assert gap <= 0.05 * update + 1e-6, name
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +77,8 @@ def test_two_nodes_give_the_loss_and_gradients_of_one_process(two_nodes, photos,
     assert metrics_of(two_nodes / "0" / name)[-1]["loss"] == pytest.approx(
         alone.loss, rel=2e-3, abs=1e-4
     )
-    assert_same_weights(tmp_path, two_nodes / "0" / name, tolerance=3e-4)
+    ferryman.pretrain(photos, out=tmp_path / "start", **OPTIONS | VARIANTS[name] | {"steps": 0})
+    assert_same_update(tmp_path / "start", tmp_path, two_nodes / "0" / name)
 
 
 @linux_only
@@ -83,7 +92,8 @@ def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, 
 def test_two_devices_match_one(photos, tmp_path):
     for devices in (1, 2):
         ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **OPTIONS)
-    assert_same_weights(tmp_path / "1", tmp_path / "2", tolerance=3e-4)
+    ferryman.pretrain(photos, out=tmp_path / "start", **OPTIONS | {"steps": 0})
+    assert_same_update(tmp_path / "start", tmp_path / "1", tmp_path / "2")
 
 
 @linux_only
