@@ -1,5 +1,6 @@
 """Match a reference through a critic: the dual form of W1, with a gradient penalty."""
 
+import math
 from typing import Any
 
 import torch
@@ -65,7 +66,7 @@ class CriticMatcher(nn.Module):
         self.critic.requires_grad_(False)
 
     def _updates_after(self, steps: int) -> int:
-        return -int(-round(steps * self.updates, 6) // 1)
+        return math.ceil(round(steps * self.updates, 6))
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"optimiser": self.optimiser.state_dict(), "steps_seen": self.steps_seen}

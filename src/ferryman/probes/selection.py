@@ -3,10 +3,9 @@
 import numpy as np
 
 from ferryman.core.sampling import sample_rows
-from ferryman.stats.alignment import Frame
+from ferryman.stats.alignment import own_frame
 from ferryman.stats.graph import NeighbourGraph
 from ferryman.stats.vectors import normalised
-from ferryman.stats.whitening import principal_axes
 
 _MOST_CANDIDATES = 10_000
 _DIMENSIONS = 96
@@ -26,8 +25,7 @@ def most_informative(
     waiting = waiting[sample_rows(len(waiting), max(_MOST_CANDIDATES, 3 * budget), rng)]
     done = done[sample_rows(len(done), _MOST_CANDIDATES, rng)]
     units = normalised(embeddings[np.concatenate([waiting, done])]).astype(float)
-    centre = units.mean(axis=0)
-    points = Frame(centre, principal_axes(units - centre, _DIMENSIONS)).whitened(units)(units)
+    points = own_frame(units, _DIMENSIONS)(units)
     points = normalised(NeighbourGraph(points, 2).smoothed(points, _PULL))
     candidates, known = np.split(points, [len(waiting)])
 

@@ -12,13 +12,12 @@ from ferryman.probes.classifier import Classifier, Territory
 from ferryman.probes.linear import LinearProbe
 from ferryman.probes.tasks import fitted
 from ferryman.stats.adaptation import Adapted, sharpening_on
-from ferryman.stats.alignment import Frame, align, dimensions_for
+from ferryman.stats.alignment import Frame, align, dimensions_for, own_frame
 from ferryman.stats.calibration import calibrated, sharpness
 from ferryman.stats.folds import sample_every_class, stratified_folds
 from ferryman.stats.graph import NeighbourGraph
 from ferryman.stats.self_training import Examples, Ridge, self_train
 from ferryman.stats.vectors import normalised
-from ferryman.stats.whitening import principal_axes
 
 _MOST_ROWS = 5_000
 _USUAL_RIDGE_SHARPNESS = 8.0
@@ -112,8 +111,7 @@ def _ridge_method(
     pool = normalised(np.concatenate([labelled.embeddings[kept], extra])).astype(float)
     prior = None
     if source is None:
-        centre = pool.mean(axis=0)
-        frame = Frame(centre, principal_axes(pool - centre, dimensions_for(k))).whitened(pool)
+        frame = own_frame(pool, dimensions_for(k))
     else:
         before = normalised(source.embeddings)
         alignment = align(before, np.unique(source.labels, return_inverse=True)[1], pool)

@@ -7,7 +7,7 @@ from ferryman.core.atomic import atomic_path
 
 
 def draw_shift_plot(
-    series: Mapping[str, Sequence[tuple[float, float]]], x_label: str, title: str, path: Path
+    series: Mapping[str, Sequence[tuple[float, float]]], title: str, path: Path
 ) -> None:
     """One line a corruption, through its severities."""
     from matplotlib import colormaps
@@ -19,7 +19,7 @@ def draw_shift_plot(
         colour = "black" if name == "clean" else colormaps["tab20"](position % 20)
         shifts, accuracies = zip(*points, strict=True)
         axes.plot(shifts, accuracies, "o-", color=colour, label=name, markersize=4, linewidth=1)
-    axes.set(xlabel=x_label, ylabel="accuracy")
+    axes.set(xlabel="mean shift", ylabel="accuracy")
     axes.set_title(title, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)

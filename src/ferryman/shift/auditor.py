@@ -186,11 +186,12 @@ class Auditor:
         return Side(side.points, np.where(side.labels >= 0, side.labels, guesses), side.n_classes)
 
     def _estimate_geometry(self, found: TargetAudit, guessed: Side) -> None:
-        figures = geometry.pair_geometry(self.source, guessed)
+        floors = geometry.shift_floors(self.source, guessed)
+        figures = geometry.pair_geometry(self.source, guessed, floors)
         record(found, figures)
         columns = {
             "class_shift": geometry.class_shifts(self.source, guessed),
-            "class_shift_floor": geometry.shift_floors(self.source, guessed),
+            "class_shift_floor": floors,
             "hull_residual": geometry.class_hull_residuals(self.source, guessed),
         }
         if self.latent:

@@ -50,9 +50,8 @@ def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
     return residuals
 
 
-def pair_geometry(source: Side, target: Side) -> dict[str, float]:
+def pair_geometry(source: Side, target: Side, floors: np.ndarray) -> dict[str, float]:
     shifts = class_shifts(source, target)[shared_classes(source, target)]
-    floors = shift_floors(source, target)
     return {
         "radius": max(source.radius, target.radius),
         "mean_shift": float(shifts.mean()) if len(shifts) else np.nan,

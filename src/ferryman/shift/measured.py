@@ -17,7 +17,10 @@ def measure(
     found: TargetAudit, source: Side, target: Side, losses: dict[str, dict[str, Any]], seed: int
 ) -> None:
     """`losses` are the source's own."""
-    record(found, geometry.pair_geometry(source, target) | geometry.accuracies(source, target))
+    shifts, floors = geometry.class_shifts(source, target), geometry.shift_floors(source, target)
+    record(
+        found, geometry.pair_geometry(source, target, floors) | geometry.accuracies(source, target)
+    )
     moved = distances.class_distances(source, target, seed)
     class_w1 = {label: each.value for label, each in moved.items()}
     pairs = margins.class_margins(source, target)
@@ -41,7 +44,6 @@ def measure(
         found.source_mean_accuracy or 0.0, len(target), seed
     )
 
-    shifts, floors = geometry.class_shifts(source, target), geometry.shift_floors(source, target)
     residuals = geometry.class_hull_residuals(source, target)
     for label, row in enumerate(found.classes):
         figures = {"class_shift": shifts[label], "class_shift_floor": floors[label]}

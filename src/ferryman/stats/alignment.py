@@ -23,9 +23,9 @@ class Frame:
         blocks = row_blocks(*points.shape)
         return np.concatenate([normalised((points[b] - self.centre) @ self.axes) for b in blocks])
 
-    def whitened(self, points: np.ndarray, shrinkage: float = _SHRINKAGE) -> "Frame":
+    def whitened(self, points: np.ndarray) -> "Frame":
         """With the directions that dominate these points toned down."""
-        return Frame(self.centre, self.axes @ whitener(self(points), shrinkage))
+        return Frame(self.centre, self.axes @ whitener(self(points), _SHRINKAGE))
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,12 @@ def align(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Alignme
     means = class_means(source, labels, k)
     centre = target.mean(axis=0) - (shares - 1 / k) @ means
     return Alignment(Frame(means.mean(axis=0), axes), Frame(centre, axes), shares)
+
+
+def own_frame(points: np.ndarray, dimensions: int) -> Frame:
+    """The centred and whitened frame of a domain that has no other to be aligned with."""
+    centre = points.mean(axis=0)
+    return Frame(centre, principal_axes(points - centre, dimensions)).whitened(points)
 
 
 def dimensions_for(n_classes: int) -> int:

@@ -157,7 +157,7 @@ def sweep(
     if folder:
         write_json(folder / "sweep.json", result.to_dict())
         title = f"Rank correlation {number(result.rank_correlation)}"
-        draw_shift_plot(result.series(), "mean shift", title, folder / "sweep.png")
+        draw_shift_plot(result.series(), title, folder / "sweep.png")
     return result
 
 

@@ -47,7 +47,7 @@ class Panel:
         correlation = getattr(result, self.shift.replace("mean_shift", "rank_correlation"))
         figure = lab.out / f"{self.name}.png"
         title = f"{self.means.capitalize()}: rank correlation {number(correlation)}"
-        draw_shift_plot(result.series(self.shift), "mean shift", title, figure)
+        draw_shift_plot(result.series(self.shift), title, figure)
         accuracies = [point.accuracy for point in result.points]
         lines = [
             ["rank correlation", number(correlation), "a falling curve, with no number given"],

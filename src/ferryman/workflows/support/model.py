@@ -44,6 +44,9 @@ class Model:
     def encoder(self) -> Path | None:
         return self.folder if (self.folder / _ENCODER_FILES[0]).exists() else None
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.classifier.arrays() | {"class_centres": self.territory.class_centres}
+
     def check(self, embeddings: Embeddings) -> None:
         check_space(f"The model {self.folder}", self.width, self.meta, embeddings)
 
@@ -55,8 +58,7 @@ def check_model_destination(folder: Path) -> None:
 
 
 def save_model(model: Model, encoder: "Encoder | None") -> None:
-    arrays = model.classifier.arrays() | {"class_centres": model.territory.class_centres}
-    arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
+    arrays = {name: np.ascontiguousarray(values) for name, values in model.arrays().items()}
     description = {
         "format": FORMAT,
         "class_names": model.class_names,

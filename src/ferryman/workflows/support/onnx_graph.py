@@ -18,7 +18,7 @@ class Exported(nn.Module):
         self.encoder, self.model = encoder, model
         arrays = {}
         if model:
-            arrays = model.classifier.arrays() | {"class_centres": model.territory.class_centres}
+            arrays = model.arrays()
             if "bank" in arrays:
                 arrays["votes"] = np.eye(len(model.class_names))[arrays.pop("bank_labels")]
         self.arrays = nn.ParameterDict(
