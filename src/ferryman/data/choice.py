@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ferryman.core.errors import FerrymanError, listed
 
 EVERY = "all"
+_USUAL_COLUMNS = ("label", "fine_label", "labels")
 _SPLIT_SPELLINGS = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev", "crossval"),
@@ -31,19 +32,33 @@ def split_in(file_name: str) -> str | None:
 
 
 @dataclass
+class SharedColumn:
+    """One --label-column for several inputs. It passes over those that have no label columns."""
+
+    name: str | None
+    found: bool = False
+
+    def check_found(self) -> None:
+        if self.name not in (None, EVERY) and not self.found:
+            raise FerrymanError(
+                f"No input has a column {self.name!r}. Correct --label-column, or leave it out."
+            )
+
+
+@dataclass
 class Choice:
     """A user's selection within one source. It remembers which options a layout has used."""
 
     source: str
     split: str | None = None
     domain: str | None = None
-    label_column: str | None = None
+    label_column: str | SharedColumn | None = None
     prefix: str = ""  # As in --source-split.
     merge_domains: bool = False  # Take every domain when none is named.
     _used: set[str] = field(default_factory=set)
 
     def flag(self, option: str) -> str:
-        return f"--{self.prefix}{option.replace('_', '-')}"
+        return "--label-column" if option == "label_column" else f"--{self.prefix}{option}"
 
     def pick(self, option: str, present: Iterable[str]) -> list[str]:
         """Which of the splits or domains that are present to read."""
@@ -79,19 +94,23 @@ class Choice:
         """The column asked for, else `label`, else the one of `likely`, else none."""
         self._used.add("label_column")
         flag = self.flag("label_column")
-        if self.label_column is not None:
-            matches = [c for c in columns if c == self.label_column] or [
-                c for c in columns if column_key(c) == column_key(self.label_column)
+        usual = [c for name in _USUAL_COLUMNS for c in columns if c.casefold() == name]
+        shared = self.label_column if isinstance(self.label_column, SharedColumn) else None
+        if isinstance(wanted := shared.name if shared else self.label_column, str):
+            matches = [c for c in columns if c == wanted] or [
+                c for c in columns if column_key(c) == column_key(wanted)
             ]
-            if not matches:
+            if matches:
+                if shared:
+                    shared.found = True
+                return matches[0]
+            if usual or likely or not shared:
                 raise FerrymanError(
-                    f"{self.source} has no column {self.label_column!r}. "
+                    f"{self.source} has no column {wanted!r}. "
                     f"Give {flag} one of {listed(columns, 25)}."
                 )
-            return matches[0]
-        for usual in ("label", "fine_label", "labels"):
-            if matches := [column for column in columns if column.casefold() == usual]:
-                return matches[0]
+        if usual:
+            return usual[0]
         if len(likely) > 1:
             raise FerrymanError(
                 f"{self.source} has the label columns {listed(likely)}. Choose one with {flag}."
@@ -100,7 +119,10 @@ class Choice:
 
     def check_all_used(self) -> None:
         for option in ("split", "domain", "label_column"):
-            if getattr(self, option) not in (None, EVERY) and option not in self._used:
+            given = getattr(self, option)
+            if given in (None, EVERY) or isinstance(given, SharedColumn):
+                continue
+            if option not in self._used:
                 raise FerrymanError(
                     f"{self.source} has no {option.replace('_', ' ')}s to choose from. "
                     f"Leave out {self.flag(option)}."

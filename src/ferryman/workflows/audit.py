@@ -9,6 +9,7 @@ from ferryman.core.errors import FerrymanError, require_at_least, require_betwee
 from ferryman.core.formats import FORMAT
 from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, number, percent
+from ferryman.data.choice import SharedColumn
 from ferryman.report.verdict import verdict
 from ferryman.shift.auditor import Auditor
 from ferryman.shift.findings import SourceAudit, TargetAudit
@@ -131,16 +132,18 @@ def audit(
         encoder, layer = loaded.encoder, loaded.layer
     embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
     warnings = embedding.warnings
+    column = SharedColumn(label_column)
 
-    origin = Input(source, "source", source_labels, source_split, source_domain, label_column)
+    origin = Input(source, "source", source_labels, source_split, source_domain, column)
     opened = [origin.open(warnings, limit, seed)]
     if classes_of(opened[0]):
         if latent_classes:
             raise FerrymanError(f"{origin.name} has labels. Leave out --latent-classes.")
         opened[0] = labelled_part(opened[0], "--source-labels", warnings)
     given = [*targets, *([] if target is None else [target])]
-    for each in target_inputs(given, target_labels, target_split, target_domain, label_column):
+    for each in target_inputs(given, target_labels, target_split, target_domain, column):
         opened.append(replace(each.open(warnings, limit, seed, keep_labelled=True), name=each.name))
+    column.check_found()
     warnings += check_classes(opened[0], opened[1:])
     embedded = embedding.embed_all(*opened)
     sides = AuditSides(embedded[0], embedded[1:], loaded, normalize, warnings)

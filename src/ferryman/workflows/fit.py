@@ -9,6 +9,7 @@ from ferryman.core.embeddings import Embeddings, check_space
 from ferryman.core.errors import FerrymanError, listed, require_at_least, require_choice
 from ferryman.core.labels import UNLABELLED, lookalike_warnings
 from ferryman.core.results import Result, Table, percent
+from ferryman.data.choice import SharedColumn
 from ferryman.data.images import ImageSet
 from ferryman.probes import transfer
 from ferryman.probes.tasks import PROBES
@@ -88,13 +89,15 @@ def fit(
     check_model_destination(folder)
     embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
     warnings = embedding.warnings
-    given = Input(target, "", labels, split, domain, label_column)
+    column = SharedColumn(label_column)
+    given = Input(target, "", labels, split, domain, column)
     opened = {"target": given.open(warnings, limit, seed, keep_labelled=True)}
     if source is not None:
-        other = Input(source, "source", source_labels, source_split, source_domain, label_column)
+        other = Input(source, "source", source_labels, source_split, source_domain, column)
         opened["source"] = labelled_part(
             other.open(warnings, limit, seed), "--source-labels", warnings
         )
+    column.check_found()
     if unlabelled is not None:
         more = Input(unlabelled, "unlabelled", None, unlabelled_split, unlabelled_domain)
         opened["unlabelled"] = more.open(warnings, limit, seed)

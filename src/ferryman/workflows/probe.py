@@ -10,6 +10,7 @@ from ferryman.core.errors import FerrymanError, listed, require_at_least, requir
 from ferryman.core.labels import lookalike_warnings
 from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, percent
+from ferryman.data.choice import SharedColumn
 from ferryman.data.images import ImageSet
 from ferryman.probes.tasks import PROBES, Score, draw_tasks, score
 from ferryman.workflows.support.classes import (
@@ -87,13 +88,15 @@ def probe(
         require_choice("--probes", name, PROBES)
     embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
     warnings = embedding.warnings
+    column = SharedColumn(label_column)
     opened = [
         labelled_part(side.open(warnings, limit, seed), f"--{side.role}-labels", warnings)
         for side in (
-            Input(train, "train", train_labels, train_split, train_domain, label_column),
-            Input(test, "test", test_labels, test_split, test_domain, label_column),
+            Input(train, "train", train_labels, train_split, train_domain, column),
+            Input(test, "test", test_labels, test_split, test_domain, column),
         )
     ]
+    column.check_found()
     warnings += _check_classes(opened[0], opened[1], shots, ways)
     has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]

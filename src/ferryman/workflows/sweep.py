@@ -16,6 +16,7 @@ from ferryman.core.formats import FORMAT
 from ferryman.core.labels import encode_labels, relabel
 from ferryman.core.progress import progress, silenced
 from ferryman.core.results import Result, Table, number, percent
+from ferryman.data.choice import SharedColumn
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.cifar_c import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions
@@ -117,7 +118,8 @@ def sweep(
         check_writable(folder, folder=True)
     embedding = Embedding(encoder, image_size, device, skip_unreadable, seed=seed)
     warnings = embedding.warnings
-    origin = Input(source, "source", source_labels, source_split, source_domain, label_column)
+    column = SharedColumn(label_column)
+    origin = Input(source, "source", source_labels, source_split, source_domain, column)
     known = labelled_part(origin.open(warnings, limit, seed), "--source-labels", warnings)
 
     if (
@@ -133,7 +135,7 @@ def sweep(
                 f"{test} holds {listed(published)}. Choose those with --corruptions."
             )
     else:
-        given = Input(test, "test", test_labels, test_split, test_domain, label_column)
+        given = Input(test, "test", test_labels, test_split, test_domain, column)
         images = labelled_part(given.open_images(warnings, limit, seed), "--test-labels", warnings)
         images = readable(images, skip_unreadable)
         warnings += images.warnings
@@ -141,6 +143,7 @@ def sweep(
         side = round(wanted.image_size / wanted.crop_share)
         variants = [("clean", 0, images)]
         variants += [(k, s, corrupted(images, k, s, side, seed)) for k in kinds for s in levels]
+    column.check_found()
     if published and not set(classes_of(known)) & set(CIFAR_10_CLASSES):
         # CIFAR-10-C stores only numbers, which is how a source without CIFAR's names has them too.
         variants = [(k, s, v.with_labels(*encode_labels(v.labels))) for k, s, v in variants]

@@ -14,7 +14,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.results import Result
 from ferryman.core.sampling import sample_rows
-from ferryman.data.choice import Choice
+from ferryman.data.choice import Choice, SharedColumn
 from ferryman.data.images import ImageSet
 from ferryman.data.label_files import read_labels
 from ferryman.data.loading import read_images
@@ -38,7 +38,7 @@ class Input:
     labels: Labels = None
     split: str | None = None
     domain: str | None = None
-    label_column: str | None = None
+    label_column: str | SharedColumn | None = None
     merge_domains: bool = False
 
     @property
@@ -136,7 +136,7 @@ def each_of(given: Data) -> list[Data]:
 
 
 def target_inputs(
-    given: list[Data], labels: Labels, splits: Any, domains: Any, label_column: str | None
+    given: list[Data], labels: Labels, splits: Any, domains: Any, label_column: SharedColumn
 ) -> list[Input]:
     """One input a target. An option is given once for all of them, or once for each."""
     columns = {
