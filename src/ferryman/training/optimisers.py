@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from ferryman.training.muon import Muon
 from ferryman.training.recipe import Optimiser
 
 
 def build_optimiser(network: nn.Module, settings: Optimiser) -> torch.optim.Optimizer:
     parameters = [p for p in network.parameters() if p.requires_grad]
+    if settings.name == "muon":
+        return Muon(parameters, settings.lr, settings.betas, settings.weight_decay)
     groups: list[dict[str, Any]] = [{"params": parameters, "weight_decay": settings.weight_decay}]
     if settings.name in ("adamw", "lars"):  # These leave biases and normalisation alone.
         groups[0]["params"] = [p for p in parameters if p.ndim > 1]
@@ -35,4 +38,7 @@ def learning_rate(settings: Optimiser, done: float) -> float:
         return settings.lr * done / warmup
     if settings.decay == "none":
         return settings.lr
-    return settings.lr * (1 + math.cos(math.pi * min(1, (done - warmup) / (1 - warmup)))) / 2
+    decayed = min(1, (done - warmup) / (1 - warmup))
+    if settings.decay == "linear":
+        return settings.lr * (1 - decayed)
+    return settings.lr * (1 + math.cos(math.pi * decayed)) / 2

@@ -27,7 +27,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Optimiser:
-    name: Literal["adamw", "adam", "sgd", "lars"] = "adamw"
+    name: Literal["adamw", "adam", "sgd", "lars", "muon"] = "adamw"
     lr: float = 0.001
     lr_per_256: bool = False  # Multiply the rate by batch size / 256.
     weight_decay: float = 0.0
@@ -35,7 +35,7 @@ class Optimiser:
     momentum: float = 0.9
     trust: float = 0.02
     warmup_share: float = 0.1
-    decay: Literal["cosine", "none"] = "cosine"
+    decay: Literal["cosine", "linear", "none"] = "cosine"
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,10 @@ def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recip
     if method is not None:
         require_choice("--method", method, methods)
     name = "The recipe" if isinstance(spec, Mapping) else f"The recipe {spec}"
-    if spec is None or (isinstance(spec, str) and spec in PACKAGED):
-        own, base = {}, spec or method or "dm"
-    else:
-        own = dict(spec) if isinstance(spec, Mapping) else _read(Path(spec))
-        base = str(own.pop("extends", own.get("method", method or "dm")))
-        require_choice(f"{name}: method", base, PACKAGED)
+    own = _own_table(spec)
+    base = spec if isinstance(spec, str) and spec in PACKAGED else method or "dm"
+    base = str(own.pop("extends", own.get("method", base)))
+    require_choice(f"{name}: method", base, PACKAGED)
     table = _for_arch(_read(PACKAGED[base]), arch)
     if found := _problems(own, table["objective"]["class"]):
         raise FerrymanError(f"{name}: {'; '.join(found)}. Correct it.")
@@ -90,6 +88,25 @@ def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recip
         if asked not in (None, table["method"]):
             raise FerrymanError(f"{name} is for {table['method']}, not {asked}. Drop one of them.")
     return Recipe.from_dict(_merged(table, _for_arch(own, arch)))
+
+
+def own_keys(spec: RecipeSpec, arch: str) -> set[str]:
+    """What a user's recipe sets itself, as in `optimiser.lr`."""
+    return set(dotted(_for_arch(_own_table(spec), arch)))
+
+
+def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for section, value in table.items():
+        inner = value if isinstance(value, dict) else {"": value}
+        flat |= {f"{section}.{key}".rstrip("."): item for key, item in inner.items()}
+    return flat
+
+
+def _own_table(spec: RecipeSpec | None) -> dict[str, Any]:
+    if spec is None or (isinstance(spec, str) and spec in PACKAGED):
+        return {}
+    return dict(spec) if isinstance(spec, Mapping) else _read(Path(spec))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import UNLABELLED, present_classes, relabel
 from ferryman.core.sampling import sample_rows
 from ferryman.data.images import ImageSet, concatenate
@@ -18,6 +18,7 @@ from ferryman.encoders.networks import describe_backbone
 from ferryman.encoders.storage import open_encoder
 from ferryman.training import plan as planning
 from ferryman.training.checkpoints import Checkpoint
+from ferryman.training.differences import differences
 from ferryman.training.plan import Plan, Request
 from ferryman.training.recipe import Recipe
 from ferryman.training.start import first_checkpoint
@@ -68,10 +69,16 @@ class TrainingSetup:
 
     def resumed(self, start: Checkpoint, folder: Path) -> tuple[Checkpoint, Pixels]:
         plan = Plan.from_dict(start.plan)
-        if found := planning.differences(self.request, plan):
+        found, defaults = differences(self.request, plan)
+        if found:
             raise FerrymanError(
                 f"{folder} was started with other settings: {'; '.join(found)}. Repeat the first "
                 f"command with --resume, or start a new run from this one with --init {folder}."
+            )
+        if defaults:
+            self.warnings.append(
+                f"{folder} keeps its own {listed(defaults)}, which the recipe would now set "
+                "otherwise."
             )
         self._check_divisible(plan.batch_size)
         return start, self.pixels_of(plan, str(folder))
