@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ferryman
-from tests.helpers import ROOT, metrics_of
+from tests.helpers import ROOT, assert_same_weights, metrics_of
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -29,6 +29,14 @@ def test_the_encoder_gives_the_stored_embeddings(stored):
 def test_the_interrupted_run_resumes(stored):
     result = ferryman.pretrain("images.npz", out="run", resume=True, device="cpu")
     assert not result.warnings and [row["step"] for row in metrics_of("run")] == [1, 2, 3, 4]
+
+
+def test_it_resumes_under_its_own_recipe_though_the_packaged_one_has_changed(stored):
+    shutil.copytree("run", "twin")
+    ferryman.pretrain("images.npz", out="twin", resume=True, device="cpu")
+    result = ferryman.pretrain("images.npz", out="run", recipe="dm", resume=True, device="cpu")
+    assert "keeps its own" in result.warnings[0]
+    assert_same_weights(stored / "run", stored / "twin")
 
 
 def test_the_model_predicts_as_it_did(stored):

@@ -4,11 +4,14 @@ import pytest
 import torch
 from torch import nn
 
+from ferryman import FerrymanError
 from ferryman.objectives import DistributionMatching, critic
 from ferryman.objectives.dm import alignment_loss
 from ferryman.objectives.reference import Reference
 from ferryman.objectives.transport import TransportMatcher
 from tests.helpers import theory_case
+
+ON_FEATURES = {"cost": "cross-entropy", "on_features": True, "temperature": 0.3}
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +69,50 @@ def test_transport_agrees_with_pot_in_value_and_gradient():
     torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
     gradients = [torch.autograd.grad(loss, raw, retain_graph=True)[0] for loss in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("parts", [3, 4, 7])
+def test_the_loss_on_features_agrees_with_pot_in_value_and_gradient(parts):
+    weights = np.arange(1, parts + 1) / sum(range(parts + 1))
+    objective = DistributionMatching(
+        4, parts=parts, part_weights=weights.tolist(), radius=2.0, iterations=500, **ON_FEATURES
+    ).double()
+    raw = [torch.randn(10, d, dtype=torch.float64, requires_grad=True) for d in (4, 6)]
+    ours = objective(*raw[0].chunk(2), features=raw[1].chunk(2))
+
+    def plan_for(cost, mass, entropy):
+        cost = cost.detach().numpy()
+        return torch.tensor(ot.sinkhorn(np.full(10, 0.1), mass, cost, entropy, stopThr=1e-13))
+
+    centred = raw[1] - raw[1].mean(dim=0)
+    points, features = (nn.functional.normalize(each, dim=1) for each in (raw[0], centred))
+    surprise = -(points @ objective.reference.axes.T / 0.8).softmax(dim=1).log()
+    others_plan = plan_for(surprise, weights, 0.5 / 0.8)[[5, 6, 7, 8, 9, 0, 1, 2, 3, 4]]
+    apart = (features[:, None] - features).square().sum(dim=2)
+    own_plan = plan_for(apart + 1e3 * torch.eye(5).repeat(2, 2), np.full(10, 0.1), 2 * 0.3)
+    match = 1.6 * (others_plan * surprise).sum() - (own_plan * apart).sum() / 2
+    theirs = 2**2 * (apart.diagonal(5).mean() + 6 * match + 2.5 * centred.norm(dim=1).log().var())
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad(loss, raw) for loss in (ours, theirs)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)
+
+
+def test_features_may_move_turn_and_grow_and_even_coincide():
+    objective, outputs = DistributionMatching(4, **ON_FEATURES), torch.randn(2, 9, 4)
+    features, turn = torch.randn(2, 9, 6), torch.linalg.qr(torch.randn(6, 6)).Q
+    moved = 7 * features @ turn + 3
+    torch.testing.assert_close(*(objective(*outputs, features=f) for f in (features, moved)))
+
+    alike = torch.ones(2, 9, 6, requires_grad=True)
+    objective(*torch.zeros(2, 9, 4), features=alike).backward()
+    assert alike.grad.isfinite().all()
+    assert objective.terms["match"].item() == pytest.approx(1.6 * np.log(4) - 1)
+
+
+@pytest.mark.parametrize("features", [None, torch.zeros(2, 5, 6), torch.zeros(6, 6)])
+def test_missing_or_misshapen_features_are_refused(features):
+    with pytest.raises(FerrymanError, match=r"Pass features=\(first, second\)"):
+        DistributionMatching(4, **ON_FEATURES)(*torch.randn(2, 3, 4), features=features)
 
 
 def test_swapping_pulls_each_view_to_the_others_target():

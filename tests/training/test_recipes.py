@@ -18,7 +18,7 @@ def test_a_copy_of_a_packaged_recipe_is_valid_and_the_same(name, arch):
 
 def test_a_users_keys_win_over_the_packaged_ones_for_the_network():
     recipe = load_recipe({"optimiser": {"lr": 0.5}}, "simclr", "convnet")
-    assert (recipe.method, recipe.optimiser.lr, recipe.optimiser.name) == ("simclr", 0.5, "adamw")
+    assert (recipe.method, recipe.optimiser.lr, recipe.optimiser.name) == ("simclr", 0.5, "muon")
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,6 @@ def test_bad_recipes_are_refused_by_key(tmp_path, text, message):
 def test_warm_up_and_cosine_decay():
     settings = Optimiser(lr=2.0, warmup_share=0.2)
     assert [learning_rate(settings, x) for x in (0.1, 0.2, 0.6, 1)] == pytest.approx([1, 2, 1, 0])
+    assert learning_rate(Optimiser(lr=2.0, warmup_share=0.2, decay="linear"), 0.4) == pytest.approx(
+        1.5
+    )

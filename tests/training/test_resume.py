@@ -21,6 +21,7 @@ VARIANTS = {
     },
     "critic": {"recipe": SMALL_HEAD | {"extends": "dm-paper"}},
     "lars": {"method": "simclr", "recipe": SMALL_HEAD | {"optimiser": {"name": "lars"}}},
+    "adamw": {"recipe": SMALL_HEAD | {"optimiser": {"name": "adamw"}}},
     "sgd": {"recipe": SMALL_HEAD | {"optimiser": {"name": "sgd"}}},
 }
 
@@ -116,6 +117,7 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_last_good_weights(tmp_pa
         ({"seed": 1}, "--seed"),
         ({"method": "simclr"}, "--method was dm"),
         ({"recipe": SMALL_HEAD | {"objective": {"radius": 2.0}}}, "objective.radius"),
+        ({"recipe": SMALL_HEAD | {"extends": "dm-paper"}}, "objective.matcher"),
         ({"limit": 20}, "data differs"),
     ],
 )

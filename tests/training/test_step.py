@@ -14,12 +14,13 @@ from ferryman.training.recipe import PACKAGED, load_recipe
 from ferryman.training.team import Team
 from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures
 
+RECIPES = [*((name, "resnet18") for name in PACKAGED), ("dm", "convnet")]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 
-def parts_of(run, name, device="cpu"):
+def parts_of(run, name, device="cpu", arch="resnet18"):
     plan, team = Plan.from_dict(load_checkpoint(run, []).plan), Team(torch.device(device))
-    recipe = load_recipe(SMALL_HEAD | {"extends": name}, None, "resnet18")
+    recipe = load_recipe(SMALL_HEAD | {"extends": name}, None, arch)
     pixels, labels = pictures()
     learner = Learner(ferryman.load_encoder(run), recipe.build_objective(), recipe.optimiser, team)
     return learner, Batches(pixels, np.full((24, 2), 16), labels, plan, team)
@@ -44,9 +45,9 @@ class Waits(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("name", PACKAGED)
-def test_a_step_never_reads_a_value_back(run, name):
-    learner, batches = parts_of(run, name)
+@pytest.mark.parametrize(("name", "arch"), RECIPES)
+def test_a_step_never_reads_a_value_back(run, name, arch):
+    learner, batches = parts_of(run, name, arch=arch)
     with Waits() as waits:
         loss = learner.step(*batches(0), lr=0.01)
         assert not waits.found
@@ -78,9 +79,9 @@ def test_training_goes_on_where_there_is_no_compiler(tmp_path, monkeypatch, capl
 
 @needs_cuda
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", PACKAGED)
-def test_no_synchronisation_on_cuda(run, name):
-    learner, batches = parts_of(run, name, "cuda")
+@pytest.mark.parametrize(("name", "arch"), RECIPES)
+def test_no_synchronisation_on_cuda(run, name, arch):
+    learner, batches = parts_of(run, name, "cuda", arch)
     learner.step(*batches(0), lr=0.01)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -1,6 +1,7 @@
 """What the training loop knows about an objective."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -12,24 +13,40 @@ from ferryman.core.errors import FerrymanError
 class Objective(nn.Module):
     """A loss over two views. Subclasses write `loss`, which always sees at least float32.
 
-    After a call, `terms` holds the named parts of the loss, detached.
+    After a call, `terms` holds the named parts of the loss, detached. An objective that
+    `needs_features` is also given the two views as they were before the head.
     """
 
     needs_labels: ClassVar[bool] = False
+    needs_features = False
 
     def __init__(self) -> None:
         super().__init__()
         self.terms: dict[str, Tensor] = {}
 
-    def forward(self, first: Tensor, second: Tensor, labels: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        first: Tensor,
+        second: Tensor,
+        labels: Tensor | None = None,
+        features: Sequence[Tensor] | None = None,
+    ) -> Tensor:
         if first.ndim != 2 or first.shape != second.shape or len(first) < 2:
             raise FerrymanError(
                 f"{type(self).__name__} got the shapes {tuple(first.shape)} and "
                 f"{tuple(second.shape)}. Pass two (N, d) tensors, with N at least 2."
             )
         dtype = torch.promote_types(first.dtype, torch.float32)
+        extra = {}
+        if self.needs_features:
+            if features is None or [f.shape[:-1] for f in features] != [first.shape[:1]] * 2:
+                raise FerrymanError(
+                    f"This {type(self).__name__} needs the backbone's outputs too. Pass "
+                    f"features=(first, second), two tensors of {len(first)} rows."
+                )
+            extra["features"] = torch.cat(list(features)).to(dtype)
         with torch.autocast(first.device.type, enabled=False):
-            loss, terms = self.loss(first.to(dtype), second.to(dtype), labels)
+            loss, terms = self.loss(first.to(dtype), second.to(dtype), labels, **extra)
         self.terms = {name: term.detach() for name, term in terms.items()}
         return loss
 

@@ -36,6 +36,13 @@ class Reference(nn.Module):
         self.register_buffer("axes", torch.cat([axes, -axes])[:parts].clone())
         self.register_buffer("weights", shares / shares.sum())
 
+    def cosines(self, units: Tensor) -> Tensor:
+        """`units @ axes.T`, read off the coordinates."""
+        signs = self.axes.diagonal().to(units.dtype)
+        along = units[:, : len(signs)] * signs
+        opposites = len(self.axes) - len(signs)
+        return torch.cat([along, -along[:, :opposites]], dim=1) if opposites else along
+
     def around(self, axes: Tensor, noise: Tensor | None = None) -> Tensor:
         """One point of the reference near each of these unit centres."""
         noise = torch.randn_like(axes) if noise is None else noise

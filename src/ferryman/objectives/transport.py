@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, require_choice
 from ferryman.objectives.base import require_positive, same_image
 from ferryman.objectives.reference import Reference
 
 # Below this, exp(−2 / temperature) leaves the range of float32.
 _LEAST_TEMPERATURE = 0.025
+# A point's own odds over the parts are this much softer than the plan's, so that it sharpens.
+_SOFTER = 1.6
 
 
 @torch.no_grad()
@@ -24,9 +26,9 @@ def sinkhorn_plan(kernel: Tensor, column_mass: Tensor | float, iterations: int) 
 class TransportMatcher(nn.Module):
     """The Sinkhorn divergence's varying part: cost to the reference − ½ cost to the batch itself.
 
-    Costs are squared distances. Entropic transport alone blurs each point's target over many
-    parts, which draws the batch into a few directions. Subtracting its transport onto itself
-    removes that bias. The plans need no gradient, being optimal.
+    Entropic transport alone blurs each point's target over many parts, which draws the batch into
+    a few directions. Subtracting its transport onto itself removes that bias. The plans need no
+    gradient, being optimal.
 
     With `swap`, each view is pulled to the other view's target. Pulled to its own, a view is
     rewarded for any confident guess, and the network learns confidence in place of invariance.
@@ -39,38 +41,51 @@ class TransportMatcher(nn.Module):
         debias: bool,
         swap: bool,
         reference_temperature: float | None,
+        cost: str = "squared",
     ) -> None:
         super().__init__()
+        require_choice("The objective's cost", cost, ("squared", "cross-entropy"))
         require_positive(iterations=iterations)
         for given in (temperature, reference_temperature):
             if given is not None and not given >= _LEAST_TEMPERATURE:
                 raise FerrymanError(f"A temperature is {given}. Use {_LEAST_TEMPERATURE} or more.")
         self.temperature, self.iterations, self.debias = temperature, iterations, debias
-        self.swap, self.reference_temperature = swap, reference_temperature or temperature
+        self.swap, self.reference_temperature, self.cost = swap, reference_temperature, cost
 
-    def forward(self, points: Tensor, reference: Reference) -> Tensor:
+    def forward(self, points: Tensor, reference: Reference, batch: Tensor | None = None) -> Tensor:
+        """`batch` is the same images in another space, to be transported onto itself there."""
         radius = reference.radius
         units = points / radius
-        parts = reference.around(reference.axes).to(units.dtype) / radius
-        plan = self._plan(
-            units / self.reference_temperature, parts, reference.weights.to(units.dtype)
-        )
-        targets = (plan @ parts).roll(self.swap * len(units) // 2, 0)
-        cost = 2 - 2 * (units * targets).sum()
+        to_reference = self._squared if self.cost == "squared" else self._cross_entropy
+        cost = to_reference(units, reference)
         if self.debias:
-            # Two views of one image are meant to coincide, so they exchange no mass.
-            barred = same_image(len(units) // 2, units.device)
-            plan = self._plan(units / self.temperature, units, 1 / len(units), barred)
-            # The value of Σ Pᵢⱼ zᵢ·zⱼ with its gradient through both factors, in one product.
-            overlap = (units * ((plan + plan.T) @ units.detach())).sum()
-            cost = cost - (1 - (overlap - overlap.detach() / 2))
+            cost = cost - self._half_own_cost(units if batch is None else batch / radius)
         return radius**2 * cost
 
-    @torch.no_grad()
-    def _plan(
-        self, rows: Tensor, columns: Tensor, mass: Tensor | float, barred: Tensor | None = None
-    ) -> Tensor:
-        kernel = (rows @ columns.T).exp_()
-        if barred is not None:
-            kernel.masked_fill_(barred, 0)
-        return sinkhorn_plan(kernel, mass, self.iterations)
+    def _squared(self, units: Tensor, reference: Reference) -> Tensor:
+        parts = reference.around(reference.axes).to(units.dtype) / reference.radius
+        logits = units.detach() / (self.reference_temperature or self.temperature) @ parts.T
+        return 2 - 2 * (units * (self._plan_to(reference, logits) @ parts)).sum()
+
+    def _cross_entropy(self, units: Tensor, reference: Reference) -> Tensor:
+        """Scaled so that a part attracts a point as strongly as under the squared cost."""
+        coordinate = max(units.shape[1] ** -0.5, _LEAST_TEMPERATURE)
+        temperature = self.reference_temperature or coordinate
+        cosines = reference.cosines(units)
+        plan = self._plan_to(reference, cosines.detach() / temperature)
+        softer = _SOFTER * temperature
+        return -2 * softer * (plan * (cosines / softer).log_softmax(dim=1)).sum()
+
+    def _plan_to(self, reference: Reference, logits: Tensor) -> Tensor:
+        plan = sinkhorn_plan(logits.exp_(), reference.weights.to(logits.dtype), self.iterations)
+        return plan.roll(len(plan) // 2, 0) if self.swap else plan
+
+    def _half_own_cost(self, units: Tensor) -> Tensor:
+        fixed = units.detach()
+        kernel = (fixed / self.temperature @ fixed.T).exp_()
+        # Two views of one image are meant to coincide, so they exchange no mass.
+        kernel.masked_fill_(same_image(len(units) // 2, units.device), 0)
+        plan = sinkhorn_plan(kernel, 1 / len(units), self.iterations)
+        # The value of Σ Pᵢⱼ zᵢ·zⱼ with its gradient through both factors, in one product.
+        overlap = (units * ((plan + plan.T) @ fixed)).sum()
+        return 1 - (overlap - overlap.detach() / 2)

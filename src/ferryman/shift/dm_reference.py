@@ -38,8 +38,10 @@ def best_permutation(mass: np.ndarray) -> tuple[list[int], float]:
         ceiling = _most_kept(rest[:, free])
         for column in free:
             needed = remaining - mass[row, column] - _TIE
+            if ceiling < needed:
+                continue
             others = [other for other in free if other != column]
-            if ceiling >= needed and (kept := _most_kept(rest[:, others])) >= needed:
+            if (kept := _most_kept(rest[:, others])) >= needed:
                 chosen.append(column)
                 free, remaining = others, kept
                 break

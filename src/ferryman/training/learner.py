@@ -26,7 +26,7 @@ class WithHead(nn.Module):
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encoder(views)
-        return features.detach(), self.encoder.head(features)  # type: ignore[misc]
+        return features, self.encoder.head(features)  # type: ignore[misc]
 
 
 class Learner:
@@ -55,16 +55,19 @@ class Learner:
             group["lr"] = lr
         self.optimiser.zero_grad()
         with self._precision():
-            self.features, outputs = self.network(views)
-        first, second = (self.team.gather(view) for view in outputs.chunk(2))
-        loss = self.objective(first, second, labels)
+            features, outputs = self.network(views)
+        before_head = self._whole_views(features) if self.objective.needs_features else None
+        loss = self.objective(*self._whole_views(outputs), labels, before_head)
         # DistributedDataParallel averages gradients that are meant to be summed.
         (loss * self.team.size).backward()
         self.optimiser.step()
         # Every process updates a critic alike, but a GPU's rounding could let them drift apart.
         self.team.copy_from_leader(list(self.objective.parameters()))
-        self.outputs = outputs.detach()
+        self.features, self.outputs = features.detach(), outputs.detach()
         return loss.detach()
+
+    def _whole_views(self, own: Tensor) -> list[Tensor]:
+        return [self.team.gather(view) for view in own.chunk(2)]
 
     def compile(self, mode: str, views: Tensor) -> None:
         """Compile the network, trying it on `views`. If that fails, go on without."""

@@ -4,6 +4,7 @@ torch's and timm's versions work in bfloat16, which most CPUs only emulate.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -65,12 +66,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     unit = matrix / (matrix.norm() + _TINY)
     # The exact way takes a CPU half the time, but would make the host wait for a GPU.
-    return by_eigenvectors(unit) if unit.is_cpu else by_iteration(unit)
+    if unit.is_cpu:
+        with suppress(torch.linalg.LinAlgError):
+            return by_eigenvectors(unit)
+    return by_iteration(unit)
 
 
 def by_eigenvectors(wide: Tensor) -> Tensor:
-    # A run that diverges is reported by the loop, not by the solver.
-    squares, axes = torch.linalg.eigh((wide @ wide.T).nan_to_num_())
+    squares, axes = torch.linalg.eigh(wide @ wide.T)
     gains = (squares.clamp(min=0) + 1e-6 * squares[-1] + _TINY).rsqrt()
     return (axes * gains) @ axes.T @ wide
 
