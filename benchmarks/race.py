@@ -11,61 +11,61 @@ from benchmarks.trials import trial
 TUNING_STEPS, STEPS, SEEDS = 300, 1_500, (0, 1)
 
 
-def candidate(method: str, lr: float = 0.003, **objective) -> dict:
-    return {"extends": method, "objective": objective, "optimiser": {"lr": lr}}
+def candidate(method: str, hidden: list[int], dim: int, **objective) -> dict:
+    return {"extends": method, "objective": objective, "head": {"hidden": hidden, "dim": dim}}
 
 
 # The baselines get four candidates each. DM enters as it is packaged, which the ablations led to.
 CANDIDATES = {
     "dm": [{"extends": "dm"}],
     "simclr": [
-        candidate("simclr", lr, temperature=temperature)
-        for lr, temperature in ((0.003, 0.2), (0.003, 0.1), (0.003, 0.3), (0.006, 0.2))
+        candidate("simclr", [512], 128, temperature=0.1),
+        candidate("simclr", [], 256, temperature=0.1),
+        candidate("simclr", [], 256, temperature=0.2),
+        candidate("simclr", [], 1024, temperature=0.1),
     ],
     "barlow": [
-        candidate("barlow", lr, redundancy_weight=weight)
-        for lr, weight in ((0.003, 0.02), (0.003, 0.005), (0.003, 0.08), (0.006, 0.02))
+        candidate("barlow", [], 256, redundancy_weight=weight)
+        for weight in (0.004, 0.02, 0.08, 0.3)
     ],
     "vicreg": [
-        candidate("vicreg", lr, covariance_weight=weight)
-        for lr, weight in ((0.003, 4.0), (0.003, 1.0), (0.003, 16.0), (0.006, 4.0))
+        candidate("vicreg", [512], 256, covariance_weight=16.0),
+        *(candidate("vicreg", [], 256, covariance_weight=weight) for weight in (5.0, 16.0, 48.0)),
     ],
     "spectral": [
-        candidate("spectral", lr, squared_radius=radius)
-        for lr, radius in ((0.003, 10.0), (0.003, 3.0), (0.003, 30.0), (0.006, 10.0))
+        candidate("spectral", [512], 128, squared_radius=30.0),
+        *(candidate("spectral", [], 256, squared_radius=radius) for radius in (12.0, 30.0, 100.0)),
     ],
 }
 
 
-def own_targets(head: dict | None = None, optimiser: dict | None = None, **objective) -> dict:
-    """DM with each view pulled to its own target, λ = 4 and 128 parts, and then these changes."""
+def changed(head: dict | None = None, optimiser: dict | None = None, **objective) -> dict:
     return {
         "extends": "dm",
-        "objective": {"swap": False, "match_weight": 4.0} | objective,
-        "head": {"dim": 128} | (head or {}),
+        "objective": objective,
+        "head": head or {},
         "optimiser": optimiser or {},
     }
 
 
+ADAMW = {
+    "name": "adamw",
+    "betas": [0.9, 0.99],
+    "weight_decay": 1e-4,
+    "warmup_share": 0.1,
+    "decay": "cosine",
+}
 ABLATIONS = {
-    300: {
-        "own targets": own_targets(),
-        "no debiasing": own_targets(debias=False),
-        "critic, 5 updates a step": own_targets(matcher="critic", match_weight=1.0),
-        "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
-        "λ = 8": own_targets(match_weight=8.0),
-        "temperature 0.05": own_targets(temperature=0.05),
-        "temperature 0.2": own_targets(temperature=0.2),
-        "256 parts, on ±axes": own_targets(parts=256),
-        "deeper head, 512 parts": own_targets({"hidden": [512, 512], "dim": 512}),
-        "rate 0.006, decay 0.2": own_targets(optimiser={"lr": 0.006, "weight_decay": 0.2}),
-    },
-    600: {
-        "default": {"extends": "dm"},
-        "λ = 12": {"extends": "dm", "objective": {"match_weight": 12.0}},
-        "own targets, softer": own_targets({"dim": 256}, reference_temperature=0.3),
-        "simclr": {"extends": "simclr"},
-    },
+    "default": changed(),
+    "AdamW": changed(optimiser=ADAMW),
+    "everything on the head": changed(on_features=False),
+    "no debiasing": changed(debias=False),
+    "squared cost": changed(cost="squared"),
+    "no pull to the sphere": changed(sphere_weight=0.0),
+    "a hidden layer": changed({"hidden": [512]}),
+    "1,024 parts": changed({"dim": 1024}),
+    "the critic": changed(matcher="critic"),
+    "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
 }
 
 
@@ -95,10 +95,9 @@ def tuning(args) -> dict:
 
 def ablation(args) -> dict:
     return {
-        f"{steps} steps, {name}": [figures["knn"], figures["linear"]]
-        for steps, recipes in ABLATIONS.items()
-        for name, recipe in recipes.items()
-        for figures in [trial(args, recipe, tuning=True, steps=steps)]
+        name: [figures["knn"], figures["linear"]]
+        for name, recipe in ABLATIONS.items()
+        for figures in [trial(args, recipe, tuning=True, steps=TUNING_STEPS)]
     }
 
 
@@ -133,11 +132,11 @@ def cifar100(args) -> dict:
 
 
 def variants(args) -> dict:
-    """Whole DM runs of no steps, of half the steps, and with own targets."""
+    """Whole runs: DM for no steps and for half of them, and SimCLR as tuned for AdamW."""
     runs = {
         "no steps": (tuned(args, "dm"), 0),
         "half the steps": (tuned(args, "dm"), STEPS // 2),
-        "own targets": (own_targets(), STEPS),
+        "simclr with AdamW": (CANDIDATES["simclr"][0] | {"optimiser": ADAMW}, STEPS),
     }
     return {k: summary([trial(args, r, tuning=False, steps=n)]) for k, (r, n) in runs.items()}
 

@@ -207,16 +207,21 @@ def profile(bench: Bench) -> dict:
     learner, batches, _ = bench.parts(arch)
     images = batches(0)[0]
     learner.step(images, None, 1e-4)
-    outputs = learner.outputs.clone().requires_grad_()
+    outputs, features = (
+        each.clone().requires_grad_().chunk(2) for each in (learner.outputs, learner.features)
+    )
 
     def network():
         with learner._precision():
             learner.network(images)[1].float().square().mean().backward()
 
+    def objective():
+        learner.objective(*outputs, None, features).backward()
+
     stages = {
         "views": partial(batches, 1),
         "network, forward and backward": network,
-        "objective, forward and backward": lambda: learner.objective(*outputs.chunk(2)).backward(),
+        "objective, forward and backward": objective,
         "optimiser": learner.optimiser.step,
     }
     return {
