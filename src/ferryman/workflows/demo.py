@@ -18,6 +18,8 @@ from ferryman.workflows.support.inputs import PathLike
 from ferryman.workflows.support.verb import verb
 
 _SOURCE_IMAGES = 1_100
+# Spreading the backbone's own features scatters classes this simple, which five labels then miss.
+ON_THE_HEAD = {"objective": {"on_features": False}, "head": {"hidden": [512]}}
 
 
 @dataclass
@@ -44,6 +46,23 @@ class DemoResult(Result):
         ]
 
 
+def digit_sets(seed: int) -> tuple[ImageSet, ImageSet, ImageSet]:
+    """The source, other digits, and those tilted and faded."""
+    digits = load_digits()
+    pixels = ndimage.zoom(digits.images / 16, (1, 2, 2), order=1)
+    known, other = np.split(np.random.default_rng(seed).permutation(len(pixels)), [_SOURCE_IMAGES])
+    shifted = 0.1 + 0.7 * ndimage.rotate(pixels[other], 18, axes=(1, 2), reshape=False, order=1)
+
+    def named(name: str, images: np.ndarray, rows: np.ndarray) -> ImageSet:
+        return replace(load_images((images, digits.target[rows])), name=name)
+
+    return (
+        named("digits", pixels[known], known),
+        named("other digits", pixels[other], other),
+        named("shifted digits", shifted, other),
+    )
+
+
 @verb
 def demo(
     *,
@@ -56,27 +75,19 @@ def demo(
     """Pretrain on digits, probe the encoder and audit a shifted copy. All of it goes into `out`."""
     folder = Path(out)
     check_writable(folder, folder=True)
-    digits = load_digits()
-    pixels = ndimage.zoom(digits.images / 16, (1, 2, 2), order=1)
-    known, other = np.split(np.random.default_rng(seed).permutation(len(pixels)), [_SOURCE_IMAGES])
-    shifted = 0.1 + 0.7 * ndimage.rotate(pixels[other], 18, axes=(1, 2), reshape=False, order=1)
-
-    def named(name: str, images: np.ndarray, rows: np.ndarray) -> ImageSet:
-        return replace(load_images((images, digits.target[rows])), name=name)
-
-    source, target = named("digits", pixels[known], known), named("shifted digits", shifted, other)
+    source, held_out, target = digit_sets(seed)
     run = pretrain(
         source,
         out=folder / "run",
         arch="convnet",
         views="upright",
+        recipe=ON_THE_HEAD,
         steps=steps,
         batch_size=128,
         overwrite=True,
         seed=seed,
         device=device,
     )
-    held_out = named("other digits", pixels[other], other)
     probes = probe(
         source,
         held_out,
