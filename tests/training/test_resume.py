@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,10 @@ from filelock import FileLock
 import ferryman
 from benchmarks import faults
 from ferryman import FerrymanError
+from ferryman.training.checkpoints import load_checkpoint
+from ferryman.training.differences import differences
 from ferryman.training.learner import Learner
+from ferryman.training.plan import Plan, Request
 from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures, weights_of
 
 VARIANTS = {
@@ -125,6 +129,13 @@ def test_resuming_with_a_difference_names_it(tmp_path, change, message):
     train(tmp_path)
     with pytest.raises(FerrymanError, match=message):
         train(tmp_path, resume=True, **change)
+
+
+def test_the_network_of_tagged_weights_may_be_named_without_the_tag(run):
+    stored = Plan.from_dict(load_checkpoint(run, []).plan)
+    plan = replace(stored, arch="resnet18.a1_in1k", init="timm:resnet18.a1_in1k")
+    assert differences(Request(arch="resnet18"), plan) == ([], [])
+    assert "--arch was" in differences(Request(arch="resnet34"), plan)[0][0]
 
 
 def test_resuming_needs_no_options_and_leaves_a_finished_run_alone(tmp_path):

@@ -40,6 +40,8 @@ def _option_differences(request: Request, plan: Plan) -> list[str]:
         "epochs": plan.steps and plan.steps / (plan.data["n"] // plan.batch_size),
     }
     given = {name: getattr(request, name) for name in stored}
+    if plan.init != "random" and request.arch == plan.arch.partition(".")[0]:
+        given["arch"] = plan.arch  # The stored name has the tag of its weights after a dot.
     if request.batch_size is not None:
         given["batch_size"] = min(request.batch_size, plan.data["n"])
     return [
