@@ -61,8 +61,6 @@ ABLATIONS = {
     "everything on the head": changed(on_features=False),
     "no debiasing": changed(debias=False),
     "squared cost": changed(cost="squared"),
-    "no pull to the sphere": changed(sphere_weight=0.0),
-    "a hidden layer": changed({"hidden": [512]}),
     "1,024 parts": changed({"dim": 1024}),
     "the critic": changed(matcher="critic"),
     "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
