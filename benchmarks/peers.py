@@ -53,7 +53,7 @@ def endless(dataset: Dataset, batch_size: int, workers: int, device: str = "cpu"
 
 
 def train(network: nn.Module, batches: Iterator, recipe, steps: int, device: str) -> list[float]:
-    """Channels last, a fused optimiser and, on CUDA, bf16. Returns when each step ended."""
+    """Channels last, our optimiser and, on CUDA, bf16. Returns when each step ended."""
     network.to(device, memory_format=torch.channels_last).train()
     optimiser = build_optimiser(network, recipe.optimiser)
     criterion, ended = NTXentLoss(recipe.objective["temperature"]), []

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from ferryman.cli.app import app
 from ferryman.training.plan import Request
+from ferryman.workflows.demo import ON_THE_HEAD
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,7 +66,8 @@ def test_python_examples(desk, run):
 
 
 def test_the_recipe_example():
-    (text,) = blocks(ROOT / "docs/choosing.md", "toml")
+    for_few_labels, text = blocks(ROOT / "docs/choosing.md", "toml")
+    assert tomllib.loads(for_few_labels) == ON_THE_HEAD
     assert (
         len(Request(recipe=tomllib.loads(text)).recipe_for("convnet").build_objective().centres())
         == 64
