@@ -83,7 +83,7 @@ def summary(runs: list[dict]) -> dict:
 
 def tuning(args) -> dict:
     return {
-        f"{method} {recipe['objective']} {recipe['optimiser']}": [figures["knn"], figures["linear"]]
+        f"{method} {recipe['objective']} {recipe['head']}": [figures["knn"], figures["linear"]]
         for method in args.only or CANDIDATES
         for recipe in CANDIDATES[method]
         if method != "dm"
