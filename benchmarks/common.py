@@ -31,7 +31,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         default=ROOT.parent / "shared/data",
         help="holds cifar10/train.parquet, pacs/photo.parquet and so on",
     )
-    options.add_argument("--work", type=Path, default=ROOT / ".work", help="caches and results")
+    options.add_argument("--work", type=Path, default=ROOT / ".work", help="caches and runs")
+    options.add_argument("--results", type=Path, help="by default, results/ in the work folder")
     return options
 
 
@@ -74,15 +75,23 @@ def spread(values: Iterable[float]) -> dict[str, float]:
     }
 
 
-def publish(args: argparse.Namespace, name: str, figures: dict) -> None:
-    """Print the figures with their circumstances, and keep a copy in the work folder."""
+def results_folder(args: argparse.Namespace) -> Path:
+    return args.results or args.work / "results"
+
+
+def keep(args: argparse.Namespace, name: str, figures: dict) -> dict:
+    """Store the figures with their circumstances."""
     document = {
         "arguments": sys.argv[1:],
         "hardware": describe_hardware(torch.device(getattr(args, "device", "cpu"))),
         "torch": torch.__version__,
         **figures,
     }
-    write_json(args.work / "results" / f"{name}.json", document)
-    rounded = json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 4))
-    for key, value in rounded.items():
-        print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+    write_json(results_folder(args) / f"{name}.json", document)
+    return document
+
+
+def publish(args: argparse.Namespace, name: str, figures: dict) -> None:
+    text = json.dumps(keep(args, name, figures))
+    for key, value in json.loads(text, parse_float=lambda each: round(float(each), 4)).items():
+        print(f"{key}: {json.dumps(value, ensure_ascii=False)}", flush=True)

@@ -1,29 +1,46 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, in parts that are each meant to take under ten minutes, offline.
+# Everything that needs a GPU, from a bare checkout with no network. Figures print as they come.
 #
-#   benchmarks/gpu.sh tests|views|limit|critic|lightly|compiling|profile|methods|train [OPTIONS]
+#   benchmarks/gpu.sh PART [OPTIONS]
 #
-# DATA holds cifar10/train.parquet and test.parquet. Results go to OUT/results. Options after the
-# part go to its script, as in `train --recipe simclr --minutes 5`. TINY=1 rehearses on the CPU.
+#   all      the tests, the main ratios and half a minute of training, in under ten minutes
+#   tests    the CUDA tests
+#   views, limit, critic, rival, compiling, profile, methods    one part of benchmarks.speed
+#   tune     short trials of recipes for ResNet-18
+#   train    ResNet-18 for a set time, with its probes. Repeat it if it was cut off
+#   muon     the CPU race's DM run, with the GPU's form of Muon
+#
+# DATA holds cifar10/train.parquet and test.parquet. Runs are kept in WORK, and figures in OUT.
+# Options go to the part's script, as in `train --minutes 5`. TINY=1 rehearses on the CPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export PYTHONPATH="src:.${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_OFFLINE=1
+export PYTHONPATH="src:.${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
-part=${1:-}
-shift || true
-common=(--data "${DATA:-../shared/data}" --work "${OUT:-.work}")
+work=${WORK:-.work/gpu}
+common=(--data "${DATA:-../shared/data}" --work "$work" --results "${OUT:-$work/results}")
 if [[ ${TINY:-} ]]; then
-    speed=(--device cpu --tiny --rounds 1)
-    train=(--device cpu --arch convnet --minutes 0.01 --batch-size 8)
+    common+=(--device cpu --tiny)
 else
-    speed=(--device cuda)
-    train=(--device cuda)
+    common+=(--device cuda)
 fi
 
-case $part in
-tests) "$python" -m pytest -m cuda "$@" ;;
-views | limit | critic | lightly | compiling | profile | methods)
-    "$python" -m benchmarks.speed --parts "$part" "${common[@]}" "${speed[@]}" "$@" ;;
-train) "$python" -m benchmarks.gpu_track "${common[@]}" "${train[@]}" "$@" ;;
-*) sed -n '2,7s/^# \{0,1\}//p' "$0" >&2; exit 2 ;;
-esac
+run() {
+    local part=${1:-}
+    shift || true
+    case $part in
+    all)
+        local status=0
+        run tests || status=$?
+        run limit --parts profile limit rival || status=$?
+        run train --minutes 0.5 || status=$?
+        return $status ;;
+    tests) "$python" -m pytest -q -p no:cacheprovider tests/cuda "$@" ;;
+    views | limit | critic | rival | compiling | profile | methods)
+        "$python" -m benchmarks.speed --parts "$part" "${common[@]}" "$@" ;;
+    tune) "$python" -m benchmarks.gpu_tuning "${common[@]}" "$@" ;;
+    train) "$python" -m benchmarks.gpu_track "${common[@]}" "$@" ;;
+    muon) "$python" -m benchmarks.gpu_tuning --convnet "${common[@]}" "$@" ;;
+    *) sed -n '2,14s/^# \{0,1\}//p' benchmarks/gpu.sh >&2; return 2 ;;
+    esac
+}
+run "$@"

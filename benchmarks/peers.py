@@ -1,28 +1,57 @@
-"""lightly's SimCLR, set up to do the same work as ours."""
+"""A rival SimCLR, set up to do the same work as ours.
+
+It is lightly's. Where that is not installed, it is the same operations from torchvision, on PIL
+images in a DataLoader as lightly has them, with our loss. `NAME` says which.
+"""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import v2
+
+from ferryman.objectives import SimCLR
+from ferryman.training.optimisers import build_optimiser, learning_rate
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # Or it would ask its makers' server.
-from lightly.loss import NTXentLoss
-from lightly.transforms import SimCLRTransform
+try:
+    from lightly.loss import NTXentLoss
+    from lightly.transforms import SimCLRTransform
 
-from ferryman.training.optimisers import build_optimiser, learning_rate
+    NAME = "lightly"
+except ImportError:
+    NAME = "torchvision"
 
 # What makes our views the same operations as lightly's transform, which has no solarisation.
 SAME_VIEWS = {"solarise_probability": 0.0}
 
 
-def transform(size: int) -> SimCLRTransform:
+def transform(size: int) -> Callable:
     blur = 0.5 if size >= 64 else 0.0
-    return SimCLRTransform(size, cj_strength=0.5, min_scale=0.2, gaussian_blur=blur)
+    if NAME == "lightly":
+        return SimCLRTransform(size, cj_strength=0.5, min_scale=0.2, gaussian_blur=blur)
+    view = v2.Compose(
+        [
+            v2.RandomResizedCrop(size, (0.2, 1)),
+            v2.RandomHorizontalFlip(),
+            v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
+            v2.RandomGrayscale(0.2),
+            *([v2.RandomApply([v2.GaussianBlur(13)], blur)] if blur else []),
+            v2.PILToTensor(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.Normalize([0.5] * 3, [0.25] * 3),
+        ]
+    )
+    return lambda image: [view(image), view(image)]
+
+
+def loss(temperature: float) -> nn.Module:
+    return NTXentLoss(temperature) if NAME == "lightly" else SimCLR(temperature=temperature)
 
 
 class Decoded(Dataset):
@@ -56,16 +85,15 @@ def train(network: nn.Module, batches: Iterator, recipe, steps: int, device: str
     """Channels last, our optimiser and, on CUDA, bf16. Returns when each step ended."""
     network.to(device, memory_format=torch.channels_last).train()
     optimiser = build_optimiser(network, recipe.optimiser)
-    criterion, ended = NTXentLoss(recipe.objective["temperature"]), []
+    criterion, ended = loss(recipe.objective["temperature"]), []
     for step in range(steps):
         for group in optimiser.param_groups:
             group["lr"] = learning_rate(recipe.optimiser, (step + 0.5) / steps)
         views = torch.cat([view.to(device, non_blocking=True) for view in next(batches)])
         with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=device != "cpu"):
             outputs = network(views.contiguous(memory_format=torch.channels_last))
-        loss = criterion(*outputs.float().chunk(2))
         optimiser.zero_grad()
-        loss.backward()
+        criterion(*outputs.float().chunk(2)).backward()
         optimiser.step()
         ended.append(time.perf_counter())
     return ended

@@ -18,6 +18,7 @@ from ferryman.training.run_folder import read_metrics
 
 VALIDATION_IMAGES = 5_000
 TUNING_BANK = 15_000
+TINY = {"arch": "convnet", "batch_size": 8}  # For a rehearsal.
 
 
 @cache
@@ -26,10 +27,12 @@ def cifar(data: Path, name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array(load_pixels(images, WholeImage(32), on_disk=True).array), images.labels
 
 
-def splits(data: Path, name: str, tuning: bool):
+def splits(data: Path, name: str, tuning: bool, tiny: bool = False):
     """Images to pretrain on, labelled images to fit probes on, and images to score them on."""
     pixels, labels = cifar(data, name, "train")
-    if not tuning:
+    if tiny:
+        pixels, labels = pixels[:200], labels[:200]
+    elif not tuning:
         return pixels, (pixels, labels), cifar(data, name, "test")
     cut = len(pixels) - min(VALIDATION_IMAGES, len(pixels) // 5)
     bank = min(cut, TUNING_BANK)
@@ -46,15 +49,24 @@ def scores(encoder, bank, held_out, tuning: bool, **options) -> dict[str, float]
     return figures
 
 
+def describe(recipe: dict | str, tuning: bool, options: dict, name: str = "cifar10") -> dict:
+    resolved = asdict(load_recipe(recipe, None, options["arch"]))
+    return {"recipe": resolved, "tuning": tuning, "data": name, **options}
+
+
+def key_of(asked: dict) -> str:
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:12]
+
+
 def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **options) -> dict:
     """`options` go to `pretrain`, and give at least the length."""
     options = {"arch": "convnet", "batch_size": 256, "seed": 0} | options
-    resolved = asdict(load_recipe(recipe, None, options["arch"]))
-    asked = {"recipe": resolved, "tuning": tuning, "data": name, **options}
-    key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:12]
+    key = key_of(asked := describe(recipe, tuning, options, name))
     record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
     if not record.exists():
-        unlabelled, bank, held_out = splits(args.data, name, tuning)
+        unlabelled, bank, held_out = splits(args.data, name, tuning, getattr(args, "tiny", False))
+        if load_recipe(recipe, None, options["arch"]).objective_class.needs_labels:
+            unlabelled = unlabelled, cifar(args.data, name, "train")[1][: len(unlabelled)]
         device = {"device": getattr(args, "device", None), "quiet": True}
         result = ferryman.pretrain(
             unlabelled, out=run, recipe=recipe, resume=True, **options, **device

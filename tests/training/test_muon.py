@@ -4,7 +4,7 @@ import scipy.linalg
 import torch
 from torch import nn
 
-from ferryman.training.muon import Muon, by_iteration, orthogonalised
+from ferryman.training.muon import Muon, in_stacks, orthogonalised
 
 
 @pytest.fixture(autouse=True)
@@ -17,15 +17,21 @@ def test_orthogonalising_gives_the_polar_factor_at_any_scale(shape):
     matrix = torch.randn(shape)
     for scale in (1e-6, 1e6):
         expected = scipy.linalg.polar(matrix.numpy())[0]
-        np.testing.assert_allclose(orthogonalised(scale * matrix), expected, atol=1e-4)
+        np.testing.assert_allclose(orthogonalised([scale * matrix])[0], expected, atol=1e-4)
 
 
 def test_the_gpus_iteration_keeps_the_axes_and_evens_the_lengths():
     left, _, right = torch.linalg.svd(torch.randn(6, 20), full_matrices=False)
     matrix = left * torch.logspace(0, -2, 6) @ right
-    inner = left.T @ by_iteration(matrix / matrix.norm()) @ right.T
+    inner = left.T @ in_stacks([matrix])[0] @ right.T
     torch.testing.assert_close(inner, inner.diagonal().diag(), atol=1e-3, rtol=0)
     assert inner.diagonal().min() > 0.6 and inner.diagonal().max() < 1.25
+
+
+def test_a_matrix_is_not_changed_by_those_that_share_its_stack():
+    matrices = [torch.randn(4, 9), 100 * torch.randn(4, 5), torch.randn(3, 9)]
+    for together, matrix in zip(in_stacks(matrices), matrices, strict=True):
+        torch.testing.assert_close(together, in_stacks([matrix])[0], atol=1e-4, rtol=0)
 
 
 def test_a_step_across_the_weights_turns_them_by_a_known_angle():

@@ -1,5 +1,6 @@
 """Real processes, on the CPU and the loopback interface."""
 
+import copy
 import json
 import os
 import signal
@@ -11,8 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import torch.distributed as dist
+from timm.layers import BatchNormAct2d
+from torch import nn
 
 import ferryman
+from ferryman.encoders.devices import choose_device
+from ferryman.training.processes import joined
+from ferryman.training.shared_norm import share_batch_norm
 from tests.helpers import COMMAND, TINY, metrics_of, weights_of
 
 # With plain SGD, equal weights after a step mean equal gradients.
@@ -112,3 +120,36 @@ def test_when_a_helper_dies_the_leader_says_so_and_one_device_resumes(photos, tm
     assert ferryman.pretrain(photos, out=tmp_path, resume=True, device="cpu").steps == 60
     steps = [row["step"] for row in metrics_of(tmp_path)]
     assert steps == sorted(set(steps))
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    return joined("cpu", 0, 0, 1, dist.HashStore())
+
+
+@linux_only
+def test_shared_norms_are_batch_norm_and_compile_to_one_graph(alone):
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), BatchNormAct2d(4))
+    share_batch_norm(shared := copy.deepcopy(plain))
+    images = 5 + torch.randn(6, 3, 5, 5)
+    with alone:
+        torch.testing.assert_close(shared(images), plain(images), atol=1e-4, rtol=0)
+        torch.testing.assert_close(shared.state_dict(), plain.state_dict())
+        explained = torch._dynamo.explain(shared)(images)
+    assert (explained.graph_count, explained.graph_break_count) == (1, 0)
+
+
+@linux_only
+def test_a_fault_of_nccl_is_not_blamed_on_a_dead_process(alone):
+    with pytest.raises(ferryman.FerrymanError, match="Duplicate GPU") as caught, alone:
+        raise dist.DistBackendError("NCCL error: invalid usage.\nDuplicate GPU detected")
+    assert "died" not in str(caught.value)
+
+
+def test_a_launched_process_touches_only_its_own_gpu(monkeypatch):
+    touched = []
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr(torch, "zeros", lambda n, device: touched.append(device) or torch.ones(n))
+    assert [choose_device("cuda")] == touched == [torch.device("cuda:3")]

@@ -1,29 +1,24 @@
 """The step is fit for a GPU. Most of that can be checked without one."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 import ferryman
-from ferryman.training.batches import Batches
+from ferryman.objectives import DistributionMatching
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.learner import Learner
-from ferryman.training.plan import Plan
-from ferryman.training.recipe import PACKAGED, load_recipe
-from ferryman.training.team import Team
-from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures
-
-RECIPES = [*((name, "resnet18") for name in PACKAGED), ("dm", "convnet")]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+from ferryman.workflows.support import training_setup
+from tests.helpers import TINY, assert_same_weights, pictures
+from tests.steps import RECIPES, stepper_of
 
 
-def parts_of(run, name, device="cpu", arch="resnet18"):
-    plan, team = Plan.from_dict(load_checkpoint(run, []).plan), Team(torch.device(device))
-    recipe = load_recipe(SMALL_HEAD | {"extends": name}, None, arch)
-    pixels, labels = pictures()
-    learner = Learner(ferryman.load_encoder(run), recipe.build_objective(), recipe.optimiser, team)
-    return learner, Batches(pixels, np.full((24, 2), 16), labels, plan, team)
+def parts_of(run, name, arch="resnet18"):
+    stepper = stepper_of(run, name, "cpu", arch)
+    return stepper.learner, stepper.batches
 
 
 class Waits(TorchDispatchMode):
@@ -59,6 +54,9 @@ def test_the_network_compiles_to_one_graph_and_runs_once_a_critic_step(run):
     learner, batches = parts_of(run, "dm-paper")
     explained = torch._dynamo.explain(learner.network)(batches(0)[0])
     assert (explained.graph_count, explained.graph_break_count) == (1, 0)
+    table = torch.from_numpy(batches._views.table(np.full((8, 2), 16), np.random.default_rng(0)))
+    explained = torch._dynamo.explain(batches.from_table)(torch.zeros(8, 16, 16, 3).byte(), table)
+    assert (explained.graph_count, explained.graph_break_count) == (1, 0)
     passes = []
     learner.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
     learner.step(*batches(0), lr=0.01)
@@ -77,31 +75,68 @@ def test_training_goes_on_where_there_is_no_compiler(tmp_path, monkeypatch, capl
     assert_same_weights(tmp_path / "on", tmp_path / "off")
 
 
-@needs_cuda
-@pytest.mark.cuda
+class Launches(TorchDispatchMode):
+    """Counts operations, and among them those that bring data from the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = self.uploads = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.is_meta and not operation.is_view:
+            self.operations += 1
+            self.uploads += any(isinstance(a, torch.Tensor) and a.is_cpu and a.ndim for a in args)
+        return result
+
+
 @pytest.mark.parametrize(("name", "arch"), RECIPES)
-def test_no_synchronisation_on_cuda(run, name, arch):
-    learner, batches = parts_of(run, name, "cuda", arch)
-    learner.step(*batches(0), lr=0.01)
-    torch.cuda.set_sync_debug_mode("error")
+def test_a_step_launches_little_outside_the_captured_region(run, name, arch, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # `meta` has none.
+    stepper, inside, outside = stepper_of(run, name, "meta", arch), Launches(), Launches()
+
+    def replay(key, inputs):
+        with _disable_current_modes(), inside:
+            return stepper._on_device(*inputs)
+
+    stepper.replay = replay
+    stepper._lr = torch.zeros(())  # Adam can take its rate from a GPU, but not from `meta`.
+    with outside:
+        assert stepper(0, 0.01).is_meta
+    assert outside.operations <= 100 and outside.uploads == 2
+    assert inside.operations > 100 and inside.uploads == 0
+
+
+def test_a_loss_from_outside_the_package_is_never_replayed():
+    class Mine(DistributionMatching):
+        pass
+
+    assert Mine(4, matcher="critic")._plan_step() is None
+    critic = DistributionMatching(4, matcher="critic", critic_updates=0.5)
+    assert [critic._plan_step() for _ in range(4)] == [1, 0, 1, 0]
+
+
+def test_a_default_batch_that_does_not_fit_is_halved_and_a_chosen_one_is_kept(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(training_setup, "step_fits", lambda start, *_: start.plan["batch_size"] < 9)
+    for asked, used in ((None, 6), (12, 12)):
+        options = TINY | {"batch_size": asked, "overwrite": True}
+        result = ferryman.pretrain(pictures(), out=tmp_path, steps=1, **options)
+        assert load_checkpoint(tmp_path, []).plan["batch_size"] == used
+        assert any("does not fit" in each for each in result.warnings) == (asked is None)
+
+
+def test_the_callers_cudnn_settings_are_kept(tmp_path, monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "deterministic", True)
+    seen, real = [], Learner.step
+    monkeypatch.setattr(
+        Learner, "step", lambda *a: seen.append((cudnn.deterministic, cudnn.benchmark)) or real(*a)
+    )
+    before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
     try:
-        losses = [learner.step(*batches(step), lr=0.01) for step in range(1, 7)]
+        ferryman.pretrain(pictures(), out=tmp_path, steps=1, validate=pictures(), **TINY)
+        assert seen == [(True, False)] and cudnn.conv.fp32_precision == "ieee"
     finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert losses[-1].dtype == torch.float32 and losses[-1].isfinite()
-    on_cpu = parts_of(run, name)[1](3)[0]
-    torch.testing.assert_close(batches(3)[0].cpu(), on_cpu, atol=5e-3, rtol=0)
-
-
-@needs_cuda
-@pytest.mark.cuda
-@pytest.mark.parametrize("mode", ["off", "on", "graphs"])
-def test_a_cuda_run_learns_and_embeds_as_on_the_cpu(tmp_path, mode, caplog):
-    options = TINY | {"device": "cuda", "batch_size": 24}
-    ferryman.pretrain(pictures(96), out=tmp_path, steps=100, compile=mode, **options)
-    rows = metrics_of(tmp_path)
-    assert rows[-1]["loss"] < rows[0]["loss"] and "torch.compile failed" not in caplog.text
-    both = [
-        ferryman.embed(pictures(), encoder=tmp_path, device=d).embeddings for d in ("cpu", "cuda")
-    ]
-    np.testing.assert_allclose(*both, atol=2e-2)
+        cudnn.conv.fp32_precision = before

@@ -47,3 +47,13 @@ def test_copies_of_an_image_get_different_views_and_a_share_gets_its_own():
     assert len(whole.flatten(1).unique(dim=0)) == 16
     share = make(pixels[4:], shapes, np.random.default_rng(0), slice(4, 8))
     torch.testing.assert_close(share, torch.cat([whole[4:8], whole[12:]]))
+
+
+@pytest.mark.parametrize("size", [5, 16, 27])
+def test_an_accelerators_single_pass_gives_the_cpus_views(size):
+    pixels = torch.randint(256, (96, 16, 16, 3), generator=torch.Generator().manual_seed(0)).byte()
+    make = RandomViews([ViewSettings(hue=0.5), ViewSettings(solarise_probability=0.5)], size)
+    shapes = np.random.default_rng(1).integers(16, 99, (96, 2))
+    table = torch.from_numpy(make.table(shapes, np.random.default_rng(0)))
+    expected = make(pixels, shapes, np.random.default_rng(0))
+    torch.testing.assert_close(make.from_table(pixels, table), expected, atol=1e-4, rtol=0)

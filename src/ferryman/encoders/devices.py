@@ -1,7 +1,10 @@
 """Choose a device and prepare the process to compute on it."""
 
 import ctypes
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +21,9 @@ def choose_device(name: str | None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
     try:
         device = torch.device(str(name))
+        if device.type == "cuda" and "LOCAL_RANK" in os.environ and device.index is None:
+            # Or each of a launcher's processes would keep a context on the first GPU.
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise FerrymanError(
@@ -27,6 +33,32 @@ def choose_device(name: str | None) -> torch.device:
     if device.type == "cpu":
         keep_freed_memory()
     return device
+
+
+def fastest_convolutions() -> AbstractContextManager[None]:
+    """Let cuDNN time its algorithms, unless the caller has asked for repeatable results."""
+    cudnn = torch.backends.cudnn
+    return _setting(cudnn, "benchmark", cudnn.benchmark or not cudnn.deterministic)
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Rule out TF32, cuDNN's default, which moves embeddings by a few parts in ten thousand."""
+    with (
+        _setting(torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+    ):
+        yield
+
+
+@contextmanager
+def _setting(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def describe_hardware(device: torch.device) -> str:

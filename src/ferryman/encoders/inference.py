@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ferryman.encoders.devices import full_float32
 from ferryman.encoders.encoder import Encoder
 
 
@@ -23,6 +24,7 @@ class Embedder:
         self.batch_size = max(1, min(1024, batch_pixels // encoder.preprocessing.image_size**2))
 
     @torch.inference_mode()
+    @full_float32()
     def __call__(self, images: Tensor, parts: bool = False) -> dict[str, np.ndarray]:
         """The `embeddings`, and with `parts` each image's `part` if the encoder has a reference."""
         features = self.encoder(images)

@@ -1,7 +1,7 @@
 """What the training loop knows about an objective."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
 import torch
@@ -56,6 +56,14 @@ class Objective(nn.Module):
         """The loss, and its terms by name."""
         raise NotImplementedError
 
+    def _plan_step(self) -> Hashable | None:
+        """Make the host's decisions for the next call, and return a key for them.
+
+        Calls with equal keys do the same on the device, so a CUDA graph can replay them. None rules
+        that out, and is what a loss from outside this package gets: it may count steps in Python.
+        """
+        return () if type(self).__module__.startswith(f"{__package__}.") else None
+
     def diagnose(self, outputs: Tensor) -> dict[str, Tensor]:
         """Further figures for the log, from a batch of outputs."""
         return {}
@@ -63,6 +71,15 @@ class Objective(nn.Module):
     def centres(self) -> Tensor | None:
         """Fixed points in the output space that are worth storing with the encoder."""
         return None
+
+
+def allow_capture(optimiser: torch.optim.Optimizer) -> None:
+    """Fused Adam refuses a CUDA graph without this flag, and warns if it is set outside one."""
+    for group in optimiser.param_groups:
+        if "capturable" in group:
+            group["capturable"] = (
+                group["params"][0].is_cuda and torch.cuda.is_current_stream_capturing()
+            )
 
 
 def require_positive(**settings: float) -> None:

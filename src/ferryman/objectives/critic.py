@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ferryman.objectives.base import require_positive
+from ferryman.objectives.base import allow_capture, require_positive
 from ferryman.objectives.reference import Reference
 
 
@@ -48,15 +48,23 @@ class CriticMatcher(nn.Module):
         # Frozen between its own updates, so that no outer optimiser can move it.
         self.critic.requires_grad_(False)
         self.steps_seen = 0
+        self._planned: int | None = None
 
     def forward(self, points: Tensor, reference: Reference) -> Tensor:
         if self.training and torch.is_grad_enabled():
             self._train_critic(points.detach(), reference)
         return critic_gap(self.critic, points, reference.sample(len(points)))
 
-    def _train_critic(self, points: Tensor, reference: Reference) -> None:
+    def plan_step(self) -> int:
+        """Count a step, and return how many updates its call will make."""
         due = self._updates_after(self.steps_seen + 1) - self._updates_after(self.steps_seen)
-        self.steps_seen += 1
+        self.steps_seen, self._planned = self.steps_seen + 1, due
+        return due
+
+    def _train_critic(self, points: Tensor, reference: Reference) -> None:
+        due = self.plan_step() if self._planned is None else self._planned
+        self._planned = None
+        allow_capture(self.optimiser)
         self.critic.requires_grad_(True)
         for _ in range(due):
             drawn = reference.sample(len(points))

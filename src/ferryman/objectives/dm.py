@@ -1,5 +1,7 @@
 """The objective of "Distribution Matching for Self-Supervised Transfer Learning"."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -83,6 +85,12 @@ class DistributionMatching(Objective):
         off_sphere = self.reference.radius**2 * lengths.log().var()
         loss = alignment + self.match_weight * match + self.sphere_weight * off_sphere
         return loss, {"alignment": alignment, "match": match, "off_sphere": off_sphere}
+
+    def _plan_step(self) -> Hashable | None:
+        key = super()._plan_step()
+        if key is not None and isinstance(self.matcher, CriticMatcher):
+            return self.matcher.plan_step()
+        return key
 
     def diagnose(self, outputs: Tensor) -> dict[str, Tensor]:
         nearest = self.reference.cosines(outputs).argmax(dim=1)

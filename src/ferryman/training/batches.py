@@ -1,5 +1,6 @@
 """Each step's views. They depend on the seed and the step alone, so nothing needs saving."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from ferryman.views.upload import upload
 
 _ORDER, _VIEWS = 0, 1  # Separate streams of random numbers.
 _SHARE_OF_FREE_GPU_MEMORY = 0.3
+Batch = tuple[Tensor, Tensor | None]
 
 
 class Batches:
@@ -30,18 +32,31 @@ class Batches:
         self._pixels, self._shapes, self._labels = pixels, shapes, labels
         self._plan, self._device = plan, team.device
         self._share = team.share(plan.batch_size)
-        self._make_views = RandomViews(plan.view_settings(), plan.image_size)
+        self._views = RandomViews(plan.view_settings(), plan.image_size)
         self._resident = _on_device(pixels, team)
         self._order = lru_cache(2)(self._shuffled)
         self._loader = ThreadPoolExecutor(1)
-        self._ahead: dict[int, Future[Tensor]] = {}
+        self._ahead: dict[int, Future[list[np.ndarray]]] = {}
+        self.from_table: Callable[[Tensor, Tensor], Tensor] = self._views.from_table
 
-    def __call__(self, step: int) -> tuple[Tensor, Tensor | None]:
+    def __call__(self, step: int) -> Batch:
         """This process's first views then its second ones, and the whole batch's labels."""
+        if self._device.type != "cpu":
+            return self.assemble(*self.uploads(step))
         rows = self.rows(step)
-        rng = np.random.default_rng([self._plan.seed, _VIEWS, step])
-        views = self._make_views(self._fetch(step), self._shapes[rows], rng, self._share)
+        pixels = torch.from_numpy(self._prefetched(step)[0])
+        views = self._views(pixels, self._shapes[rows], self._rng(step), self._share)
         return views, None if self._labels is None else upload(self._labels[rows], self._device)
+
+    def uploads(self, step: int) -> list[Tensor]:
+        """All that an accelerator is sent for a step."""
+        return [upload(each, self._device) for each in self._prefetched(step)]
+
+    def assemble(self, images: Tensor, table: Tensor) -> Batch:
+        """The batch for `uploads`, with no further help from the host."""
+        pixels = images if self._resident is None else self._resident[images]
+        views = self.from_table(pixels, table[:, self._share, :-1])
+        return views, None if self._labels is None else table[0, :, -1].long()
 
     def rows(self, step: int) -> np.ndarray:
         size = self._plan.batch_size
@@ -53,27 +68,40 @@ class Batches:
             len(self._pixels)
         )
 
-    def _fetch(self, step: int) -> Tensor:
-        if self._resident is not None:
-            return self._resident[upload(self.rows(step)[self._share], self._device)]
-        # The next batch comes off the disk while this one is computed.
-        current = self._ahead.get(step) or self._loader.submit(self._read, step)
-        self._ahead = {step + 1: self._loader.submit(self._read, step + 1)}
-        return current.result().to(self._device, non_blocking=self._device.type == "cuda")
+    def _rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self._plan.seed, _VIEWS, step])
 
-    def _read(self, step: int) -> Tensor:
-        batch = torch.from_numpy(np.asarray(self._pixels[self.rows(step)[self._share]]))
-        if self._device.type != "cuda":
-            return batch
-        with torch.cuda.device(self._device):
-            return batch.pin_memory()
+    def _prefetched(self, step: int) -> list[np.ndarray]:
+        """The next step is read and drawn while this one is computed."""
+        current = self._ahead.get(step) or self._loader.submit(self._prepare, step)
+        self._ahead = {step + 1: self._loader.submit(self._prepare, step + 1)}
+        return current.result()
+
+    def _prepare(self, step: int) -> list[np.ndarray]:
+        """The pixels, or their rows if the device has them, and for an accelerator the table."""
+        rows = self.rows(step)
+        own = rows[self._share]
+        images = np.asarray(self._pixels[own]) if self._resident is None else own
+        if self._device.type == "cpu":
+            return [images]
+        table = np.pad(
+            self._views.table(self._shapes[rows], self._rng(step)), [(0, 0)] * 2 + [(0, 1)]
+        )
+        if self._labels is not None:  # They ride along in the last column.
+            table[0, :, -1] = self._labels[rows]
+        return [images, table]
+
+
+def resident_bytes(pixels: np.ndarray, team: Team) -> int:
+    """How much of a GPU's memory the images will take: all that they need, or none."""
+    if team.device.type != "cuda" or team.size > 1:
+        return 0
+    free, _ = torch.cuda.mem_get_info(team.device)
+    return pixels.nbytes if pixels.nbytes <= _SHARE_OF_FREE_GPU_MEMORY * free else 0
 
 
 def _on_device(pixels: np.ndarray, team: Team) -> Tensor | None:
-    if team.device.type != "cuda":
-        return None if isinstance(pixels, np.memmap) else torch.from_numpy(pixels).to(team.device)
-    free, _ = torch.cuda.mem_get_info(team.device)
-    if team.size > 1 or pixels.nbytes > _SHARE_OF_FREE_GPU_MEMORY * free:
+    if not resident_bytes(pixels, team):
         return None
     resident = torch.empty(pixels.shape, dtype=torch.uint8, device=team.device)
     for start in range(0, len(pixels), 1024):

@@ -1,22 +1,18 @@
 """One optimisation step, and the state that it changes. Nothing in a step waits for a GPU."""
 
-import copy
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ferryman.core.progress import log
 from ferryman.encoders.encoder import Encoder
 from ferryman.objectives import Objective
+from ferryman.objectives.base import allow_capture
 from ferryman.training.optimisers import build_optimiser
 from ferryman.training.recipe import Optimiser
 from ferryman.training.shared_norm import share_batch_norm
 from ferryman.training.team import Team
-
-COMPILE_MODES = ("auto", "off", "on", "graphs")
 
 
 class WithHead(nn.Module):
@@ -35,9 +31,10 @@ class Learner:
     ) -> None:
         self.encoder, self.team = encoder, team
         self.objective = objective.to(team.device)
-        self.network: Any = WithHead(encoder).train().requires_grad_()
+        self.network: Any
+        self.network = WithHead(encoder).train().requires_grad_()
         if team.size > 1:
-            self.network = share_batch_norm(self.network, team.device)
+            share_batch_norm(self.network)
         self.network.to(team.device, memory_format=torch.channels_last)
         self.optimiser = build_optimiser(self.network, settings)
         if team.size > 1:
@@ -50,16 +47,16 @@ class Learner:
         # The latest step's, for the log.
         self.features = self.outputs = torch.empty(0)
 
-    def step(self, views: Tensor, labels: Tensor | None, lr: float) -> Tensor:
+    def step(self, views: Tensor, labels: Tensor | None, lr: float | Tensor) -> Tensor:
         for group in self.optimiser.param_groups:
             group["lr"] = lr
         self.optimiser.zero_grad()
-        with self._precision():
-            features, outputs = self.network(views)
+        features, outputs = self.forward(views)
         before_head = self._whole_views(features) if self.objective.needs_features else None
         loss = self.objective(*self._whole_views(outputs), labels, before_head)
         # DistributedDataParallel averages gradients that are meant to be summed.
         (loss * self.team.size).backward()
+        allow_capture(self.optimiser)
         self.optimiser.step()
         # Every process updates a critic alike, but a GPU's rounding could let them drift apart.
         self.team.copy_from_leader(list(self.objective.parameters()))
@@ -69,31 +66,9 @@ class Learner:
     def _whole_views(self, own: Tensor) -> list[Tensor]:
         return [self.team.gather(view) for view in own.chunk(2)]
 
-    def compile(self, mode: str, views: Tensor) -> None:
-        """Compile the network, trying it on `views`. If that fails, go on without."""
-        if mode == "off" or (mode == "auto" and self.team.device.type != "cuda"):
-            return
-        before = copy.deepcopy(self.encoder.state_dict())
-        failed = False
-        try:
-            style = "reduce-overhead" if mode == "graphs" else None
-            compiled = torch.compile(self.network, mode=style, dynamic=False)
-            with self._precision():
-                _, outputs = compiled(views)
-            outputs.float().square().mean().backward()
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # A missing compiler shows itself through many types.
-            cause = str(error).strip().partition("\n")[0]
-            log.warning(f"torch.compile failed ({cause}), so training goes on without it.")
-            failed = True
-        if not self.team.largest(failed)[0]:
-            self.network = compiled
-        self.optimiser.zero_grad()
-        self.encoder.load_state_dict(before)
-
-    def _precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.team.device.type, torch.bfloat16, enabled=self._half)
+    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(self.team.device.type, torch.bfloat16, enabled=self._half):
+            return self.network(views)
 
     def is_finite(self) -> bool:
         weights = self.encoder.state_dict().values()

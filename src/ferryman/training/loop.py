@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ferryman.core.progress import progress
+from ferryman.encoders.devices import fastest_convolutions
 from ferryman.encoders.storage import from_description
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import Checkpoint
@@ -17,6 +18,7 @@ from ferryman.training.learner import Learner
 from ferryman.training.optimisers import learning_rate
 from ferryman.training.plan import Plan
 from ferryman.training.recorder import Recorder
+from ferryman.training.stepper import Stepper
 from ferryman.training.team import Team
 
 _NEVER = 2**62
@@ -42,11 +44,12 @@ def follow(job: Job, pixels: np.ndarray, team: Team, recorder: Recorder | None =
         encoder = from_description(job.start.encoder, job.start.state["encoder"], "The checkpoint")
         learner = Learner(encoder, plan.recipe.build_objective(), plan.recipe.optimiser, team)
         learner.restore(job.start.state)
-        run = _Run(plan, learner, Batches(pixels, job.shapes, job.labels, plan, team), job.start)
+        stepper = Stepper(learner, Batches(pixels, job.shapes, job.labels, plan, team))
+        run = _Run(plan, stepper, job.start)
         if recorder:
             recorder.save(learner, run.step, run.seconds, job.start.loss)
         if run.done < 1:
-            learner.compile(job.compile_mode, run.batches(run.step)[0])
+            stepper.accelerate(job.compile_mode, run.step)
         with progress("Training" if recorder else None, 1, min(1, run.done)) as report:
             note = ""
             while run.done < 1:
@@ -63,11 +66,11 @@ def follow(job: Job, pixels: np.ndarray, team: Team, recorder: Recorder | None =
 
 
 class _Run:
-    def __init__(self, plan: Plan, learner: Learner, batches: Batches, start: Checkpoint) -> None:
-        self.plan, self.learner, self.batches = plan, learner, batches
+    def __init__(self, plan: Plan, stepper: Stepper, start: Checkpoint) -> None:
+        self.plan, self.learner, self._stepper = plan, stepper.learner, stepper
         self.step, self.seconds = start.step, start.seconds
-        self._device = learner.team.device
-        self._log_every = 50 if self._device.type == "cuda" else 10
+        self._device = self.learner.team.device
+        self._log_every = 200 if self._device.type == "cuda" else 10
         self._first_bad_step = torch.tensor(_NEVER, device=self._device)
 
     @property
@@ -83,7 +86,7 @@ class _Run:
         _seed_step(self.plan.seed, self.step, self._device)
         half_a_step = 0.5 / self.plan.steps if self.plan.steps else 1e-4
         self._lr = learning_rate(self.plan.recipe.optimiser, self.done + half_a_step)
-        self._loss = self.learner.step(*self.batches(self.step), self._lr)
+        self._loss = self._stepper(self.step, self._lr)
         self.step += 1
         bad_step = torch.where(self._loss.isfinite(), _NEVER, self.step)
         self._first_bad_step = torch.minimum(self._first_bad_step, bad_step)
@@ -126,7 +129,7 @@ def _own_random_state(device: torch.device) -> Iterator[None]:
     on_cuda = device.type == "cuda"
     with (
         torch.random.fork_rng(devices=[device] if on_cuda else []),
-        torch.backends.cudnn.flags(enabled=True, benchmark=on_cuda),
+        fastest_convolutions(),
         torch.cuda.device(device if on_cuda else -1),
         torch.enable_grad(),
     ):

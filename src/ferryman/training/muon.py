@@ -34,42 +34,79 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weights in group["params"]:
-                if weights.grad is not None:
-                    move = self._move_matrix if weights.ndim > 1 else self._move_vector
-                    move(weights, weights.grad, group)
+            moving = [weights for weights in group["params"] if weights.grad is not None]
+            if matrices := [weights for weights in moving if weights.ndim > 1]:
+                self._move_matrices(matrices, group)
+            if vectors := [weights for weights in moving if weights.ndim <= 1]:
+                self._move_vectors(vectors, group)
 
-    def _move_matrix(self, weights: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+    def _move_matrices(self, layers: list[Any], group: dict[str, Any]) -> None:
         lr, beta = group["lr"], group["betas"][0]
-        ahead = gradient.lerp(self._average(weights, "momentum", gradient, beta), beta)
-        direction = orthogonalised(ahead.flatten(1)).view(weights.shape)
-        norm = weights.norm()
-        norm = torch.where(norm > 0, norm, 1)  # Or a layer that starts at zero would stay there.
-        weights.sub_(direction * (_MATRIX_RATE * lr * norm / (direction.norm() + _TINY)))
-        weights.mul_((1 - lr * group["weight_decay"]) * norm / (weights.norm() + _TINY))
+        gradients = [weights.grad for weights in layers]
+        momenta = self._averages(layers, "momentum", gradients, beta)
+        # The order of the columns is immaterial, and this one costs channels-last no copy.
+        ahead = [each.movedim(1, -1) for each in torch._foreach_lerp(gradients, momenta, beta)]
+        directions = orthogonalised([each.flatten(1) for each in ahead])
+        norms = _norms(layers)
+        norms = torch.where(norms > 0, norms, 1)  # Or a layer that starts at zero would stay there.
+        rates = -_MATRIX_RATE * lr * norms / (_norms(directions) + _TINY)
+        for weights, direction, like, rate in zip(layers, directions, ahead, rates, strict=True):
+            weights.addcmul_(direction.reshape(like.shape).movedim(-1, 1), rate)
+        scales = (1 - lr * group["weight_decay"]) * norms / (_norms(layers) + _TINY)
+        torch._foreach_mul_(layers, scales.unbind())
 
-    def _move_vector(self, weights: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        momentum = self._average(weights, "momentum", gradient, group["betas"][0])
-        squares = self._average(weights, "squares", gradient.square(), group["betas"][1])
-        weights.addcdiv_(momentum, squares.sqrt() + 1e-8, value=-_VECTOR_RATE * group["lr"])
+    def _move_vectors(self, vectors: list[Any], group: dict[str, Any]) -> None:
+        gradients = [weights.grad for weights in vectors]
+        momenta = self._averages(vectors, "momentum", gradients, group["betas"][0])
+        squares = torch._foreach_mul(gradients, gradients)
+        roots = torch._foreach_sqrt(self._averages(vectors, "squares", squares, group["betas"][1]))
+        torch._foreach_add_(roots, 1e-8)
+        moves = torch._foreach_div(momenta, roots)
+        torch._foreach_mul_(moves, _VECTOR_RATE * group["lr"])
+        torch._foreach_sub_(vectors, moves)
 
-    def _average(self, weights: Tensor, slot: str, latest: Tensor, beta: float) -> Tensor:
-        state = self.state[weights]
-        if slot not in state:
-            state[slot] = torch.zeros_like(weights)
-        return state[slot].lerp_(latest, 1 - beta)
+    def _averages(self, layers: list[Tensor], slot: str, latest: Any, beta: float) -> list[Tensor]:
+        for weights in layers:
+            if slot not in self.state[weights]:
+                self.state[weights][slot] = torch.zeros_like(weights)
+        averages = [self.state[weights][slot] for weights in layers]
+        torch._foreach_lerp_(averages, latest, 1 - beta)
+        return averages
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values raised to about 1, but for the very smallest."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    unit = matrix / (matrix.norm() + _TINY)
+def _norms(tensors: list[Tensor]) -> Tensor:
+    return torch.stack(torch._foreach_norm(tensors))
+
+
+def orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """Each matrix with its singular values raised to about 1, but for the very smallest."""
+    tall = [len(matrix) > matrix.shape[1] for matrix in matrices]
+    wides = [matrix.T if turn else matrix for matrix, turn in zip(matrices, tall, strict=True)]
     # The exact way takes a CPU half the time, but would make the host wait for a GPU.
-    if unit.is_cpu:
-        with suppress(torch.linalg.LinAlgError):
-            return by_eigenvectors(unit)
-    return by_iteration(unit)
+    done = list(map(_exactly, wides)) if wides[0].is_cpu else in_stacks(wides)
+    return [matrix.T if turn else matrix for matrix, turn in zip(done, tall, strict=True)]
+
+
+def _exactly(wide: Tensor) -> Tensor:
+    with suppress(torch.linalg.LinAlgError):
+        return by_eigenvectors(wide / (wide.norm() + _TINY))
+    return in_stacks([wide])[0]
+
+
+def in_stacks(wides: list[Tensor]) -> list[Tensor]:
+    """Iterate on all matrices of one height together. Columns of zeros change nothing."""
+    done = list(wides)
+    kind = torch.bfloat16 if wides[0].is_cuda else wides[0].dtype
+    scales = 1 / (_norms(wides) + _TINY)
+    for height in {len(wide) for wide in wides}:
+        members = [i for i, wide in enumerate(wides) if len(wide) == height]
+        width = max(wides[i].shape[1] for i in members)
+        stack = wides[0].new_zeros(len(members), height, width, dtype=kind)
+        for padded, i in zip(stack, members, strict=True):
+            torch.mul(wides[i], scales[i], out=padded[:, : wides[i].shape[1]])
+        for padded, i in zip(by_iteration(stack), members, strict=True):
+            done[i] = torch.empty_like(wides[i]).copy_(padded[:, : wides[i].shape[1]])
+    return done
 
 
 def by_eigenvectors(wide: Tensor) -> Tensor:
@@ -78,9 +115,9 @@ def by_eigenvectors(wide: Tensor) -> Tensor:
     return (axes * gains) @ axes.T @ wide
 
 
-def by_iteration(wide: Tensor) -> Tensor:
+def by_iteration(stack: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
     for _ in range(5):
-        gram = wide @ wide.T
-        wide = wide.addmm(gram.addmm(gram, gram, beta=b, alpha=c), wide, beta=a)
-    return wide
+        gram = stack @ stack.mT
+        stack = stack.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), stack, beta=a)
+    return stack

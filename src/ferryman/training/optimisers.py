@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ferryman.training.lars import Lars
 from ferryman.training.muon import Muon
 from ferryman.training.recipe import Optimiser
 
@@ -18,13 +19,9 @@ def build_optimiser(network: nn.Module, settings: Optimiser) -> torch.optim.Opti
     if settings.name in ("adamw", "lars"):  # These leave biases and normalisation alone.
         groups[0]["params"] = [p for p in parameters if p.ndim > 1]
         groups.append({"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0})
-    if settings.name == "lars":
-        from timm.optim import Lars
-
-        return Lars(
-            groups, settings.lr, settings.momentum, trust_coeff=settings.trust, trust_clip=True
-        )
     fused = parameters[0].device.type in ("cpu", "cuda")
+    if settings.name == "lars":
+        return Lars(groups, settings.lr, settings.momentum, settings.trust, fused)
     if settings.name == "sgd":
         return torch.optim.SGD(groups, settings.lr, settings.momentum, fused=fused)
     adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam

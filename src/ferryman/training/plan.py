@@ -14,7 +14,6 @@ _DEFAULT_EPOCHS = 200
 _DEFAULT_STEPS = {"cpu": (300, 3_000), "mps": (300, 10_000), "cuda": (1_000, 100_000)}
 _LARGEST_DEFAULT_SIZE = {"cpu": 64, "mps": 96, "cuda": 224}
 _SMALLEST_DEFAULT_SIZE = 16
-_GPU_BYTES_PER_PIXEL = 2_000  # A generous allowance for two views through a ResNet.
 
 
 @dataclass(frozen=True)
@@ -103,15 +102,6 @@ def default_image_size(side: int, device: torch.device) -> int:
 def stored_size(side: int, image_size: int) -> int:
     """Keep somewhat more than a view's pixels where the images have them, for sharper crops."""
     return max(min(side, max(64, image_size * 8 // 7)), min(image_size, 32))
-
-
-def batch_size_for(request: Request, recipe: Recipe, size: int, device: torch.device) -> int:
-    batch = request.batch_size or recipe.batch_size
-    if request.batch_size is None and device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-        while batch > 16 and batch * max(size, 96) ** 2 * _GPU_BYTES_PER_PIXEL > memory:
-            batch //= 2
-    return batch
 
 
 def steps_for(request: Request, steps_an_epoch: int, device: torch.device) -> int | None:

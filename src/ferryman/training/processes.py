@@ -17,7 +17,13 @@ from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.training.team import Team
 
 _WORKER = "ferryman.training.worker"
-_SIGNS_OF_A_LOST_PEER = ("gloo", "nccl", "connection")
+_SIGNS_OF_A_LOST_PEER = (
+    "closed by peer",
+    "reset by peer",
+    "broken pipe",
+    "remote process exited",
+    "ncclremoteerror",
+)
 
 
 def launched_size() -> int:
@@ -70,15 +76,28 @@ def joined(
                 atexit.register(_leave)
         yield Team(device, rank, size)
     except RuntimeError as error:
-        if not any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
-            raise
-        raise RunFailedError(
-            f"Process {rank} of {size} lost contact with another, which has probably died. "
-            "Run the command again, with --resume if it was pretraining."
-        ) from error
+        if message := _explained(error):
+            raise RunFailedError(f"Process {rank} of {size} {message}") from error
+        raise
     finally:
         if store is not None:
             _leave()
+
+
+def _explained(error: RuntimeError) -> str | None:
+    """What a fault of communication means. Any other error gives None."""
+    said = " ".join(str(error).split())
+    if any(sign in said.lower() for sign in _SIGNS_OF_A_LOST_PEER):
+        return (
+            "lost contact with another, which has probably died. "
+            "Run the command again, with --resume if it was pretraining."
+        )
+    if isinstance(error, dist.DistError) or "nccl" in said.lower() or "gloo" in said.lower():
+        return (
+            f"could not communicate with the others: {said[:500]} "
+            "NCCL_DEBUG=INFO tells more. One device needs no communication."
+        )
+    return None
 
 
 def _leave() -> None:

@@ -1,4 +1,4 @@
-"""Resized crop, flip and blur.
+"""Resized crop, flip and blur, on a CPU.
 
 Each is separable and linear: two passes, in which every output row is a weighted sum of a few input
 rows. The rows and weights differ for every image, and one batched operation applies them all.
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ferryman.views.upload import upload
 
-# Up to this length, and on any GPU, a full matrix product beats picking out the rows.
+# Up to this length, a full matrix product beats picking out the rows.
 _LONGEST_DENSE_ON_CPU = 64
 
 
@@ -60,7 +60,7 @@ def _filtered(images: Tensor, rows: np.ndarray, weights: np.ndarray) -> Tensor:
     """Filter (N, L, M) along L, to (N, M, S). `rows` and `weights` broadcast to (N, S, taps)."""
     (n, length, width), device = images.shape, images.device
     picks, shares = torch.broadcast_tensors(upload(rows, device), upload(weights, device))
-    if length <= _LONGEST_DENSE_ON_CPU or not images.is_cpu:
+    if length <= _LONGEST_DENSE_ON_CPU:
         matrix = images.new_zeros(n, picks.shape[1], length).scatter_add_(2, picks, shares)
         return torch.bmm(images.mT, matrix.mT)
     picks = picks + length * torch.arange(n).view(-1, 1, 1)

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from ferryman.views.colour import apply_where_, greyscale, jitter_, solarise_
+from ferryman.views.dense import as_table, dense_views
 from ferryman.views.filters import blur_radius, gaussian_blur, resized_crop
 from ferryman.views.sampling import ViewParameters, sample_parameters
 from ferryman.views.settings import ViewSettings
+from ferryman.views.upload import upload
 
 # A CPU works through the batch in pieces that stay in its cache between operations.
 _CPU_PIECE_PIXELS = 2**19
@@ -23,6 +25,9 @@ class RandomViews:
     def __init__(self, settings: Sequence[ViewSettings], size: int) -> None:
         self.settings = settings
         self.size = size
+        sigmas = [each.blur_sigma[1] for each in settings]
+        blurs = any(each.blur_probability for each in settings)
+        self._blur_radius = blur_radius(max(sigmas), size) if blurs else 0
 
     def __call__(
         self, pixels: Tensor, shapes: np.ndarray, rng: np.random.Generator, share: slice = _ALL
@@ -34,10 +39,12 @@ class RandomViews:
         they get the views that they would get in the whole batch. The result is float
         (views × N, 3, size, size), channels last.
         """
+        if not pixels.is_cpu:
+            return self.from_table(pixels, upload(self.table(shapes, rng)[:, share], pixels.device))
         n = len(pixels)
-        views = torch.empty(len(self.settings), n, self.size, self.size, 3, device=pixels.device)
+        views = torch.empty(len(self.settings), n, self.size, self.size, 3)
         views = views.permute(0, 1, 4, 2, 3)
-        piece = max(1, _CPU_PIECE_PIXELS // self.size**2) if pixels.is_cpu else n
+        piece = max(1, _CPU_PIECE_PIXELS // self.size**2)
         for view, settings in zip(views, self.settings, strict=True):
             parameters = sample_parameters(settings, shapes, rng)[share]
             for start in range(0, n, piece):
@@ -45,13 +52,21 @@ class RandomViews:
                 view[rows] = self.apply(pixels[rows], parameters[rows])
         return views.flatten(0, 1)
 
+    def table(self, shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The draws that a call would make, for `from_table`."""
+        return np.stack([as_table(sample_parameters(each, shapes, rng)) for each in self.settings])
+
+    def from_table(self, pixels: Tensor, table: Tensor) -> Tensor:
+        return dense_views(pixels, table, self.size, self._blur_radius)
+
     def apply(self, pixels: Tensor, parameters: ViewParameters) -> Tensor:
         images = resized_crop(pixels, parameters.box, parameters.flip, self.size)
         jitter_(images, parameters.jitter, parameters.jitter_order)
         apply_where_(images, parameters.grey, greyscale)
         blurred = parameters.blur_sigma > 0
-        radius = blur_radius(max(settings.blur_sigma[1] for settings in self.settings), self.size)
-        blur = partial(gaussian_blur, sigma=parameters.blur_sigma[blurred], radius=radius)
+        blur = partial(
+            gaussian_blur, sigma=parameters.blur_sigma[blurred], radius=self._blur_radius
+        )
         apply_where_(images, blurred, blur)
         apply_where_(images, parameters.solarise, solarise_)
         return images

@@ -13,11 +13,11 @@ from ferryman.encoders.devices import choose_device
 from ferryman.report.curves import draw_curves
 from ferryman.training import processes, run_folder
 from ferryman.training.checkpoints import Checkpoint, load_checkpoint
-from ferryman.training.learner import COMPILE_MODES
 from ferryman.training.loop import Job, follow
 from ferryman.training.plan import Plan, Request
 from ferryman.training.recipe import RecipeSpec
 from ferryman.training.recorder import Recorder, tensorboard_writer
+from ferryman.training.stepper import COMPILE_MODES
 from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, each_of
 from ferryman.workflows.support.training_setup import TrainingSetup
 from ferryman.workflows.support.validation import knn_validator

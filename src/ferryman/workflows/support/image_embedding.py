@@ -19,7 +19,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images, readable, without_unreadable
 from ferryman.data.pixels import fits_in_memory, load_pixels
 from ferryman.data.resizing import CentreCrop
-from ferryman.encoders.devices import choose_device
+from ferryman.encoders.devices import choose_device, full_float32
 from ferryman.encoders.encoder import LAYERS
 from ferryman.encoders.inference import Embedder
 from ferryman.views.pipeline import RandomViews
@@ -93,6 +93,7 @@ class ImageEmbedder:
         remaining, networks = self._pixels(prepared, start), cycle(self._networks)
         pending: deque[Future[Arrays]] = deque()
         with (
+            full_float32(),  # Around all threads, which would otherwise undo each other's.
             ThreadPoolExecutor(len(self._networks)) as pool,
             progress("Embedding", len(prepared.images), start) as report,
         ):

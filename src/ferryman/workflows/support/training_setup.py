@@ -1,5 +1,6 @@
 """From a user's options and data to the checkpoint and pixels that a run starts with."""
 
+import copy
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from ferryman.encoders.storage import open_encoder
 from ferryman.training import plan as planning
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.differences import differences
+from ferryman.training.memory import step_fits
 from ferryman.training.plan import Plan, Request
 from ferryman.training.recipe import Recipe
 from ferryman.training.start import first_checkpoint
@@ -49,23 +51,38 @@ class TrainingSetup:
         size = size or planning.default_image_size(side, self.device)
         pixels = self._decoded(images, planning.stored_size(side, size))
         n = len(pixels.images)
-        batch = self._batch_size(planning.batch_size_for(request, recipe, size, self.device), n)
         if recipe.objective_class.needs_labels:
             recipe = replace(recipe, head=replace(recipe.head, dim=len(images.class_names)))
-        plan = Plan(
-            arch=arch,
-            init=request.init or "random",
-            recipe=planning.fitted_to_batch(recipe, batch),
-            views=request.views or "natural",
-            image_size=size,
-            stored_size=pixels.array.shape[1],
-            batch_size=batch,
-            steps=planning.steps_for(request, n // batch, self.device),
-            minutes=request.minutes,
-            seed=request.seed,
-            data={"name": images.name, "n": n, "fingerprint": _fingerprint(pixels, recipe)},
-        )
-        return first_checkpoint(plan, pixels.array, initial), pixels
+
+        def start_with(batch: int) -> Checkpoint:
+            plan = Plan(
+                arch=arch,
+                init=request.init or "random",
+                recipe=planning.fitted_to_batch(recipe, batch),
+                views=request.views or "natural",
+                image_size=size,
+                stored_size=pixels.array.shape[1],
+                batch_size=batch,
+                steps=planning.steps_for(request, n // batch, self.device),
+                minutes=request.minutes,
+                seed=request.seed,
+                data={"name": images.name, "n": n, "fingerprint": _fingerprint(pixels, recipe)},
+            )
+            return first_checkpoint(plan, pixels.array, copy.deepcopy(initial))
+
+        batch = wanted = self._batch_size(request.batch_size or recipe.batch_size, n)
+        start = start_with(batch)
+        while (
+            request.batch_size is None
+            and batch >= 4 * self.team_size
+            and not step_fits(start, pixels.array, self.device, self.team_size)
+        ):
+            start = start_with(batch := self._batch_size(batch // 2, n))
+        if batch < wanted:
+            self.warnings.append(
+                f"A batch of {wanted} does not fit into the GPU's memory, so {batch} is used."
+            )
+        return start, pixels
 
     def resumed(self, start: Checkpoint, folder: Path) -> tuple[Checkpoint, Pixels]:
         plan = Plan.from_dict(start.plan)
