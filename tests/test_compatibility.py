@@ -9,6 +9,7 @@ import pytest
 
 import ferryman
 from tests.helpers import ROOT, assert_same_weights, metrics_of
+from tests.interface import interface
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -62,3 +63,37 @@ def test_every_released_argument_is_still_taken():
         package, _, last = name.rpartition(".")
         public = getattr(getattr(ferryman, package) if package else ferryman, last)
         assert set(arguments.split()) <= inspect.signature(public).parameters.keys(), name
+
+
+def released(section):
+    return [
+        pytest.param(key.split()[1], value, id=f"{path.stem}-{key.split()[1]}")
+        for path in sorted(FIXTURES.glob("interface-*.json"))
+        for key, value in json.loads(path.read_text()).items()
+        if key.startswith(section)
+    ]
+
+
+@pytest.mark.parametrize(("name", "then"), released("parameters"))
+def test_parameters_keep_their_order_kind_and_default(name, then):
+    now = interface()["parameters"][name]
+    known = [each[0] for each in then]
+    kept = [each for each in now if each[0] in known]
+    assert [each[:2] for each in kept] == [each[:2] for each in then]
+    assert all(old[2] in (new[2], "required") for old, new in zip(then, kept, strict=True))
+    assert all(
+        each[1] == "KEYWORD_ONLY" and each[2] != "required" for each in now if each not in kept
+    )
+
+
+@pytest.mark.parametrize(("name", "then"), released("results"))
+def test_results_keep_their_fields(name, then):
+    assert set(then) <= set(interface()["results"][name])
+
+
+@pytest.mark.parametrize(("name", "then"), released("commands"))
+def test_flags_keep_their_meaning_type_and_default(name, then):
+    now = interface()["commands"][name]
+    for flag, (*meaning, default) in then.items():
+        assert now[flag][:-1] == meaning and default in (now[flag][-1], "required"), flag
+    assert all(now[flag][-1] != "required" for flag in now.keys() - then.keys())

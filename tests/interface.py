@@ -1,0 +1,81 @@
+"""What a program can rely on: signatures, flags and the fields of results.
+
+Run it against a release to print that release's fixture.
+"""
+
+import dataclasses
+import functools
+import inspect
+import json
+import typing
+
+import typer
+
+import ferryman
+from ferryman.cli.app import app
+
+
+def public_callables():
+    found = {name: getattr(ferryman, name) for name in ferryman.__all__}
+    for package in ("objectives", "probes"):
+        module = found.pop(package)
+        found |= {f"{package}.{name}": getattr(module, name) for name in module.__all__}
+    del found["FerrymanError"]
+    return found
+
+
+def parameters(public):
+    return [
+        [
+            each.name,
+            each.kind.name,
+            "required" if each.default is each.empty else repr(each.default),
+        ]
+        for each in inspect.signature(public).parameters.values()
+    ]
+
+
+def result_fields(public):
+    returned = inspect.signature(public).return_annotation
+    fields = dataclasses.fields(returned) if dataclasses.is_dataclass(returned) else ()
+    return [field.name for field in fields if not field.name.startswith("_")]
+
+
+def command_line(command):
+    """Each flag, and each argument by its position, with its type, meaning and default."""
+    types = typing.get_type_hints(command.callback)
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    return {
+        str(name): [
+            str(types[each.name])
+            .removesuffix(" | None")
+            .removeprefix("<class '")
+            .removesuffix("'>"),
+            each.name,
+            "required" if each.required else repr(each.default),
+        ]
+        for each in command.params
+        for name in (
+            [arguments.index(each)] if each in arguments else each.opts + each.secondary_opts
+        )
+    }
+
+
+@functools.cache
+def interface():
+    commands = typer.main.get_command(app).commands
+    return {
+        "parameters": {name: parameters(each) for name, each in public_callables().items()},
+        "results": {name: result_fields(each) for name, each in public_callables().items()},
+        "commands": {name: command_line(command) for name, command in commands.items()},
+    }
+
+
+if __name__ == "__main__":
+    entries = (
+        f"{json.dumps(f'{section} {name}')}: {json.dumps(value)}"
+        for section, table in interface().items()
+        for name, value in table.items()
+        if value
+    )
+    print("{\n" + ",\n".join(entries) + "\n}")
