@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import ferryman
+from ferryman.core.allocator import keep_freed_memory
 from ferryman.core.atomic import write_json
 from ferryman.core.embedding_files import load_embeddings
 from ferryman.core.embeddings import Embeddings
@@ -24,6 +25,7 @@ PACS_SIZES = {"resnet18": 224, "dinov2": 126}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
+    keep_freed_memory()  # As the command line does, for every rival alike.
     options = argparse.ArgumentParser(description=description)
     options.add_argument(
         "--data",

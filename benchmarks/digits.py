@@ -4,7 +4,8 @@ import tempfile
 
 import ferryman
 from benchmarks import common, race, trials
-from ferryman.workflows.demo import ON_THE_HEAD, digit_sets
+from ferryman.data.digits import digit_sets
+from ferryman.workflows.demo import ON_THE_HEAD
 
 DEMO = {"arch": "convnet", "views": "upright", "steps": 400, "batch_size": 128, "device": "cpu"}
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import common, domains
 from ferryman.shift.drift import drift_test
-from ferryman.shift.label_free import Reader, nearest_mean_scores
+from ferryman.shift.label_free import LabelFreeEstimator, nearest_mean_scores
 from ferryman.shift.side import Side
 from ferryman.stats.intervals import prediction_powered, wilson
 from ferryman.stats.neighbours import nearest
@@ -23,34 +23,34 @@ def side(data, rows=slice(None), classes=None) -> Side:
     return Side(normalised(data.embeddings[rows]), labels, len(classes) + 1)
 
 
-def read(source: Side, target: Side, reader=None):
-    reader = reader or Reader(source, nearest_mean_scores(source), seed=0)
+def read(source: Side, target: Side, estimator=None):
+    estimator = estimator or LabelFreeEstimator(source, nearest_mean_scores(source), seed=0)
     scores = nearest_mean_scores(source, target.points)
-    return reader.read(target.points, scores), scores.argmax(axis=1) == target.labels
+    return estimator.predict(target.points, scores), scores.argmax(axis=1) == target.labels
 
 
-def errors(readings) -> dict:
+def errors(predictions) -> dict:
     """Mean absolute errors in points, with their spread over the targets."""
-    guesses = [{"ours": r.estimate.accuracy, **r.baselines} for r, _ in readings]
-    truth = [correct.mean() for _, correct in readings]
+    guesses = [{"ours": r.estimate.accuracy, **r.baselines} for r, _ in predictions]
+    truth = [correct.mean() for _, correct in predictions]
     table = {
         name: common.spread(100 * abs(g[name] - t) for g, t in zip(guesses, truth, strict=True))
         for name in guesses[0]
     }
-    inside = [r.estimate.low <= c.mean() <= r.estimate.high for r, c in readings]
+    inside = [r.estimate.low <= c.mean() <= r.estimate.high for r, c in predictions]
     return {name: [row["mean"], row["sd"]] for name, row in table.items()} | {
         "truth_inside_our_interval": np.mean(inside),
-        "its_width": np.mean([r.estimate.high - r.estimate.low for r, _ in readings]),
-        "novel_share_where_none_is": np.mean([r.novel_share for r, _ in readings]),
+        "its_width": np.mean([r.estimate.high - r.estimate.low for r, _ in predictions]),
+        "novel_share_where_none_is": np.mean([r.novel_share for r, _ in predictions]),
     }
 
 
-def fifty_labels(readings, rng) -> dict:
+def fifty_labels(predictions, rng) -> dict:
     covered, widths, plain_widths = [], [], []
-    for reading, correct in readings:
+    for prediction, correct in predictions:
         for _ in range(200):
             chosen, rest = np.split(rng.permutation(len(correct)), [50])
-            expected = reading.chance_correct
+            expected = prediction.probability_correct
             _, low, high = prediction_powered(correct[chosen], expected[chosen], expected[rest])
             covered.append(low <= correct.mean() <= high)
             widths.append(high - low)
@@ -69,18 +69,18 @@ def novelty(pairs) -> dict:
             known = np.setdiff1d(np.arange(len(before.class_names)), held)
             source = side(before, np.flatnonzero(before.labels != held), known)
             target, novel = side(after, classes=known), after.labels == held
-            reading, _ = read(source, target)
+            prediction, _ = read(source, target)
             centred = source.points - source.means[source.labels]
             root = np.linalg.cholesky(LedoitWolf(assume_centered=True).fit(centred).precision_)
             scores = {
-                "ours": reading.novelty,
+                "ours": prediction.novelty,
                 "knn": nearest(target.points, source.points, 10)[0][:, -1],
                 "mahalanobis": squared_distances(
                     target.points @ root, source.means[:-1] @ root
                 ).min(1),
             }
             figures = {name: roc_auc_score(novel, values) for name, values in scores.items()}
-            figures |= {"novel_share": reading.novel_share, "true_share": novel.mean()}
+            figures |= {"novel_share": prediction.novel_share, "true_share": novel.mean()}
             for name, value in figures.items():
                 found.setdefault(name, []).append(value)
     return {name: [np.mean(values), np.std(values)] for name, values in found.items()}
@@ -94,21 +94,21 @@ def false_alarms(data, rng) -> float:
 
 
 def development(args, encoder, rng) -> dict:
-    readings = []
+    predictions = []
     for before, after in permutations(domains.styled_cifar100(args, encoder).values(), 2):
         classes = rng.choice(domains.STYLE_CLASSES, 8, replace=False)
         both = (
             side(d, np.flatnonzero(np.isin(d.labels, classes)), classes) for d in (before, after)
         )
-        readings.append(read(*both))
-    return {"styled_cifar100": errors(readings), "fifty_labels": fifty_labels(readings, rng)}
+        predictions.append(read(*both))
+    return {"styled_cifar100": errors(predictions), "fifty_labels": fifty_labels(predictions, rng)}
 
 
 def corruptions(args, encoder, rng) -> dict:
     train, tests = domains.corrupted_cifar(args, encoder)
     source = side(train)
-    reader = Reader(source, nearest_mean_scores(source), seed=0)
-    return {"cifar10": errors([read(source, side(test), reader) for test in tests.values()])}
+    estimator = LabelFreeEstimator(source, nearest_mean_scores(source), seed=0)
+    return {"cifar10": errors([read(source, side(test), estimator) for test in tests.values()])}
 
 
 def pacs(args, encoder, rng) -> dict:

@@ -84,7 +84,7 @@ def endless(dataset: Dataset, batch_size: int, workers: int, device: str = "cpu"
 def train(network: nn.Module, batches: Iterator, recipe, steps: int, device: str) -> list[float]:
     """Channels last, our optimiser and, on CUDA, bf16. Returns when each step ended."""
     network.to(device, memory_format=torch.channels_last).train()
-    optimiser = build_optimiser(network, recipe.optimiser)
+    optimiser = build_optimiser(network.parameters(), recipe.optimiser)
     criterion, ended = loss(recipe.objective["temperature"]), []
     for step in range(steps):
         for group in optimiser.param_groups:

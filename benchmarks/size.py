@@ -97,7 +97,7 @@ def large_views(args, folder: Path) -> dict:
     photos, batch = photographs(args, folder, 256), 32
     options = {"image_size": 224, "batch_size": batch, "recipe": {"views": peers.SAME_VIEWS}}
     run = ferryman.pretrain(photos, out=folder / "run", steps=0, arch="convnet", **options).out
-    plan, encoder = Plan.from_dict(load_checkpoint(run, []).plan), ferryman.load_encoder(run)
+    plan, encoder = Plan.from_dict(load_checkpoint(run).plan), ferryman.load_encoder(run)
     stored = load_pixels(ferryman.load_images(photos), WholeImage(plan.stored_size), on_disk=True)
     batches, steps = (
         Batches(stored.array, stored.shapes, None, plan, Team(torch.device("cpu"))),

@@ -87,7 +87,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as out:
             self.pretrain(out, arch, 0, **options)
             plan, encoder = (
-                Plan.from_dict(load_checkpoint(Path(out), []).plan),
+                Plan.from_dict(load_checkpoint(Path(out)).plan),
                 ferryman.load_encoder(out),
             )
         team = Team(torch.device(self.device))

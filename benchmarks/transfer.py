@@ -10,7 +10,8 @@ from itertools import permutations
 import numpy as np
 
 from benchmarks import common
-from ferryman.probes import LinearProbe, MeanClassifier, NearestMeanClassifier, transfer
+from ferryman.models import fitting
+from ferryman.probes import LinearProbe, MeanClassifier, NearestMeanClassifier
 from ferryman.probes.selection import most_informative
 from ferryman.stats.calibration import calibration_error
 from ferryman.stats.vectors import normalised, softmax
@@ -24,18 +25,18 @@ def halves(data, skewed: bool, part: str, rng):
     return data.take(rows[rows % 2 == 0]), data.take(scored)
 
 
-def judged(found: transfer.Transfer, test) -> dict[str, float]:
-    chances = softmax(found.classifier.logits(test.embeddings))
-    correct = chances.argmax(axis=1) == test.labels
-    return {"fit": correct.mean(), "ece": calibration_error(chances.max(axis=1), correct)}
+def judged(found: fitting.Fitted, test) -> dict[str, float]:
+    probabilities = softmax(found.classifier.logits(test.embeddings))
+    correct = probabilities.argmax(axis=1) == test.labels
+    return {"fit": correct.mean(), "ece": calibration_error(probabilities.max(axis=1), correct)}
 
 
 def plain(probe, train, test) -> float:
     return probe.fit(train.embeddings, train.labels).score(test.embeddings, test.labels)
 
 
-def with_labels(source, pool, rows, seed) -> transfer.Transfer:
-    return transfer.from_labels(pool.take(rows), source, np.delete(pool.embeddings, rows, 0), seed)
+def with_labels(source, pool, rows, seed) -> fitting.Fitted:
+    return fitting.from_labels(pool.take(rows), source, np.delete(pool.embeddings, rows, 0), seed)
 
 
 def five_shots(source, pool, test, rng, seed) -> dict[str, float]:
@@ -48,7 +49,7 @@ def five_shots(source, pool, test, rng, seed) -> dict[str, float]:
 
 
 def no_labels(source, pool, test, rng, seed) -> dict[str, float]:
-    return judged(transfer.from_source(source, pool.embeddings, seed), test) | {
+    return judged(fitting.from_source(source, pool.embeddings, seed), test) | {
         "source_mean": plain(MeanClassifier(), source, test),
         "nearest_source_mean": plain(NearestMeanClassifier(), source, test),
     }

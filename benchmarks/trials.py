@@ -65,7 +65,7 @@ def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **op
     record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
     if not record.exists():
         unlabelled, bank, held_out = splits(args.data, name, tuning, getattr(args, "tiny", False))
-        if load_recipe(recipe, None, options["arch"]).objective_class.needs_labels:
+        if load_recipe(recipe, None, options["arch"]).needs_labels:
             unlabelled = unlabelled, cifar(args.data, name, "train")[1][: len(unlabelled)]
         device = {"device": getattr(args, "device", None), "quiet": True}
         result = ferryman.pretrain(

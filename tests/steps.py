@@ -17,7 +17,7 @@ RECIPES = [*((name, "resnet34") for name in PACKAGED), ("dm", "convnet")]
 
 
 def stepper_of(run, name, device, arch):
-    plan, team = Plan.from_dict(load_checkpoint(run, []).plan), Team(torch.device(device))
+    plan, team = Plan.from_dict(load_checkpoint(run).plan), Team(torch.device(device))
     recipe = load_recipe(SMALL_HEAD | {"extends": name}, None, arch)
     pixels, labels = pictures()
     torch.manual_seed(0)

@@ -7,6 +7,7 @@ from ferryman.core.errors import FerrymanError
 
 if TYPE_CHECKING:
     from ferryman import objectives, probes
+    from ferryman.experiments.reproduce import reproduce
     from ferryman.workflows.audit import audit
     from ferryman.workflows.cache import cache
     from ferryman.workflows.demo import demo
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     from ferryman.workflows.inspect import inspect
     from ferryman.workflows.load_encoder import load_encoder
     from ferryman.workflows.load_images import load_images
+    from ferryman.workflows.load_network import load_network
     from ferryman.workflows.predict import predict
     from ferryman.workflows.pretrain import pretrain
     from ferryman.workflows.probe import probe
-    from ferryman.workflows.reproduce import reproduce
     from ferryman.workflows.select import select
     from ferryman.workflows.sweep import sweep
 
@@ -35,6 +36,7 @@ __all__ = [
     "inspect",
     "load_encoder",
     "load_images",
+    "load_network",
     "objectives",
     "predict",
     "pretrain",
@@ -51,7 +53,8 @@ def __getattr__(name: str) -> Any:
     if name in ("objectives", "probes"):
         return import_module(f"ferryman.{name}")
     if name in __all__:
-        return getattr(import_module(f"ferryman.workflows.{name}"), name)
+        package = "experiments" if name == "reproduce" else "workflows"
+        return getattr(import_module(f"ferryman.{package}.{name}"), name)
     raise AttributeError(f"module 'ferryman' has no attribute {name!r}")
 
 

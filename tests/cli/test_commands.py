@@ -27,8 +27,10 @@ def test_each_command_has_an_example_and_its_functions_defaults(name):
     assert f"Example:\n    ferryman {name}" in CliRunner().invoke(app, [name, "--help"]).output
     ours = inspect.signature(COMMANDS[name].callback).parameters
     theirs = inspect.signature(getattr(ferryman, name)).parameters
-    assert ours.keys() - {"json"} == theirs.keys() - ({"target"} if name == "audit" else set())
-    for key in ours.keys() - {"json"}:
+    assert ours.keys() - {"json", "context"} == theirs.keys() - (
+        {"target"} if name == "audit" else set()
+    )
+    for key in ours.keys() - {"json", "context"}:
         assert ours[key].default in (theirs[key].default, inspect.Parameter.empty), key
 
 

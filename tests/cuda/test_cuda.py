@@ -104,7 +104,7 @@ def test_a_default_batch_is_halved_until_it_fits(tmp_path):
         result = ferryman.pretrain(pictures(256), out=tmp_path, steps=2, **options)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert load_checkpoint(tmp_path, []).plan["batch_size"] < 256
+    assert load_checkpoint(tmp_path).plan["batch_size"] < 256
     assert result.steps == 2 and "does not fit" in result.warnings[0]
 
 

@@ -6,15 +6,15 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import binomtest, wasserstein_distance
 
+from ferryman.adaptation.self_training import Examples, Ridge
+from ferryman.adaptation.shares import shares_from_mean
 from ferryman.shift.baselines import confidence_baselines
 from ferryman.shift.drift import drift_test
 from ferryman.stats import vectors
-from ferryman.stats.calibration import calibration_error, sharpness
+from ferryman.stats.calibration import calibration_error, fit_inverse_temperature
 from ferryman.stats.hull import hull_residuals
 from ferryman.stats.intervals import prediction_powered, wilson
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.self_training import Examples, Ridge
-from ferryman.stats.shares import shares_from_mean
 from ferryman.stats.transport import drop, w1
 from tests.helpers import blobs
 
@@ -76,8 +76,10 @@ def test_class_shares_are_recovered_when_nothing_else_moved():
 def test_calibration(rng):
     scores = rng.normal(size=(5000, 4))
     labels = (3 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    assert sharpness(scores, labels) == pytest.approx(3, rel=0.05)
-    assert sharpness(scores / 100, labels) == pytest.approx(100 * sharpness(scores, labels))
+    assert fit_inverse_temperature(scores, labels) == pytest.approx(3, rel=0.05)
+    assert fit_inverse_temperature(scores / 100, labels) == pytest.approx(
+        100 * fit_inverse_temperature(scores, labels)
+    )
     assert calibration_error(
         np.array([0.95, 0.95, 0.55, 0.55]), np.array([1, 1, 0, 0])
     ) == pytest.approx(0.3)

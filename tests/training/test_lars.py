@@ -14,7 +14,7 @@ def test_it_steps_as_timms_does_whether_or_not_the_ratio_is_clipped():
     theirs = copy.deepcopy(ours)
     groups = timm.optim.param_groups_weight_decay(theirs, 0.1)
     optimisers = (
-        build_optimiser(ours, Optimiser("lars", weight_decay=0.1)),
+        build_optimiser(ours.parameters(), Optimiser("lars", weight_decay=0.1)),
         timm.optim.Lars(groups, momentum=0.9, trust_coeff=0.02, trust_clip=True),
     )
     for lr in (0.5, 0.001, 0.2):

@@ -132,7 +132,7 @@ def test_resuming_with_a_difference_names_it(tmp_path, change, message):
 
 
 def test_the_network_of_tagged_weights_may_be_named_without_the_tag(run):
-    stored = Plan.from_dict(load_checkpoint(run, []).plan)
+    stored = Plan.from_dict(load_checkpoint(run).plan)
     plan = replace(stored, arch="resnet18.a1_in1k", init="timm:resnet18.a1_in1k")
     assert differences(Request(arch="resnet18"), plan) == ([], [])
     assert "--arch was" in differences(Request(arch="resnet34"), plan)[0][0]

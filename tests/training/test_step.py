@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 import ferryman
 from ferryman.objectives import DistributionMatching
+from ferryman.training import setup as training_setup
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.learner import Learner
-from ferryman.workflows.support import training_setup
 from tests.helpers import TINY, assert_same_weights, pictures
 from tests.steps import RECIPES, stepper_of
 
@@ -123,7 +123,7 @@ def test_a_default_batch_that_does_not_fit_is_halved_and_a_chosen_one_is_kept(
     for asked, used in ((None, 6), (12, 12)):
         options = TINY | {"batch_size": asked, "overwrite": True}
         result = ferryman.pretrain(pictures(), out=tmp_path, steps=1, **options)
-        assert load_checkpoint(tmp_path, []).plan["batch_size"] == used
+        assert load_checkpoint(tmp_path).plan["batch_size"] == used
         assert any("does not fit" in each for each in result.warnings) == (asked is None)
 
 

@@ -6,7 +6,7 @@ import torch
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.encoders.inference import Embedder
+from ferryman.embedding.inference import Inference
 from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures, shared
 
 
@@ -89,15 +89,15 @@ def test_embeddings_match_the_module_and_have_views_and_parts(run):
 
 def test_an_interrupted_embed_goes_on(run, tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (3500, 16, 16, 3), dtype=np.uint8)
-    whole, real, seen = ferryman.embed(pixels, encoder=run).embeddings, Embedder.__call__, []
+    whole, real, seen = ferryman.embed(pixels, encoder=run).embeddings, Inference._run, []
 
-    def interrupted(self, images, parts):
+    def interrupted(self, device, runner, images, *rest):
         seen.append(len(images))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return real(self, images, parts)
+        return real(self, device, runner, images, *rest)
 
-    monkeypatch.setattr(Embedder, "__call__", interrupted)
+    monkeypatch.setattr(Inference, "_run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ferryman.embed(pixels, encoder=run, out=tmp_path / "a.npz")
     before = sum(seen)

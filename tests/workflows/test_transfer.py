@@ -9,8 +9,8 @@ import torch
 
 import ferryman
 from ferryman import FerrymanError
+from ferryman.embedding.inference import Inference
 from ferryman.stats.calibration import calibration_error
-from ferryman.workflows.support.image_embedding import ImageEmbedder
 from tests.helpers import blobs, encoded, pictures, write_files
 
 SKEWED = [0.55, 0.25, 0.14, 0.06]
@@ -47,8 +47,8 @@ def test_probes_embed_once_and_match_classes_by_name(
     run, photos, other_photos, tmp_path, monkeypatch
 ):
     shutil.copytree(other_photos, tmp_path / "test", ignore=shutil.ignore_patterns("ant"))
-    calls, real = [], ImageEmbedder.embed
-    monkeypatch.setattr(ImageEmbedder, "embed", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], Inference.collect
+    monkeypatch.setattr(Inference, "collect", lambda *a: calls.append(1) or real(*a))
     result = ferryman.probe(
         photos, tmp_path / "test", encoder=run, probes="augmented-mean,knn,linear"
     )

@@ -1,19 +1,20 @@
-"""The `ferryman` command, and how its failures end."""
+"""The `ferryman` command, and the settings of its process."""
 
 import logging
 import signal
 import sys
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import ferryman
-from ferryman.cli import explore, learn, transfer, trust
-from ferryman.core.errors import FerrymanError
+from ferryman.cli.commands import command_for
+from ferryman.core.allocator import keep_freed_memory
 
-_INTERRUPTED = 130
+_COMMANDS = (
+    *("demo", "inspect", "pretrain", "embed", "probe", "select", "fit", "predict"),
+    *("audit", "sweep", "export", "cache", "reproduce"),
+)
 # Plain help, since importing Rich would double the time that --help takes.
 app = typer.Typer(
     rich_markup_mode=None,
@@ -45,28 +46,8 @@ def _root(
     """
 
 
-def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
-    @wraps(command)
-    def run(**options: Any) -> None:
-        try:
-            command(**options)
-        except FerrymanError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            raise typer.Exit(error.exit_status) from None
-        except KeyboardInterrupt as interruption:
-            print(str(interruption) or "Interrupted.", file=sys.stderr)
-            raise typer.Exit(_INTERRUPTED) from None
-
-    return run
-
-
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    *(explore.demo, explore.inspect, learn.pretrain, learn.embed),
-    *(transfer.probe, transfer.select, transfer.fit, transfer.predict, trust.audit, trust.sweep),
-    *(transfer.export, explore.cache, explore.reproduce),
-)
-for _command in _COMMANDS:
-    app.command()(_without_tracebacks(_command))
+for _name in _COMMANDS:
+    app.command(_name)(command_for(getattr(ferryman, _name)))
 
 
 def main() -> None:
@@ -75,8 +56,8 @@ def main() -> None:
     log = logging.getLogger("ferryman")
     log.addHandler(handler)
     log.propagate = False
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # So that work is saved, as on Ctrl-C.
+    # So that work is saved, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    keep_freed_memory()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="ferryman")

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -79,3 +80,20 @@ def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
         shutil.rmtree(new, ignore_errors=True)
         if old.exists() and not path.exists():
             old.rename(path)
+
+
+@contextmanager
+def staged_files(path: Path) -> Iterator[Path]:
+    """Yield `path`'s name in an empty folder, whose files then move out, that one last."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", path.parent) as folder:
+        yield Path(folder, path.name)
+        for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+            with atomic_path(path.with_name(file.name)) as partial:
+                file.replace(partial)
+
+
+def refuse_to_replace_input(out: Path, *inputs: object) -> None:
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and out.resolve() == Path(given).resolve():
+            raise FerrymanError(f"--out {out} is also an input, which would be lost. Change --out.")

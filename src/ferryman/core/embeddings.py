@@ -52,6 +52,15 @@ class Embeddings:
         names = list(dict.fromkeys([*self.class_names, *class_names]))
         return replace(self, labels=relabel(labels, class_names, names), class_names=names)
 
+    def with_logits(self, logits: np.ndarray, columns: list[str]) -> "Embeddings":
+        names = list(dict.fromkeys([*columns, *self.class_names]))
+        labels = relabel(self.labels, self.class_names, names)
+        return replace(self, labels=labels, class_names=names, logits=logits)
+
+    @property
+    def logit_names(self) -> list[str]:
+        return [] if self.logits is None else self.class_names[: self.logits.shape[1]]
+
 
 def joined(shares: Sequence[Embeddings]) -> Embeddings:
     """Consecutive pieces of one set, put together again."""

@@ -6,7 +6,23 @@ from itertools import islice
 
 
 class FerrymanError(Exception):
-    """Bad input or usage, and the base of every error that a user can cause."""
+    """Bad input or usage, and the base of every error that a user can cause.
+
+    Its message names the input, the cause and the remedy.
+
+    Attributes
+    ----------
+    exit_status : int
+        What the command line exits with: 2 for bad input, 1 for work that could not finish.
+
+    Examples
+    --------
+    >>> try:
+    ...     ferryman.inspect("nowhere")
+    ... except ferryman.FerrymanError as error:
+    ...     print(error)
+    nowhere does not exist. Check the path.
+    """
 
     exit_status = 2
 
@@ -40,7 +56,7 @@ def require_at_least(option: str, value: float | None, least: float) -> None:
 def require_between(option: str, value: float | None, least: float, most: float) -> None:
     if value is not None and not least <= value <= most:
         raise FerrymanError(
-            f"{option} is {value}, which is out of range. Use {least:g} to {most:g}."
+            f"{option} is {value}, which is out of range. Use {least:,} to {most:,}."
         )
 
 
@@ -49,3 +65,14 @@ def missing_extra(feature: str, extra: str) -> FerrymanError:
         f"{feature} needs the optional {extra!r} packages. "
         f'In the Ferryman checkout, run: pip install ".[{extra}]"'
     )
+
+
+def cause_of(error: BaseException) -> str:
+    """A library's error in one line, to quote in brackets."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return (lines or [type(error).__name__])[0][:300].rstrip(".")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = str(error) if isinstance(error, RuntimeError) else ""
+    return isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said

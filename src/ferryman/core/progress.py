@@ -1,6 +1,5 @@
 """Progress on standard error: a bar in a terminal, an occasional line in a log."""
 
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -8,27 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 
-log = logging.getLogger("ferryman")
-
 _SECONDS_BETWEEN_LINES = 30
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
-
-
-@contextmanager
-def warning_once() -> Iterator[None]:
-    """Inside the block, a message that has already been logged is not logged again."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in seen
-        seen.add(record.getMessage())
-        return new
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
 
 
 @contextmanager

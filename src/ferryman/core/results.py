@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import PurePath
 from typing import Any
 
+from ferryman.core.warnings import collected
+
 # Marks a field that Python users get and the JSON leaves out.
 NOT_IN_JSON = {"json": False}
 
@@ -36,7 +38,9 @@ class Table:
 
 @dataclass(kw_only=True)
 class Result:
-    warnings: list[str] = field(default_factory=list)
+    """What a verb returns. `print` shows its summary, and `warnings` lists what was noticed."""
+
+    warnings: list[str] = field(default_factory=collected)
 
     def summary(self) -> list[str | Table]:
         """The sentences and tables that a person should see first."""

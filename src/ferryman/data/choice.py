@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from ferryman.core.errors import FerrymanError, listed
 
@@ -31,18 +32,13 @@ def split_in(file_name: str) -> str | None:
     return next(filter(None, map(split_called, words)), None)
 
 
-@dataclass
-class SharedColumn:
-    """One --label-column for several inputs. It passes over those that have no label columns."""
+class ColumnRule(Enum):
+    """What it means that a source lacks the column that --label-column names."""
 
-    name: str | None
-    found: bool = False
-
-    def check_found(self) -> None:
-        if self.name not in (None, EVERY) and not self.found:
-            raise FerrymanError(
-                f"No input has a column {self.name!r}. Correct --label-column, or leave it out."
-            )
+    REQUIRED = auto()  # An error.
+    SHARED = auto()  # It is meant for another input, unless this one has label columns too.
+    PREFERRED = auto()  # The usual column stands in.
+    UNREAD = auto()  # Nothing: the source's own labels are not used, so no column is at fault.
 
 
 @dataclass
@@ -52,9 +48,11 @@ class Choice:
     source: str
     split: str | None = None
     domain: str | None = None
-    label_column: str | SharedColumn | None = None
+    label_column: str | None = None
     prefix: str = ""  # As in --source-split.
     merge_domains: bool = False  # Take every domain when none is named.
+    column_rule: ColumnRule = ColumnRule.REQUIRED
+    found_column: bool = False
     _used: set[str] = field(default_factory=set)
 
     def flag(self, option: str) -> str:
@@ -92,38 +90,31 @@ class Choice:
 
     def pick_label_column(self, columns: list[str], likely: list[str]) -> str | None:
         """The column asked for, else `label`, else the one of `likely`, else none."""
-        self._used.add("label_column")
-        flag = self.flag("label_column")
+        flag, rule, wanted = self.flag("label_column"), self.column_rule, self.label_column
         usual = [c for name in _USUAL_COLUMNS for c in columns if c.casefold() == name]
-        shared = self.label_column if isinstance(self.label_column, SharedColumn) else None
-        if isinstance(wanted := shared.name if shared else self.label_column, str):
+        if wanted is not None:
             matches = [c for c in columns if c == wanted] or [
                 c for c in columns if column_key(c) == column_key(wanted)
             ]
             if matches:
-                if shared:
-                    shared.found = True
+                self.found_column = True
                 return matches[0]
-            if usual or likely or not shared:
+            if rule is ColumnRule.REQUIRED or (rule is ColumnRule.SHARED and (usual or likely)):
                 raise FerrymanError(
                     f"{self.source} has no column {wanted!r}. "
                     f"Give {flag} one of {listed(columns, 25)}."
                 )
         if usual:
             return usual[0]
-        if len(likely) > 1:
+        if len(likely) > 1 and rule is not ColumnRule.UNREAD:
             raise FerrymanError(
                 f"{self.source} has the label columns {listed(likely)}. Choose one with {flag}."
             )
         return likely[0] if likely else None
 
     def check_all_used(self) -> None:
-        for option in ("split", "domain", "label_column"):
-            given = getattr(self, option)
-            if given in (None, EVERY) or isinstance(given, SharedColumn):
-                continue
-            if option not in self._used:
+        for option in ("split", "domain"):
+            if getattr(self, option) not in (None, EVERY) and option not in self._used:
                 raise FerrymanError(
-                    f"{self.source} has no {option.replace('_', ' ')}s to choose from. "
-                    f"Leave out {self.flag(option)}."
+                    f"{self.source} has no {option}s to choose from. Leave out {self.flag(option)}."
                 )

@@ -1,13 +1,12 @@
 """Turn any supported image into upright 8-bit RGB."""
 
 import io
-import warnings
+import struct
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from ferryman.data.limits import PIXELS_PER_IMAGE
 
@@ -49,34 +48,32 @@ def decode(raw: RawImage, at_least: int | None = None) -> Image.Image:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
 
 
-@cache
-def _formats() -> list[str]:
-    with suppress(ImportError):
-        import pillow_heif  # type: ignore[import-not-found, unused-ignore]
-
-        pillow_heif.register_heif_opener()
-    Image.init()
-    # Pillow's own limit is below what phone cameras produce. Ours is checked in `_open`.
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, PIXELS_PER_IMAGE)
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-    return [name for name in _FORMATS if name in Image.OPEN]
-
-
 def _open(file: io.BufferedIOBase) -> Image.Image:
-    too_large = f"it is over the limit of {PIXELS_PER_IMAGE:,} pixels"
-    try:
-        image = Image.open(file, formats=_formats())  # type: ignore[arg-type]
-    except Image.DecompressionBombError:
-        raise UnreadableImageError(too_large) from None
-    except UnidentifiedImageError:
-        file.seek(4)
-        if file.read(8) in _HEIC_BRANDS:
-            raise UnreadableImageError("HEIC needs a plug-in: pip install pillow-heif") from None
-        raise UnreadableImageError("it is not an image in a supported format") from None
+    image = _identified(file)
     if image.width * image.height > PIXELS_PER_IMAGE:
-        raise UnreadableImageError(too_large)
+        raise UnreadableImageError(f"it is over the limit of {PIXELS_PER_IMAGE:,} pixels")
+    if image.format == "TIFF":  # It would apply Pillow's limit when it allocates.
+        image.im = Image.new(image.mode, getattr(image, "_tile_size", image.size), None).im
     return image
+
+
+def _identified(file: io.BufferedIOBase) -> Image.Image:
+    """`Image.open` applies a process-wide limit, which is below what phone cameras produce."""
+    Image.init()
+    start = file.read(16)
+    for factory, accepts in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
+        if accepts is None or accepts(start) is True:
+            file.seek(0)
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return factory(file, "")  # type: ignore[arg-type]
+    if start[4:12] not in _HEIC_BRANDS:
+        raise UnreadableImageError("it is not an image in a supported format")
+    try:
+        import pillow_heif  # type: ignore[import-not-found, unused-ignore]
+    except ImportError:
+        raise UnreadableImageError("HEIC needs a plug-in: pip install pillow-heif") from None
+    file.seek(0)
+    return pillow_heif.HeifImageFile(file)
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:

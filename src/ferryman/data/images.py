@@ -14,9 +14,26 @@ from ferryman.data.decoding import RawImage, UnreadableImageError, decode
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3), decoded on demand.
+    """Images that are decoded on demand, as `load_images` returns them.
 
-    `labels` index `class_names`, with -1 for no label.
+    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3).
+
+    Attributes
+    ----------
+    ids : list of str
+        One for each image, as label files and results name it.
+    labels : ndarray of shape (n,)
+        Positions in `class_names`, with -1 for no label.
+    class_names : list of str
+        The classes.
+    warnings : list of str
+        What was noticed while reading.
+
+    Examples
+    --------
+    >>> images = ferryman.load_images("photos")
+    >>> images[0].dtype, images.class_names[images.labels[0]]
+    (dtype('uint8'), 'ant')
     """
 
     name: str
@@ -27,6 +44,7 @@ class ImageSet:
     warnings: list[str] = field(default_factory=list)
     _rows: np.ndarray | None = None
     _stamp: Callable[[], str] | None = None  # Changes when the files do. None without files.
+    _origin: dict[str, str | None] | None = None  # The path, split and domain that were read.
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -43,7 +43,13 @@ def read_images(path: Path, choice: Choice) -> ImageSet:
             "images, or one of the formats in docs/data.md."
         )
     selection = (choice.split, choice.domain)
-    return replace(images, name=choice.source, _stamp=lambda: f"{container.stamp()} {selection}")
+    origin = {"path": str(path.absolute()), "split": choice.split, "domain": choice.domain}
+    return replace(
+        images,
+        name=choice.source,
+        _stamp=lambda: f"{container.stamp()} {selection}",
+        _origin=origin,
+    )
 
 
 def published_corruptions(path: Path) -> dict[str, list[ImageSet]]:

@@ -1,18 +1,14 @@
-"""Choose a device and prepare the process to compute on it."""
+"""Choose a device, and how it computes for the length of a block."""
 
-import ctypes
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from pathlib import Path
 
 import torch
 
 from ferryman.core.errors import FerrymanError
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt's parameters.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -30,8 +26,6 @@ def choose_device(name: str | None) -> torch.device:
             f"--device {name!r} is not available here. Leave it out to use the best one present, "
             "or give cpu, mps, cuda or cuda:N."
         ) from error
-    if device.type == "cpu":
-        keep_freed_memory()
     return device
 
 
@@ -43,7 +37,7 @@ def fastest_convolutions() -> AbstractContextManager[None]:
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """Rule out TF32, cuDNN's default, which moves embeddings by a few parts in ten thousand."""
+    """Rule out TF32, cuDNN's default, whose rounding would make a GPU's embeddings differ."""
     with (
         _setting(torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
         _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"),
@@ -68,11 +62,3 @@ def describe_hardware(device: torch.device) -> str:
     threads = torch.get_num_threads()
     cpu = f"{names[0] if names else platform.processor()}, {threads} thread{'s' * (threads > 1)}"
     return f"{torch.cuda.get_device_name(device)}; {cpu}" if device.type == "cuda" else cpu
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's tensors back to the kernel, to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for parameter in (_TRIM_THRESHOLD, _MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -11,13 +10,28 @@ from torch import Tensor, nn
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
 
-LAYERS = ("backbone", "head")
-
 
 class Encoder(nn.Module):
-    """Maps RGB images (N, 3, H, W), `uint8` or float in [0, 1], to embeddings (N, `width`).
+    """A torch module from images to embeddings, as `load_encoder` returns it.
 
-    `preprocessing` says how to resize them first. Normalisation happens inside.
+    It takes RGB images (N, 3, H, W), `uint8` or float in [0, 1], and normalises them itself.
+
+    Attributes
+    ----------
+    width : int
+        How many numbers an embedding has.
+    preprocessing : Preprocessing
+        How to resize images first: `image_size`, `crop_share`, `interpolation` and `squash`.
+    backbone : torch.nn.Module
+        The network proper, which takes normalised images.
+    origin : dict
+        How the weights came to be: the method, the data and the initial weights.
+
+    Examples
+    --------
+    >>> encoder = ferryman.load_encoder("run")
+    >>> encoder(torch.rand(2, 3, 32, 32)).shape
+    torch.Size([2, 256])
     """
 
     mean: Tensor
@@ -37,13 +51,16 @@ class Encoder(nn.Module):
         self.name = architecture["name"]
         self.head: nn.Module | None = None
         self.width = width
-        self.preprocessing = preprocessing
         self.architecture = architecture  # Enough to build the same network again.
         self.origin = origin  # How the weights came to be.
+        self.set_preprocessing(preprocessing)
+        self.register_buffer("centres", None)
+
+    def set_preprocessing(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name)).view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
-        self.register_buffer("centres", None)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone(self._normalised(images))
@@ -57,7 +74,10 @@ class Encoder(nn.Module):
                 each.expand(1, 3, 1, images.shape[3]).contiguous(memory_format=torch.channels_last)
                 for each in (mean, std)
             )
-        return (images - mean).div_(std)
+        normalised = (images - mean).div_(std)
+        if self.architecture["family"] == "module":  # A user's `view` may need the usual layout.
+            normalised = normalised.contiguous()
+        return normalised.flip(1) if self.preprocessing.bgr else normalised
 
     def project(self, features: Tensor) -> Tensor:
         """The head's output for the backbone's. After DM it lies on the reference's sphere."""
@@ -73,14 +93,20 @@ class Encoder(nn.Module):
 
     def fingerprint(self, layer: str = "backbone") -> str:
         """Equal exactly when the weights, the preprocessing and the layer are."""
-        digest = hashlib.sha256(json.dumps([layer, asdict(self.preprocessing)]).encode())
-        for module in (self.backbone, self.head if layer == "head" else None):
-            # Libraries rename and reorder weights between versions, so neither may matter.
-            weights = module.state_dict().values() if module is not None else ()
-            for piece in sorted(map(_digest, weights)):
-                digest.update(piece)
-        return digest.hexdigest()[:16]
+        modules = [self.backbone, *([self.head] if layer == "head" and self.head else [])]
+        return fingerprint_of([layer, self.preprocessing.to_dict()], *modules)
 
 
-def _digest(weights: Tensor) -> bytes:
-    return hashlib.sha256(weights.cpu().float().contiguous().numpy().tobytes()).digest()
+def fingerprint_of(settings: Any, *modules: nn.Module) -> str:
+    digest = hashlib.sha256(json.dumps(settings).encode())
+    for module in modules:
+        # Libraries rename and reorder weights between versions, so neither may matter.
+        weights = (w for w in module.state_dict().values() if isinstance(w, Tensor))
+        for piece in sorted(map(digest_of, weights)):
+            digest.update(piece)
+    return digest.hexdigest()[:16]
+
+
+def digest_of(weights: Tensor) -> bytes:
+    values = weights.dequantize() if weights.is_quantized else weights.detach()
+    return hashlib.sha256(values.cpu().float().contiguous().numpy().tobytes()).digest()

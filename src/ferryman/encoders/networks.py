@@ -1,14 +1,13 @@
 """Build backbones and heads, with random weights, from their descriptions."""
 
-import inspect
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from ferryman.core.errors import FerrymanError, listed, missing_extra
+from ferryman.core.errors import FerrymanError, cause_of, listed
 
 _RESNETS = ("resnet18", "resnet34", "resnet50")
 _LARGEST_UNPOOLED_SIZE = 48
@@ -39,10 +38,6 @@ def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
 def build_backbone(architecture: dict[str, Any]) -> nn.Module:
     if architecture["family"] == "convnet":
         return _convnet(architecture["channels"])
-    if architecture["family"] == "hf":
-        transformers = import_transformers()
-        config = transformers.AutoConfig.for_model(**architecture["config"])
-        return TransformersBackbone(transformers.AutoModel.from_config(config))
     import timm
 
     network = timm.create_model(architecture["name"], num_classes=0, **architecture["options"])
@@ -72,9 +67,9 @@ def output_width(backbone: nn.Module, name: str, image_size: int) -> int:
     try:
         with torch.no_grad():
             return backbone.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
-    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+    except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
         raise FerrymanError(
-            f"{name} cannot embed images of {image_size} px ({error}). "
+            f"{name} cannot embed images of {image_size} px ({cause_of(error)}). "
             "Change --image-size, or choose another network."
         ) from error
     finally:
@@ -87,31 +82,3 @@ def _convnet(channels: list[int]) -> nn.Module:
         halving = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
         layers += [halving, nn.BatchNorm2d(after), nn.ReLU(True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError as error:
-        raise missing_extra("An hf: encoder", "hf") from error
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
-class TransformersBackbone(nn.Module):
-    """One vector an image from a Hugging Face vision model: its pooled output or first token."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = getattr(model, "vision_model", model)
-        # ViT's checkpoints hold no weights for its pooler, which would be left random.
-        if self.model.config.model_type in ("vit", "deit"):
-            self.model.pooler = None
-        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resizable else {}
-
-    def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self.options)
-        pooled = getattr(output, "pooler_output", None)
-        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)

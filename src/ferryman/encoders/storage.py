@@ -1,81 +1,123 @@
 """An encoder in a folder: `encoder.safetensors` and the `encoder.json` that describes it."""
 
-import os
-from dataclasses import asdict
+import copy
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
 from ferryman.core.atomic import write_bytes, write_json
-from ferryman.core.errors import FerrymanError, require_at_least
+from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hubs import load_published
+from ferryman.encoders.hf_models import TransformersBackbone
 from ferryman.encoders.networks import build_backbone, build_head, output_width
+from ferryman.encoders.programs import Program, program_bytes
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
+_BACKBONE, _HF_MODEL, _PROGRAM = "backbone.", "backbone.model.", "program"
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
-    weights = {name: w.cpu().contiguous().clone() for name, w in encoder.state_dict().items()}
+    weights = lasting_weights(encoder)
+    if encoder.architecture["family"] == "module":  # Its code is the user's, so its graph is kept.
+        program = bytearray(_graph_of(encoder))
+        weights = _beside_backbone(weights) | {
+            _PROGRAM: torch.frombuffer(program, dtype=torch.uint8)
+        }
+    weights = {name: values.cpu().contiguous().clone() for name, values in weights.items()}
     write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(weights, {"format": str(FORMAT)}))
     write_json(folder / DESCRIPTION_FILE, describe(encoder))
+
+
+def check_storable(encoder: Encoder) -> None:
+    if encoder.architecture["family"] == "module":
+        _graph_of(encoder)
+
+
+def _graph_of(encoder: Encoder) -> bytes:
+    shape = [3, *[encoder.preprocessing.image_size] * 2]
+    return program_bytes(encoder.backbone, shape, encoder.name)
+
+
+def lasting_weights(encoder: Encoder) -> dict[str, Tensor]:
+    """The state, under names that do not depend on the version of a library."""
+    weights = encoder.state_dict()
+    if not isinstance(encoder.backbone, TransformersBackbone):
+        return weights
+    published = encoder.backbone.published_weights()
+    return {_HF_MODEL + key: w for key, w in published.items()} | _beside_backbone(weights)
 
 
 def describe(encoder: Encoder) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "architecture": encoder.architecture,
-        "preprocessing": asdict(encoder.preprocessing),
+        "preprocessing": encoder.preprocessing.to_dict(),
         **encoder.origin,
     }
 
 
 def from_description(
-    description: dict[str, Any], weights: dict[str, torch.Tensor], name: str
+    description: dict[str, Any],
+    weights: dict[str, Tensor],
+    name: str,
+    module: nn.Module | None = None,
 ) -> Encoder:
+    """`module` is the user's own backbone, if the weights are for one. It is copied."""
     origin = {key: value for key, value in description.items() if key != "format"}
-    architecture, stored = origin.pop("architecture"), origin.pop("preprocessing")
-    preprocessing = Preprocessing(**stored | {key: tuple(stored[key]) for key in ("mean", "std")})
-    backbone = build_backbone(architecture)
+    architecture = origin.pop("architecture")
+    preprocessing = Preprocessing.from_dict(origin.pop("preprocessing"))
+    backbone = _backbone(architecture, weights, name, module)
     width = output_width(backbone, name, preprocessing.image_size)
     encoder = Encoder(backbone, width, preprocessing, architecture, origin)
     if "head" in architecture:
         encoder.head = build_head(**architecture["head"])
+        encoder.head.load_state_dict(_under("head.", weights))
     encoder.centres = weights.get("centres")
-    encoder.load_state_dict(weights)
     return encoder
 
 
-def open_encoder(spec: str | os.PathLike[str], image_size: int | None = None) -> Encoder:
-    require_at_least("--image-size", image_size, 8)
-    spec = os.fspath(spec)
-    with torch.random.fork_rng(devices=[]):  # Building a network draws weights, only to drop them.
-        if spec.startswith(("timm:", "hf:")):
-            encoder = load_published(spec, image_size)
-        else:
-            encoder = _from_folder(Path(spec), image_size)
-    encoder.name = spec
-    return encoder.eval()
-
-
-def _from_folder(folder: Path, image_size: int | None) -> Encoder:
-    if not (folder / DESCRIPTION_FILE).is_file():
-        raise FerrymanError(
-            f"{folder} is not an encoder: it has no {DESCRIPTION_FILE}. Pass a run folder, "
-            "timm:NAME (as in timm:resnet18.a1_in1k) or hf:NAME (as in hf:facebook/dinov2-small)."
-        )
+def read_encoder(folder: Path, image_size: int | None) -> Encoder:
     description = read_versioned_json(folder / DESCRIPTION_FILE)
     try:
         if image_size:
             description["preprocessing"]["image_size"] = image_size
         weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
-        return from_description(description, weights, str(folder))
+        return from_description(description, weights, str(folder)).eval()
     except (KeyError, TypeError, OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {WEIGHTS_FILE} or {DESCRIPTION_FILE} is damaged, or they do not belong "
-            f"together ({str(error)[:200]}). Restore both from one run."
+            f"together ({cause_of(error)}). Restore both from one run."
         ) from error
+
+
+def _backbone(
+    architecture: dict[str, Any], weights: dict[str, Tensor], name: str, module: nn.Module | None
+) -> nn.Module:
+    if _PROGRAM in weights:
+        return Program(weights[_PROGRAM].numpy().tobytes(), name)
+    if architecture["family"] == "hf":
+        config = copy.deepcopy(architecture["config"])
+        return TransformersBackbone.restored(config, _under(_HF_MODEL, weights), name)
+    kind, _, place = architecture["name"].partition(":")
+    if kind == "local-dir" and not Path(place, "config.json").is_file():
+        raise FerrymanError(
+            f"{name} names its architecture by the folder {place}, which is gone. Put that "
+            f"folder's config.json back, or write the architecture's timm name into "
+            f"{DESCRIPTION_FILE}."
+        )
+    backbone = build_backbone(architecture) if module is None else copy.deepcopy(module)
+    backbone.load_state_dict(_under(_BACKBONE, weights))
+    return backbone
+
+
+def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): w for key, w in weights.items() if key.startswith(prefix)}
+
+
+def _beside_backbone(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: values for key, values in weights.items() if not key.startswith(_BACKBONE)}

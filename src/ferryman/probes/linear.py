@@ -57,8 +57,10 @@ class LinearProbe(AffineProbe):
             loss = 0.0
             for model, (train, held) in zip(models, folds, strict=True):
                 model.set_params(C=candidate).fit(points[train], labels[train])
-                chances = model.predict_proba(points[held])[np.arange(len(held)), labels[held]]
-                loss -= np.log(chances + 1e-12).sum()
+                probabilities = model.predict_proba(points[held])[
+                    np.arange(len(held)), labels[held]
+                ]
+                loss -= np.log(probabilities + 1e-12).sum()
             if loss >= least:  # The loss has one valley, and weaker penalties are slower to fit.
                 break
             best, least = candidate, loss

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ferryman.core.sampling import sample_rows
-from ferryman.stats.alignment import own_frame
 from ferryman.stats.graph import NeighbourGraph
 from ferryman.stats.vectors import normalised
+from ferryman.stats.whitening import whitening_projection
 
 _MOST_CANDIDATES = 10_000
 _DIMENSIONS = 96
-_PULL = 0.7
+_PROPAGATION = 0.7
 _NOISE = 0.25  # A label's variance, against that of a unit vector's score before any label.
 
 
@@ -25,20 +25,20 @@ def most_informative(
     waiting = waiting[sample_rows(len(waiting), max(_MOST_CANDIDATES, 3 * budget), rng)]
     done = done[sample_rows(len(done), _MOST_CANDIDATES, rng)]
     units = normalised(embeddings[np.concatenate([waiting, done])]).astype(float)
-    points = own_frame(units, _DIMENSIONS)(units)
-    points = normalised(NeighbourGraph(points, 2).smoothed(points, _PULL))
+    points = whitening_projection(units, _DIMENSIONS)(units)
+    points = normalised(NeighbourGraph(points, 2).smoothed(points, _PROPAGATION))
     candidates, known = np.split(points, [len(waiting)])
 
     # Each row is a candidate times the weights' covariance, which every pick shrinks.
-    pulls = candidates @ np.linalg.inv(known.T @ known + _NOISE * np.eye(points.shape[1]))
-    reach = pulls @ (points.T @ points)
+    gains = candidates @ np.linalg.inv(known.T @ known + _NOISE * np.eye(points.shape[1]))
+    influence = gains @ (points.T @ points)
     chosen: list[int] = []
     for _ in range(budget):
-        doubt = 1 + np.einsum("nd,nd->n", pulls, candidates)
-        gain = np.einsum("nd,nd->n", pulls, reach) / doubt
-        gain[chosen] = -np.inf
-        chosen.append(best := int(gain.argmax()))
-        overlap = pulls @ candidates[best] / doubt[best]
-        reach -= np.outer(overlap, reach[best])
-        pulls -= np.outer(overlap, pulls[best])
+        variance = 1 + np.einsum("nd,nd->n", gains, candidates)
+        reduction = np.einsum("nd,nd->n", gains, influence) / variance
+        reduction[chosen] = -np.inf
+        chosen.append(best := int(reduction.argmax()))
+        overlap = gains @ candidates[best] / variance[best]
+        influence -= np.outer(overlap, influence[best])
+        gains -= np.outer(overlap, gains[best])
     return waiting[chosen]

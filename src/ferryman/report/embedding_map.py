@@ -29,7 +29,7 @@ class Map:
     arrows: list[Arrow]
 
 
-def lay_out(sketch: Sketch, names: list[str]) -> Map:
+def lay_out(sketch: Sketch) -> Map:
     """Both axes share one scale, so that lengths can be compared."""
     means = [*sketch.source_means.values(), *sketch.target_means.values()]
     everything = np.concatenate([sketch.source[0], sketch.target[0], means])
@@ -57,7 +57,7 @@ def lay_out(sketch: Sketch, names: list[str]) -> Map:
             placed(side[label]).tolist() if label in side else None
             for side in (sketch.source_means, sketch.target_means)
         )
-        name = names[label]
+        name = sketch.names[label]
         text = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
         arrows.append(Arrow(label, text, start, end, _free_spot(start or end or [], text, arrows)))
     return Map(dots(*sketch.source), dots(*sketch.target), arrows)

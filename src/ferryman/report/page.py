@@ -28,13 +28,14 @@ def pictured_ids(target: TargetAudit) -> set[str]:
 
 
 def render(
+    classifier: str,
     source: SourceAudit,
     targets: list[TargetAudit],
     thumbnails: Sequence[Mapping[str, np.ndarray]],
-    names: list[str],
     method: Mapping[str, str],
+    warnings: list[str],
 ) -> str:
-    """`thumbnails` has each target's images by id. `names` are those of the sketches' classes."""
+    """`thumbnails` has each target's images by id."""
     environment = Environment(
         loader=PackageLoader("ferryman.report"),
         autoescape=True,
@@ -50,7 +51,7 @@ def render(
             "steps": verdict.next_steps(target, source.accuracy),
             "measured": verdict.is_measured(target),
             "ranked": verdict.by_damage(target),
-            "map": target.sketch and embedding_map.lay_out(target.sketch, names),
+            "map": target.sketch and embedding_map.lay_out(target.sketch),
             "shifted": _picture_rows(target),
             "most_novel": _most_novel(target),
             "pictures": {image: _data_uri(pixels) for image, pixels in pictures.items()},
@@ -59,7 +60,12 @@ def render(
         for target, pictures in zip(targets, thumbnails, strict=True)
     ]
     return environment.get_template("report.html").render(
-        source=source, views=views, method=method, size=(embedding_map.WIDTH, embedding_map.HEIGHT)
+        classifier=classifier,
+        warnings=warnings,
+        source=source,
+        views=views,
+        method=method,
+        size=(embedding_map.WIDTH, embedding_map.HEIGHT),
     )
 
 

@@ -14,7 +14,7 @@ def confidence_baselines(
     confidence = float(target.max(axis=1).mean())
     # ATC counts the target's images below the entropy that separates the source's errors.
     threshold = np.quantile(entr(source).sum(axis=1), accuracy)
-    shares = np.bincount(source_labels, minlength=source.shape[1])
+    shares = np.bincount(source_labels, minlength=target.shape[1])
     return {
         "average_confidence": confidence,
         "difference_of_confidences": float(
@@ -25,7 +25,7 @@ def confidence_baselines(
     }
 
 
-def confidence_transport(chances: np.ndarray, shares: np.ndarray) -> float:
+def confidence_transport(probabilities: np.ndarray, shares: np.ndarray) -> float:
     """The most confidence that any labelling with these class shares could claim."""
-    chances = chances[:, shares > 0]
-    return float((optimal_plan(1 - chances, shares[shares > 0]) * chances).sum())
+    probabilities = probabilities[:, shares > 0]
+    return float((optimal_plan(1 - probabilities, shares[shares > 0]) * probabilities).sum())

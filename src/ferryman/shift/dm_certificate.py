@@ -1,10 +1,10 @@
 """DM's Lemma 2, corrected: do these views of these images certify a low error?"""
 
 from math import ceil
-from typing import Any
 
 import numpy as np
 
+from ferryman.shift.findings import Certificate
 from ferryman.shift.geometry import max_inner_product
 from ferryman.shift.side import Side
 from ferryman.stats.transport import euclidean_cost
@@ -13,7 +13,7 @@ from ferryman.stats.vectors import norms
 
 def certificate(
     views: np.ndarray, labels: np.ndarray, epsilon: float | None = None, sigma: float = 1.0
-) -> dict[str, Any]:
+) -> Certificate:
     """`views` is (N, V, d), with the plain image first. `epsilon` defaults to the best for ψ."""
     views = views.astype(float)
     side = Side(views.mean(axis=1), labels, labels.max() + 1)

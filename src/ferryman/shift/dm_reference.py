@@ -1,10 +1,9 @@
 """How a DM encoder's classes sit among the parts of its reference."""
 
-from typing import Any
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from ferryman.shift.findings import ReferenceFigures
 from ferryman.shift.geometry import max_inner_product
 from ferryman.shift.side import Side
 from ferryman.stats.transport import euclidean_cost, optimal_plan
@@ -12,18 +11,18 @@ from ferryman.stats.transport import euclidean_cost, optimal_plan
 _TIE = 1e-12
 
 
-def reference_figures(side: Side, centres: np.ndarray) -> dict[str, Any]:
+def reference_figures(side: Side, centres: np.ndarray) -> ReferenceFigures:
     """Lists follow `side.classes`. With more classes than parts there is no one-to-one map."""
     cost = euclidean_cost(side.points, centres)
     plan = optimal_plan(cost)
     mass = np.array([plan[side.rows[label]].sum(axis=0) for label in side.classes])
-    figures = {
+    figures: ReferenceFigures = {
         "reference_w1": float((plan * cost).sum()),
         "part_mass": mass,
         "source_max_mean_inner_product": max_inner_product(side.means[side.classes]),
     }
     if len(mass) > len(centres):
-        return figures | dict.fromkeys(("best_permutation", "matched_mass", "class_part_w1"))
+        return figures | {"best_permutation": None, "matched_mass": None, "class_part_w1": None}
     parts, matched = best_permutation(mass)
     own = [cost[side.rows[c], part].mean() for c, part in zip(side.classes, parts, strict=True)]
     return figures | {"best_permutation": parts, "matched_mass": matched, "class_part_w1": own}

@@ -1,7 +1,7 @@
 """What an audit finds. docs/mathematics.md defines each name. None means it could not be had."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -63,6 +63,57 @@ class Sketch:
     target: tuple[np.ndarray, np.ndarray]
     source_means: dict[int, np.ndarray]
     target_means: dict[int, np.ndarray]
+    names: list[str]
+
+
+class LossFigures(TypedDict, total=False):
+    """One of SHIFT's losses. Those from `sup_loss_moved_means` on need the target's labels."""
+
+    un_loss: float | None
+    un_loss_diff: float | None
+    un_loss_same: float | None
+    un_loss_k: float | None
+    un_loss_diff_k: float | None
+    task_loss: float | None
+    source_bound: float | None
+    collision_bound: float | None
+    task_bound: float | None
+    sup_loss_source: float | None
+    standard_errors: dict[str, float | None]
+    sup_loss_moved_means: float | None
+    sup_loss_target: float | None
+    sup_loss_target_refit: float | None
+    target_loss_bound: float | None
+    bias: float | None
+    bias_sup: float | None
+    bias_bound: float | None
+    bias_bound_subgaussian: float | None
+    lemma_bound: float | None
+
+
+class Certificate(TypedDict):
+    augmented_mean_accuracy: float
+    max_mean_inner_product: float
+    view_epsilon: float
+    u_t: float
+    view_delta: float
+    gamma_min: float
+    psi: float
+    certified: bool
+    certificate_gap: float
+    dm_error_bound: float
+
+
+class ReferenceFigures(TypedDict, total=False):
+    """How the source's classes sit among the parts of DM's reference."""
+
+    classes: list[str]
+    reference_w1: float
+    part_mass: np.ndarray | list[list[float]]
+    source_max_mean_inner_product: float
+    best_permutation: list[int] | None
+    matched_mass: float | None
+    class_part_w1: list[float] | None
 
 
 @dataclass
@@ -72,7 +123,7 @@ class SourceAudit:
     classes: dict[str, int]
     latent: str | None  # How classes were made up for a source without labels.
     accuracy: float | None  # Of the audited classifier.
-    dm: dict[str, Any] | None = None
+    dm: ReferenceFigures | None = None
 
 
 @dataclass
@@ -114,9 +165,9 @@ class TargetAudit:
     nearest_source_mean_accuracy: float | None = None
     target_error_bound: float | None = None
     target_error_bound_w1: float | None = None
-    hinge: dict[str, Any] | None = None
-    logistic: dict[str, Any] | None = None
-    dm: dict[str, Any] | None = None
+    hinge: LossFigures | None = None
+    logistic: LossFigures | None = None
+    dm: Certificate | None = None
     classes: list[ClassAudit] = field(default_factory=list)
     confusions: list[Confusion] = field(default_factory=list)
     novel_groups: list[NovelGroup] = field(default_factory=list)
@@ -130,10 +181,5 @@ class TargetAudit:
         return self.accuracy if self.n_labelled == self.n else self.estimate.low
 
 
-def record(finding: Any, figures: dict[str, Any]) -> None:
-    """Set fields by name. A number that is not finite becomes None."""
-    for name, value in figures.items():
-        if isinstance(value, float | np.floating):
-            value = float(value) if np.isfinite(value) else None
-        getattr(finding, name)  # An unknown name is a mistake of ours.
-        setattr(finding, name, value)
+def finite(value: float | np.floating | None) -> float | None:
+    return float(value) if value is not None and np.isfinite(value) else None

@@ -1,5 +1,7 @@
 """Where the classes lie and how far they moved. An absent class's value is NaN."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ferryman.shift.side import Side, shared_classes
@@ -7,21 +9,31 @@ from ferryman.stats.hull import hull_residuals
 from ferryman.stats.vectors import norms
 
 
-def source_geometry(source: Side, negatives: int) -> dict[str, float]:
+@dataclass(frozen=True)
+class SourceGeometry:
+    tau: float
+    tau_k: float
+    tau_0: float
+    intra_class_deviation: float
+    max_mean_inner_product: float
+    accuracy: float
+
+
+def source_geometry(source: Side, negatives: int) -> SourceGeometry:
     shares = source.shares
     tau = float(shares @ shares)
     deviation = 0.0
     for label in source.classes:
         points = source.of(label)
         deviation += shares[label] ** 2 / tau * _widest_deviation(points) * norms(points).mean()
-    return {
-        "tau": tau,
-        "tau_k": float(1 - shares @ (1 - shares) ** negatives),
-        "tau_0": float((shares ** (negatives + 1)).sum()),
-        "intra_class_deviation": deviation,
-        "source_max_mean_inner_product": max_inner_product(source.means[source.classes]),
-        "source_accuracy": float((source.best_mean(source) == source.labels).mean()),
-    }
+    return SourceGeometry(
+        tau=tau,
+        tau_k=float(1 - shares @ (1 - shares) ** negatives),
+        tau_0=float((shares ** (negatives + 1)).sum()),
+        intra_class_deviation=float(deviation),
+        max_mean_inner_product=max_inner_product(source.means[source.classes]),
+        accuracy=source.accuracy(source.best_mean(source)),
+    )
 
 
 def class_shifts(source: Side, target: Side) -> np.ndarray:
@@ -48,27 +60,6 @@ def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
         target.means[target.classes], source.means[source.classes]
     )
     return residuals
-
-
-def pair_geometry(source: Side, target: Side, floors: np.ndarray) -> dict[str, float]:
-    shifts = class_shifts(source, target)[shared_classes(source, target)]
-    return {
-        "radius": max(source.radius, target.radius),
-        "mean_shift": float(shifts.mean()) if len(shifts) else np.nan,
-        "mean_shift_floor": float(np.nanmean(floors)) if np.isfinite(floors).any() else np.nan,
-        "max_class_shift": float(shifts.max()) if len(shifts) else np.nan,
-        "max_mean_inner_product": max_inner_product(target.means[target.classes]),
-        "epsilon_2": float(np.abs(source.shares - target.shares).max()),
-    }
-
-
-def accuracies(source: Side, target: Side) -> dict[str, float]:
-    predictions = {
-        "source_mean_accuracy": target.best_mean(source),
-        "target_mean_accuracy": target.best_mean(target),
-        "nearest_source_mean_accuracy": target.nearest_mean(source),
-    }
-    return {name: float((found == target.labels).mean()) for name, found in predictions.items()}
 
 
 def max_inner_product(means: np.ndarray) -> float:

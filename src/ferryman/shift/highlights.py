@@ -56,7 +56,7 @@ def novel_groups(
     ]
 
 
-def sketch(source: Side, target: Side, seed: int) -> Sketch:
+def sketch(source: Side, target: Side, names: list[str], seed: int) -> Sketch:
     """The plane is the one in which the class means of both sides spread most."""
     anchors = np.concatenate([side.means[side.classes] for side in (source, target)])
     centre = anchors.mean(axis=0)
@@ -70,4 +70,4 @@ def sketch(source: Side, target: Side, seed: int) -> Sketch:
     def means(side: Side) -> dict[int, np.ndarray]:
         return {int(label): (side.means[label] - centre) @ axes for label in side.classes}
 
-    return Sketch(cloud(source), cloud(target), means(source), means(target))
+    return Sketch(cloud(source), cloud(target), means(source), means(target), names)

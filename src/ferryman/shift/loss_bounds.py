@@ -1,11 +1,13 @@
 """SHIFT's supervised losses, and its bounds in their corrected forms."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from ferryman.shift.contrastive import draw_tuples, unsupervised_losses
+from ferryman.shift.findings import LossFigures, finite
+from ferryman.shift.geometry import SourceGeometry
 from ferryman.shift.margin_losses import LOSSES, MarginLoss
 from ferryman.shift.side import Side
 from ferryman.shift.tasks import task_loss
@@ -13,24 +15,30 @@ from ferryman.stats.transport import drop, euclidean_cost
 from ferryman.stats.vectors import norms
 
 _MEAN_OVER_SUBGAUSSIAN_WIDTH = 1.78
-Figures = dict[str, Any]
-PAIR_FIGURES = (
-    *("sup_loss_moved_means", "sup_loss_target", "sup_loss_target_refit", "target_loss_bound"),
-    *("bias", "bias_sup", "bias_bound", "bias_bound_subgaussian", "lemma_bound"),
+_WITHOUT_TARGET = LossFigures(
+    sup_loss_moved_means=None,
+    sup_loss_target=None,
+    sup_loss_target_refit=None,
+    target_loss_bound=None,
+    bias=None,
+    bias_sup=None,
+    bias_bound=None,
+    bias_bound_subgaussian=None,
+    lemma_bound=None,
 )
 
 
 def source_losses(
-    source: Side, geometry: dict[str, float], negatives: int, seed: int
-) -> dict[str, Figures]:
+    source: Side, geometry: SourceGeometry, negatives: int, seed: int
+) -> dict[str, LossFigures]:
     """For each loss, all that needs no target. `standard_errors` covers what was sampled."""
     single, several = (draw_tuples(source, k, seed) for k in (1, negatives))
-    tau, tau_k, tau_0 = geometry["tau"], geometry["tau_k"], geometry["tau_0"]
+    tau, tau_k, tau_0 = geometry.tau, geometry.tau_k, geometry.tau_0
     result = {}
     for name, loss in LOSSES.items():
         measured = unsupervised_losses(single, several, loss, tau)
         measured["task_loss"] = task_loss(source, source.means, loss, negatives, seed)
-        collision = loss.lipschitz / np.sqrt(2) * geometry["intra_class_deviation"] * tau
+        collision = loss.lipschitz / np.sqrt(2) * geometry.intra_class_deviation * tau
         for bound, base, factor, added in (
             ("source_bound", "un_loss", 1 / (1 - tau), -tau / (1 - tau)),
             ("collision_bound", "un_loss_diff", 1, collision / (1 - tau)),
@@ -42,14 +50,16 @@ def source_losses(
             ),
         ):
             measured[bound] = factor * measured[base][0] + added, factor * measured[base][1]
-        result[name] = {key: value for key, (value, _) in measured.items()} | {
-            "sup_loss_source": _supervised_loss(source, source, source.means, loss),
-            "standard_errors": {key: error for key, (_, error) in measured.items() if error},
-        }
+        figures = cast(LossFigures, {key: finite(value) for key, (value, _) in measured.items()})
+        figures["sup_loss_source"] = finite(_supervised_loss(source, source, source.means, loss))
+        figures["standard_errors"] = {key: finite(e) for key, (_, e) in measured.items() if e}
+        result[name] = figures | _WITHOUT_TARGET
     return result
 
 
-def pair_losses(source: Side, target: Side, known: dict[str, Figures]) -> dict[str, Figures]:
+def pair_losses(
+    source: Side, target: Side, known: dict[str, LossFigures]
+) -> dict[str, LossFigures]:
     """`known` with the target's figures added. Every source class must be in the target."""
     moves = (source.means - target.means)[source.classes]
     largest_move, radius = norms(moves).max(), max(source.radius, target.radius)
@@ -62,17 +72,20 @@ def pair_losses(source: Side, target: Side, known: dict[str, Figures]) -> dict[s
         gradient = _gradient(source, target.means, loss)
         bias = float((gradient * moves).sum())
         scale = 2 * loss.lipschitz * largest_move
-        result[name] = known[name] | {
-            "sup_loss_moved_means": _supervised_loss(source, source, target.means, loss),
-            "sup_loss_target": _supervised_loss(target, source, source.means, loss),
-            "sup_loss_target_refit": _supervised_loss(target, source, target.means, loss),
-            "bias": bias,
-            "bias_sup": largest_move * norms(gradient).sum(),
-            "bias_bound": scale * radius,
-            "bias_bound_subgaussian": scale * width * _MEAN_OVER_SUBGAUSSIAN_WIDTH,
-            "lemma_bound": known[name]["source_bound"] - bias,
-            "target_loss_bound": known[name]["sup_loss_source"] + loss.lipschitz * fall,
-        }
+        bound, on_source = known[name]["source_bound"], known[name]["sup_loss_source"]
+        result[name] = known[name] | LossFigures(
+            sup_loss_moved_means=finite(_supervised_loss(source, source, target.means, loss)),
+            sup_loss_target=finite(_supervised_loss(target, source, source.means, loss)),
+            sup_loss_target_refit=finite(_supervised_loss(target, source, target.means, loss)),
+            bias=finite(bias),
+            bias_sup=finite(largest_move * norms(gradient).sum()),
+            bias_bound=finite(scale * radius),
+            bias_bound_subgaussian=finite(scale * width * _MEAN_OVER_SUBGAUSSIAN_WIDTH),
+            lemma_bound=None if bound is None else finite(bound - bias),
+            target_loss_bound=None
+            if on_source is None
+            else finite(on_source + loss.lipschitz * fall),
+        )
     return result
 
 

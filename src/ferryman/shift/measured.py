@@ -1,57 +1,67 @@
 """Fill in what labels on both sides allow: geometry, accuracies, losses and bounds."""
 
-from typing import Any
-
 import numpy as np
 
 from ferryman.core.errors import listed
-from ferryman.core.results import plain
 from ferryman.shift import bootstrap, distances, geometry, margins
-from ferryman.shift.findings import TargetAudit, record
+from ferryman.shift.findings import LossFigures, TargetAudit, finite
 from ferryman.shift.loss_bounds import pair_losses
 from ferryman.shift.margin_losses import LOSSES
-from ferryman.shift.side import Side
+from ferryman.shift.side import Side, shared_classes
+
+
+def compare_means(found: TargetAudit, source: Side, target: Side) -> None:
+    """How far the classes moved. The target's classes may be guesses."""
+    shifts, floors = geometry.class_shifts(source, target), geometry.shift_floors(source, target)
+    if len(shared := shared_classes(source, target)):
+        found.mean_shift = finite(shifts[shared].mean())
+        found.max_class_shift = finite(shifts[shared].max())
+    if np.isfinite(floors).any():
+        found.mean_shift_floor = finite(np.nanmean(floors))
+    found.radius = max(source.radius, target.radius)
+    found.max_mean_inner_product = finite(geometry.max_inner_product(target.means[target.classes]))
+    found.epsilon_2 = finite(np.abs(source.shares - target.shares).max())
+    residuals = geometry.class_hull_residuals(source, target)
+    for row, shift, floor, residual in zip(found.classes, shifts, floors, residuals, strict=True):
+        row.class_shift, row.class_shift_floor = finite(shift), finite(floor)
+        row.hull_residual = finite(residual)
 
 
 def measure(
-    found: TargetAudit, source: Side, target: Side, losses: dict[str, dict[str, Any]], seed: int
+    found: TargetAudit, source: Side, target: Side, losses: dict[str, LossFigures], seed: int
 ) -> None:
     """`losses` are the source's own."""
-    shifts, floors = geometry.class_shifts(source, target), geometry.shift_floors(source, target)
-    record(
-        found, geometry.pair_geometry(source, target, floors) | geometry.accuracies(source, target)
-    )
+    compare_means(found, source, target)
+    found.source_mean_accuracy = target.accuracy(target.best_mean(source))
+    found.target_mean_accuracy = target.accuracy(target.best_mean(target))
+    found.nearest_source_mean_accuracy = target.accuracy(target.nearest_mean(source))
     moved = distances.class_distances(source, target, seed)
     class_w1 = {label: each.value for label, each in moved.items()}
     pairs = margins.class_margins(source, target)
     drops = margins.margin_drops(pairs)
     # A sampled W1 can fall below the drop, which the true one never does.
     at_least_drops = {label: max(class_w1[label], drops[label]) for label in drops}
-    record(
-        found,
-        {
-            "epsilon_1": max(class_w1.values()),
-            "epsilon_1_l1": distances.largest_l1(source, target, moved.values()),
-            "target_error_bound": margins.error_bound(pairs, drops, target.shares),
-            "target_error_bound_w1": margins.error_bound(pairs, at_least_drops, target.shares),
-        },
-    )
+    found.epsilon_1 = finite(max(class_w1.values()))
+    found.epsilon_1_l1 = finite(distances.largest_l1(source, target, moved.values()))
+    found.target_error_bound = finite(margins.error_bound(pairs, drops, target.shares))
+    found.target_error_bound_w1 = finite(margins.error_bound(pairs, at_least_drops, target.shares))
     if any(each.floor is not None for each in moved.values()):
         found.estimated += ["class_w1", "epsilon_1", "epsilon_1_l1", "target_error_bound_w1"]
     found.intervals |= bootstrap.shift_intervals(source, target, seed)
     found.intervals["target_error_bound"] = bootstrap.bound_interval(source, target, pairs, seed)
     found.intervals["source_mean_accuracy"] = bootstrap.share_interval(
-        found.source_mean_accuracy or 0.0, len(target), seed
+        found.source_mean_accuracy, len(target), seed
     )
 
-    residuals = geometry.class_hull_residuals(source, target)
     for label, row in enumerate(found.classes):
-        figures = {"class_shift": shifts[label], "class_shift_floor": floors[label]}
-        record(row, figures | {"hull_residual": residuals[label], "margin_drop": drops.get(label)})
+        row.margin_drop = finite(drops.get(label))
         if label in moved:
-            record(row, {"class_w1": moved[label].value, "class_w1_floor": moved[label].floor})
+            row.class_w1, row.class_w1_floor = (
+                finite(moved[label].value),
+                finite(moved[label].floor),
+            )
         elif target.counts[label]:
-            reach = 2 * max(source.radius, target.radius) * float(residuals[label])
+            reach = 2 * max(source.radius, target.radius) * (row.hull_residual or 0.0)
             row.novel_bias = {name: float(loss.lipschitz * reach) for name, loss in LOSSES.items()}
         elif source.counts[label]:
             row.status = "missing"
@@ -62,7 +72,8 @@ def measure(
             "class's target mean are null."
         )
     else:
-        record(found, plain(pair_losses(source, target, losses)))
+        both = pair_losses(source, target, losses)
+        found.hinge, found.logistic = both["hinge"], both["logistic"]
     if len(target.classes) < 2:
         found.warnings.append("It has one class, so max_mean_inner_product is null.")
     if few := [found.classes[label].name for label in np.flatnonzero(target.counts == 1)]:

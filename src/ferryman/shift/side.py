@@ -61,6 +61,9 @@ class Side:
         """For each point, the class of `other` whose mean has the largest dot product."""
         return other.classes[self.dot(other.means[other.classes]).argmax(axis=1)]
 
+    def accuracy(self, predicted: np.ndarray) -> float:
+        return float((predicted == self.labels).mean())
+
     def generator(self, label: int, seed: int) -> np.random.Generator:
         """Random numbers for one class that do not depend on its name or number."""
         return np.random.default_rng([seed, self.rows[label][0]])

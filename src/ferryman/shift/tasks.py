@@ -29,18 +29,20 @@ def task_loss(
     sizes = range(2, min(negatives + 1, len(source.classes)) + 1)
     if sum(comb(len(source.classes), size) for size in sizes) <= _MOST_ENUMERATED:
         tasks = [task for size in sizes for task in combinations(source.classes, size)]
-        total = sum(_chances(shares, task, negatives).min() * summed_loss(task) for task in tasks)
+        total = sum(
+            _probabilities(shares, task, negatives).min() * summed_loss(task) for task in tasks
+        )
         return float(total / (shares @ (1 - shares) ** negatives)), 0.0
     values = []
     for drawn in _sampled_tasks(source, negatives, np.random.default_rng(seed)):
-        chances = _chances(shares, drawn, negatives)
-        values.append(chances.min() / chances.sum() * summed_loss(drawn))
+        probabilities = _probabilities(shares, drawn, negatives)
+        values.append(probabilities.min() / probabilities.sum() * summed_loss(drawn))
     return float(np.mean(values)), float(np.std(values) / np.sqrt(len(values)))
 
 
-def _chances(shares: np.ndarray, task: Sequence[int], negatives: int) -> np.ndarray:
+def _probabilities(shares: np.ndarray, task: Sequence[int], negatives: int) -> np.ndarray:
     """For each class of the task: P(it is the positive, and the negatives are just the others)."""
-    chances = []
+    probabilities = []
     for label in task:
         others = [shares[other] for other in task if other != label]
         covering = sum(
@@ -48,8 +50,8 @@ def _chances(shares: np.ndarray, task: Sequence[int], negatives: int) -> np.ndar
             for size in range(1, len(others) + 1)
             for subset in combinations(others, size)
         )
-        chances.append(shares[label] * covering)
-    return np.array(chances)
+        probabilities.append(shares[label] * covering)
+    return np.array(probabilities)
 
 
 def _sampled_tasks(source: Side, negatives: int, rng: np.random.Generator) -> list[list[int]]:

@@ -8,17 +8,19 @@ from ferryman.stats.vectors import softmax
 _LOG_SPREAD = 0.15
 
 
-def sharpness(scores: np.ndarray, truth: np.ndarray, usual: float | None = None) -> float:
+def fit_inverse_temperature(
+    scores: np.ndarray, truth: np.ndarray, prior: float | None = None
+) -> float:
     """The factor on `scores` whose softmax best predicts `truth`: labels, or probabilities.
 
     One imagined error in all the rows keeps the factor finite where no real error was seen.
-    Scores of minus infinity mark classes that cannot be predicted. `usual` is the factor to
+    Scores of minus infinity mark classes that cannot be predicted. `prior` is the factor to
     expect for scores of this kind, which a few rows cannot move far.
     """
     n, k = scores.shape
     possible = np.isfinite(scores)
-    goal = (np.eye(k)[truth] if truth.ndim == 1 else truth) * possible
-    goal = goal * n + goal.sum(axis=1, keepdims=True) * possible / possible.sum(
+    targets = (np.eye(k)[truth] if truth.ndim == 1 else truth) * possible
+    targets = targets * n + targets.sum(axis=1, keepdims=True) * possible / possible.sum(
         axis=1, keepdims=True
     )
     gaps = scores - scores.max(axis=1, keepdims=True)
@@ -28,14 +30,14 @@ def sharpness(scores: np.ndarray, truth: np.ndarray, usual: float | None = None)
     def loss(log_factor: float) -> float:
         factor = np.exp(log_factor) / unit
         normaliser = np.log(np.exp(factor * gaps).sum(axis=1, keepdims=True))
-        surprise = 0.0 if usual is None else (np.log(factor / usual) / _LOG_SPREAD) ** 2 / 2
-        return float((goal * (normaliser - factor * finite_gaps)).sum() / (n + 1) + surprise)
+        surprise = 0.0 if prior is None else (np.log(factor / prior) / _LOG_SPREAD) ** 2 / 2
+        return float((targets * (normaliser - factor * finite_gaps)).sum() / (n + 1) + surprise)
 
     return float(np.exp(minimize_scalar(loss, bounds=(-5, 7), method="bounded").x) / unit)
 
 
-def calibrated(scores: np.ndarray, factor: float) -> np.ndarray:
-    return softmax(factor * scores)
+def calibrated(scores: np.ndarray, inverse_temperature: float) -> np.ndarray:
+    return softmax(inverse_temperature * scores)
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray, bins: int = 10) -> float:

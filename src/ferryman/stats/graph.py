@@ -1,4 +1,4 @@
-"""Let each point's neighbours have a say in its values."""
+"""Propagate values over a nearest-neighbour graph."""
 
 import numpy as np
 from scipy import sparse
@@ -22,8 +22,8 @@ class NeighbourGraph:
             edges = edges + edges.T
             self._walk = sparse.diags_array(1 / edges.sum(axis=1)) @ edges
 
-    def smoothed(self, values: np.ndarray, pull: float, hops: int = 3) -> np.ndarray:
+    def smoothed(self, values: np.ndarray, propagation: float, hops: int = 3) -> np.ndarray:
         result = values
         for _ in range(hops):
-            result = (1 - pull) * values + pull * (self._walk @ result)
+            result = (1 - propagation) * values + propagation * (self._walk @ result)
         return result

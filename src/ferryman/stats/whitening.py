@@ -1,6 +1,34 @@
 """Linear maps that compress or even out a cloud of points."""
 
+from dataclasses import dataclass
+
 import numpy as np
+
+from ferryman.stats.vectors import normalised, row_blocks
+
+_SHRINKAGE = 0.8
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Maps points to unit vectors: subtract `centre`, multiply by `axes`, normalise."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        blocks = row_blocks(*points.shape)
+        return np.concatenate([normalised((points[b] - self.centre) @ self.axes) for b in blocks])
+
+    def whitened(self, points: np.ndarray) -> "Projection":
+        """With the directions that dominate these points toned down."""
+        return Projection(self.centre, self.axes @ whitener(self(points), _SHRINKAGE))
+
+
+def whitening_projection(points: np.ndarray, dimensions: int) -> Projection:
+    """Centre the points, keep their principal axes, and partly whiten those."""
+    centre = points.mean(axis=0)
+    return Projection(centre, principal_axes(points - centre, dimensions)).whitened(points)
 
 
 def principal_axes(centred: np.ndarray, most: int) -> np.ndarray:

@@ -13,6 +13,7 @@ import torch
 from ferryman.core.atomic import write_bytes
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, check_format
+from ferryman.core.warnings import warn
 
 CHECKPOINT_NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 _KEPT = 2
@@ -41,14 +42,14 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
         other.unlink()
 
 
-def load_checkpoint(folder: Path, warnings: list[str]) -> Checkpoint | None:
+def load_checkpoint(folder: Path) -> Checkpoint | None:
     """The newest checkpoint that is whole, or None if the folder never had one."""
     paths = _newest_first(folder)
     for path in paths:
         try:
             return _read(path)
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
-            warnings.append(f"{path} is damaged, so the checkpoint before it is used.")
+            warn(f"{path} is damaged, so the checkpoint before it is used.")
     if paths:
         raise FerrymanError(
             f"Every checkpoint in {folder} is damaged. Restore one, start a new run from its "

@@ -17,7 +17,7 @@ def differences(request: Request, plan: Plan) -> tuple[list[str], list[str]]:
     if (found := _option_differences(request, plan)) or request.recipe is None:
         return found, []
     asked = fitted_to_batch(request.recipe_for(plan.arch), plan.batch_size)
-    if asked.objective_class.needs_labels:
+    if asked.needs_labels:
         asked = replace(asked, head=replace(asked.head, dim=plan.recipe.head.dim))
     before, now = (dotted(each.to_dict()["recipe"]) for each in (plan, replace(plan, recipe=asked)))
     changed = {key for key in before.keys() | now.keys() if before.get(key) != now.get(key)}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ferryman.core.progress import log
+from ferryman.core.warnings import warn
 
 
 class Replay:
@@ -65,7 +65,7 @@ class Replay:
         for each in caught or ():
             if "called a synchronizing" in str(each.message) and not self._waits:
                 self._waits = True
-                log.warning(
+                warn(
                     f"A step waits for the GPU ({each.filename}, line {each.lineno}), so training "
                     "goes on without CUDA graphs."
                 )

@@ -7,12 +7,16 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ferryman.encoders.encoder import Encoder
+from ferryman.encoders.storage import lasting_weights
 from ferryman.objectives import Objective
 from ferryman.objectives.base import allow_capture
 from ferryman.training.optimisers import build_optimiser
 from ferryman.training.recipe import Optimiser
+from ferryman.training.renumbering import digests, renumbered
 from ferryman.training.shared_norm import share_batch_norm
 from ferryman.training.team import Team
+
+_LARGEST_EMBEDDING = 1e12
 
 
 class WithHead(nn.Module):
@@ -32,16 +36,21 @@ class Learner:
         self.encoder, self.team = encoder, team
         self.objective = objective.to(team.device)
         self.network: Any
-        self.network = WithHead(encoder).train().requires_grad_()
+        self.network = WithHead(encoder).train()
+        family = encoder.architecture["family"]
         if team.size > 1:
             share_batch_norm(self.network)
-        self.network.to(team.device, memory_format=torch.channels_last)
-        self.optimiser = build_optimiser(self.network, settings)
+        if family != "module":  # A user's module keeps what it has frozen, and its layout.
+            self.network.requires_grad_().to(memory_format=torch.channels_last)
+        self.network.to(team.device)
+        self._learnt_by_objective = [each for each in objective.parameters() if each.requires_grad]
+        parameters = [*self.network.parameters(), *self._learnt_by_objective]
+        self.optimiser = build_optimiser(parameters, settings)
         if team.size > 1:
             self.network = DistributedDataParallel(
                 self.network,
                 gradient_as_bucket_view=True,
-                find_unused_parameters=encoder.architecture["family"] == "hf",
+                find_unused_parameters=family in ("hf", "module"),
             )
         self._half = team.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         # The latest step's, for the log.
@@ -56,6 +65,9 @@ class Learner:
         loss = self.objective(*self._whole_views(outputs), labels, before_head)
         # DistributedDataParallel averages gradients that are meant to be summed.
         (loss * self.team.size).backward()
+        for weights in self._learnt_by_objective:  # Each process has these gradients whole.
+            if weights.grad is not None:
+                weights.grad /= self.team.size
         allow_capture(self.optimiser)
         self.optimiser.step()
         # Every process updates a critic alike, but a GPU's rounding could let them drift apart.
@@ -70,23 +82,42 @@ class Learner:
         with torch.autocast(self.team.device.type, torch.bfloat16, enabled=self._half):
             return self.network(views)
 
+    @torch.no_grad()
     def is_finite(self) -> bool:
+        """Finite weights can still overflow, where the running statistics lag far behind them."""
+        size, device = self.encoder.preprocessing.image_size, self.team.device
+        noise = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+        embeddings = self.encoder.eval()(noise.to(device))
+        self.encoder.train()
         weights = self.encoder.state_dict().values()
-        return bool(torch.stack([tensor.isfinite().all() for tensor in weights]).all())
+        checks = [
+            embeddings.abs().max() < _LARGEST_EMBEDDING,
+            *(w.isfinite().all() for w in weights),
+        ]
+        return bool(torch.stack(checks).all())
 
     def state(self) -> dict[str, Any]:
         return {
-            "encoder": self.encoder.state_dict(),
+            "encoder": lasting_weights(self.encoder),
             "objective": self.objective.state_dict(),
             "optimiser": self.optimiser.state_dict()["state"],
+            **({"order": digests(self.encoder.state_dict())} if self._may_be_renamed else {}),
         }
 
+    @property
+    def _may_be_renamed(self) -> bool:
+        return self.encoder.architecture["family"] == "hf"
+
     def restore(self, state: dict[str, Any]) -> None:
-        self.encoder.load_state_dict(state["encoder"])
+        moments = state["optimiser"]
+        if self._may_be_renamed:  # Its weights went in when it was built.
+            moments = renumbered(state, self.encoder, self.optimiser)
+        else:
+            self.encoder.load_state_dict(state["encoder"])
         self.objective.load_state_dict(state["objective"])
         # The groups' settings come from the recipe and this device, not from the file.
         groups = self.optimiser.state_dict()["param_groups"]
-        self.optimiser.load_state_dict({"state": state["optimiser"], "param_groups": groups})
+        self.optimiser.load_state_dict({"state": moments, "param_groups": groups})
         for parameter, slots in self.optimiser.state.items():
             for name, value in slots.items():  # Fused kernels need the parameter's own layout.
                 if isinstance(value, Tensor) and value.ndim == 4:

@@ -10,12 +10,12 @@ import torch
 
 from ferryman.core.progress import progress
 from ferryman.encoders.devices import fastest_convolutions
-from ferryman.encoders.storage import from_description
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.interrupts import deferred_stop
 from ferryman.training.learner import Learner
 from ferryman.training.optimisers import learning_rate
+from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 from ferryman.training.recorder import Recorder
 from ferryman.training.stepper import Stepper
@@ -37,12 +37,14 @@ class Job:
     pixel_shape: tuple[int, ...]
 
 
-def follow(job: Job, pixels: np.ndarray, team: Team, recorder: Recorder | None = None) -> None:
+def follow(
+    job: Job, pixels: np.ndarray, team: Team, own: Own, recorder: Recorder | None = None
+) -> None:
     """Train from `job.start` to the end of its plan. Only the leader has a `recorder`."""
     plan = Plan.from_dict(job.start.plan)
     with _own_random_state(team.device), deferred_stop() as stop_asked:
-        encoder = from_description(job.start.encoder, job.start.state["encoder"], "The checkpoint")
-        learner = Learner(encoder, plan.recipe.build_objective(), plan.recipe.optimiser, team)
+        encoder, objective = own.encoder_of(job.start), own.objective_of(plan)
+        learner = Learner(encoder, objective, plan.recipe.optimiser, team)
         learner.restore(job.start.state)
         stepper = Stepper(learner, Batches(pixels, job.shapes, job.labels, plan, team))
         run = _Run(plan, stepper, job.start)

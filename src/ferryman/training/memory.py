@@ -1,22 +1,25 @@
 """Whether a step fits into a GPU's memory, found out by taking one."""
 
+import copy
 import gc
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from ferryman.encoders.storage import from_description
 from ferryman.training.batches import Batches, resident_bytes
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.learner import Learner
+from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 from ferryman.training.team import Team
 
 _SPARE_SHARE = 0.15  # For cuDNN's trials, validation and communication.
 
 
-def step_fits(start: Checkpoint, pixels: np.ndarray, device: torch.device, team_size: int) -> bool:
+def step_fits(
+    start: Checkpoint, pixels: np.ndarray, device: torch.device, team_size: int, own: Own
+) -> bool:
     """Other devices are not tried: they swap, or the process is killed."""
     if device.type != "cuda":
         return True
@@ -26,7 +29,7 @@ def step_fits(start: Checkpoint, pixels: np.ndarray, device: torch.device, team_
             torch.cuda.device(device),
             torch.enable_grad(),
         ):
-            _rehearse(start, pixels, device, team_size)
+            _rehearse(start, pixels, device, team_size, copy.deepcopy(own))
     except torch.OutOfMemoryError:
         fits = False
     else:
@@ -36,14 +39,15 @@ def step_fits(start: Checkpoint, pixels: np.ndarray, device: torch.device, team_
     return fits
 
 
-def _rehearse(start: Checkpoint, pixels: np.ndarray, device: torch.device, team_size: int) -> None:
+def _rehearse(
+    start: Checkpoint, pixels: np.ndarray, device: torch.device, team_size: int, own: Own
+) -> None:
     plan, alone = Plan.from_dict(start.plan), Team(device)
     n = max(2, plan.batch_size // team_size)
     spare = int(_SPARE_SHARE * torch.cuda.mem_get_info(device)[0])
     held = spare + resident_bytes(pixels, Team(device, size=team_size))
     ballast = torch.empty(held, dtype=torch.uint8, device=device)
-    encoder = from_description(start.encoder, start.state["encoder"], "The checkpoint")
-    learner = Learner(encoder, plan.recipe.build_objective(), plan.recipe.optimiser, alone)
+    learner = Learner(own.encoder_of(start), own.objective_of(plan), plan.recipe.optimiser, alone)
     shapes, labels = np.full((n, 2), plan.stored_size), np.zeros(n, int)
     batches = Batches(pixels[:n], shapes, labels, replace(plan, batch_size=n), alone)
     for step in range(2):  # The optimiser's state is there from the second on.

@@ -1,18 +1,19 @@
 """Build a recipe's optimiser, and give its rate at each point of a run."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
 from ferryman.training.lars import Lars
 from ferryman.training.muon import Muon
 from ferryman.training.recipe import Optimiser
 
 
-def build_optimiser(network: nn.Module, settings: Optimiser) -> torch.optim.Optimizer:
-    parameters = [p for p in network.parameters() if p.requires_grad]
+def build_optimiser(weights: Iterable[Tensor], settings: Optimiser) -> torch.optim.Optimizer:
+    parameters = [p for p in weights if p.requires_grad]
     if settings.name == "muon":
         return Muon(parameters, settings.lr, settings.betas, settings.weight_decay)
     groups: list[dict[str, Any]] = [{"params": parameters, "weight_decay": settings.weight_decay}]

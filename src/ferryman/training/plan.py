@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from ferryman.core.errors import FerrymanError, require_at_least
-from ferryman.training.recipe import Recipe, RecipeSpec, load_recipe
+from ferryman.core.errors import FerrymanError
+from ferryman.objectives import Objective
+from ferryman.training.recipe import Recipe, RecipeSpec, load_recipe, recipe_around
 from ferryman.views.settings import ViewSettings, preset
 
 _DEFAULT_EPOCHS = 200
@@ -33,18 +34,19 @@ class Request:
     dim: int | None = None
     views: str | None = None
     recipe: RecipeSpec | None = None
-    seed: int = 0
+    seed: int | None = None
+    objective: Objective | None = None  # The user's own, in place of `method`.
 
     def __post_init__(self) -> None:
         lengths = [n for n in ("epochs", "steps", "minutes") if getattr(self, n) is not None]
         if len(lengths) > 1:
             raise FerrymanError(f"--{' and --'.join(lengths)} each set the length. Give only one.")
-        least = {"epochs": 0, "steps": 0, "minutes": 0, "batch_size": 2, "lr": 0}
-        for name, value in (least | {"image_size": 8, "dim": 2}).items():
-            require_at_least(f"--{name.replace('_', '-')}", getattr(self, name), value)
 
     def recipe_for(self, arch: str) -> Recipe:
-        recipe = load_recipe(self.recipe, self.method, arch)
+        if self.objective is None:
+            recipe = load_recipe(self.recipe, self.method, arch)
+        else:
+            recipe = recipe_around(self.objective, self.recipe, arch)
         if self.matcher is not None:
             if "matcher" not in recipe.objective:
                 raise FerrymanError(f"{recipe.method} has no matcher. Leave out --matcher.")
@@ -58,8 +60,9 @@ class Request:
         if max(optimiser.warmup_share, optimiser.momentum, *optimiser.betas) >= 1:
             raise FerrymanError("The recipe's warmup_share, momentum and betas must be below 1.")
         recipe = replace(recipe, head=head, optimiser=optimiser)
-        with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
-            recipe.build_objective()
+        if not recipe.is_users_own:
+            with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
+                recipe.build_objective()
         preset(self.views or "natural", 32, recipe.views | recipe.second_view)
         return recipe
 
@@ -76,7 +79,7 @@ class Plan:
     steps: int | None  # None when `minutes` sets the length.
     minutes: float | None
     seed: int
-    data: dict[str, Any]  # `n`, `fingerprint` and `name`
+    data: dict[str, Any]  # `n`, `fingerprint`, `name` and the options that made the `selection`
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":

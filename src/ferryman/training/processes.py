@@ -17,6 +17,7 @@ from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.training.team import Team
 
 _WORKER = "ferryman.training.worker"
+_INTERFACE = "GLOO_SOCKET_IFNAME"
 _SIGNS_OF_A_LOST_PEER = (
     "closed by peer",
     "reset by peer",
@@ -106,12 +107,23 @@ def _leave() -> None:
 
 
 @contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Processes of one machine need not listen to the network."""
+    unset = sys.platform == "linux" and _INTERFACE not in os.environ
+    if unset:
+        os.environ[_INTERFACE] = "lo"
+    try:
+        yield
+    finally:
+        if unset:
+            del os.environ[_INTERFACE]
+
+
+@contextmanager
 def _helpers(size: int, kind: str) -> Iterator[dist.Store]:
     threads = torch.get_num_threads()
     each = max(1, threads // size)
-    if sys.platform == "linux":  # Processes of one machine need not listen to the network.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with tempfile.TemporaryDirectory(prefix="ferryman-") as folder:
+    with _on_loopback(), tempfile.TemporaryDirectory(prefix="ferryman-") as folder:
         meeting = str(Path(folder, "meeting"))
         store = dist.FileStore(meeting, size)
         helpers = [

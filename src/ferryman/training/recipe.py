@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -61,14 +61,25 @@ class Recipe:
         )
 
     @property
-    def objective_class(self) -> type[objectives.Objective]:
+    def is_users_own(self) -> bool:
+        """Whether the objective is an object that the user passed, which cannot be rebuilt."""
+        return bool(self.objective.get("own"))
+
+    @property
+    def needs_labels(self) -> bool:
+        if self.is_users_own:
+            return self.objective["needs_labels"]
+        return self._objective_class.needs_labels
+
+    @property
+    def _objective_class(self) -> type[objectives.Objective]:
         return getattr(objectives, self.objective["class"])
 
     def build_objective(self) -> objectives.Objective:
         arguments = {key: value for key, value in self.objective.items() if key != "class"}
-        if "dim" in keys_of(self.objective_class):
+        if "dim" in keys_of(self._objective_class):
             arguments["dim"] = self.head.dim
-        return self.objective_class(**arguments)
+        return self._objective_class(**arguments)
 
 
 def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recipe:
@@ -88,6 +99,30 @@ def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recip
         if asked not in (None, table["method"]):
             raise FerrymanError(f"{name} is for {table['method']}, not {asked}. Drop one of them.")
     return Recipe.from_dict(_merged(table, _for_arch(own, arch)))
+
+
+def recipe_around(objective: objectives.Objective, spec: RecipeSpec | None, arch: str) -> Recipe:
+    """The head, optimiser and views of the packaged method nearest to a user's objective."""
+    kinds = {_read(path)["objective"]["class"]: _read(path)["method"] for path in PACKAGED.values()}
+    name = type(objective).__name__
+    nearest = next(
+        (kinds[c.__name__] for c in type(objective).__mro__ if c.__name__ in kinds), None
+    )
+    own = _own_table(spec)
+    if any(key.startswith("objective.") for key in dotted(_for_arch(own, arch))):
+        raise FerrymanError(f"The {name} has its own settings. Drop [objective] from the recipe.")
+    names_base = spec in PACKAGED if isinstance(spec, str) else False
+    usual = nearest or ("supervised" if objective.needs_labels else "dm")
+    recipe = load_recipe(
+        spec, None if names_base or {"method", "extends"} & {*own} else usual, arch
+    )
+    centres = objective.centres()
+    return replace(
+        recipe,
+        method=kinds.get(name, name),
+        objective={"class": name, "own": True, "needs_labels": objective.needs_labels},
+        head=recipe.head if centres is None else replace(recipe.head, dim=centres.shape[1]),
+    )
 
 
 def own_keys(spec: RecipeSpec, arch: str) -> set[str]:

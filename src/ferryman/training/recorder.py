@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ferryman.core.errors import RunFailedError, missing_extra
-from ferryman.core.progress import log
+from ferryman.core.warnings import warn
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import describe, save_encoder
 from ferryman.training.checkpoints import Checkpoint, save_checkpoint
@@ -41,7 +41,7 @@ class Recorder:
         board: Any = None,
     ) -> None:
         self.folder, self.latest = folder, latest
-        self.warnings: list[str] = []
+        self._has_collapsed = False
         self._checkpoint_every, self._validate, self._board = checkpoint_every, validate, board
         self._saved_at = time.monotonic()
 
@@ -55,9 +55,11 @@ class Recorder:
         append_metrics(self.folder, row)
         for name in row.keys() - {"step"} if self._board else ():
             self._board.add_scalar(name, row[name], row["step"])
-        if not self.warnings and (warning := collapse_warning(row, len(learner.features) // 2)):
-            self.warnings.append(warning)
-            log.warning(warning)
+        if not self._has_collapsed and (
+            warning := collapse_warning(row, len(learner.features) // 2)
+        ):
+            self._has_collapsed = True
+            warn(warning)
 
     def checkpoint_is_due(self, step: int) -> bool:
         if self._checkpoint_every:
@@ -66,7 +68,7 @@ class Recorder:
 
     def save(self, learner: Learner, step: int, seconds: float, loss: float | None) -> None:
         if not learner.is_finite():
-            raise self.divergence("The weights are", step)
+            raise self.divergence("The weights or the embeddings are", step)
         learner.encoder.origin["steps"] = step
         description = describe(learner.encoder)
         checkpoint = Checkpoint(self.latest.plan, description, learner.state(), step, seconds, loss)

@@ -1,29 +1,38 @@
 """The checkpoint at step 0, from which a new run resumes like any other."""
 
+import copy
 from dataclasses import asdict, replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import build_backbone, build_head, describe_backbone, output_width
-from ferryman.encoders.storage import describe
+from ferryman.encoders.storage import check_storable, describe, lasting_weights
 from ferryman.training.checkpoints import Checkpoint
+from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 
 _LEAST_DEVIATION = 0.05
 
 
-def first_checkpoint(plan: Plan, pixels: np.ndarray, initial: Encoder | None) -> Checkpoint:
+def first_checkpoint(
+    plan: Plan,
+    pixels: np.ndarray,
+    initial: Encoder | None,
+    own: Own = Own(),  # noqa: B008
+    class_names: list[str] | None = None,
+) -> Checkpoint:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
-        encoder = initial or _random_encoder(plan, pixels)
+        encoder = initial or _new_encoder(plan, pixels, own.backbone)
         settings = asdict(plan.recipe.head)
         widths = [encoder.width, *settings.pop("hidden"), settings.pop("dim")]
         encoder.architecture = encoder.architecture | {"head": {"widths": widths, **settings}}
         encoder.head = build_head(**encoder.architecture["head"])
-        objective = plan.recipe.build_objective()
+        objective = own.objective_of(plan)
     encoder.centres = objective.centres()
     encoder.preprocessing = replace(encoder.preprocessing, image_size=plan.image_size)
     # The whole chain stays on record, so that borrowed weights can never pass as random ones.
@@ -35,13 +44,20 @@ def first_checkpoint(plan: Plan, pixels: np.ndarray, initial: Encoder | None) ->
         **lineage,
         **{key: stored[key] for key in ("data", "seed", "views", "recipe")},
     }
-    state = {"encoder": encoder.state_dict(), "objective": objective.state_dict(), "optimiser": {}}
+    if class_names:
+        encoder.origin["class_names"] = class_names
+    check_storable(encoder)
+    weights = lasting_weights(encoder)
+    state = {"encoder": weights, "objective": objective.state_dict(), "optimiser": {}}
     return Checkpoint(stored, describe(encoder), state)
 
 
-def _random_encoder(plan: Plan, pixels: np.ndarray) -> Encoder:
-    architecture = describe_backbone(plan.arch, plan.image_size)
-    backbone = build_backbone(architecture)
+def _new_encoder(plan: Plan, pixels: np.ndarray, module: nn.Module | None) -> Encoder:
+    if module is None:
+        architecture = describe_backbone(plan.arch, plan.image_size)
+        backbone = build_backbone(architecture)
+    else:
+        architecture, backbone = {"family": "module", "name": plan.arch}, copy.deepcopy(module)
     width = output_width(backbone, plan.arch, plan.image_size)
     stride = max(1, plan.stored_size // 16)
     sample = pixels[:: max(1, len(pixels) // 1024), ::stride, ::stride].reshape(-1, 3) / 255

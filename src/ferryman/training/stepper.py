@@ -6,12 +6,12 @@ from collections import deque
 import torch
 from torch import Tensor
 
-from ferryman.core.progress import log
+from ferryman.core.errors import cause_of
+from ferryman.core.warnings import warn
 from ferryman.training.batches import Batches
 from ferryman.training.graphs import Replay
 from ferryman.training.learner import Learner
 
-COMPILE_MODES = ("auto", "off", "on", "graphs")
 # Other networks may draw random numbers on the host, which a graph would silently fix for good.
 _SAFE_TO_CAPTURE = ("convnet", "timm")
 _MOST_STEPS_AHEAD = 4
@@ -26,7 +26,7 @@ class Stepper:
         self._unfinished: deque[torch.cuda.Event] = deque()
 
     def accelerate(self, mode: str, step: int) -> None:
-        """Apply one of `COMPILE_MODES`, trying it on the batch of `step`."""
+        """Apply a mode of --compile, trying it on the batch of `step`."""
         on_cuda = self._device.type == "cuda"
         if mode == "off" or (mode == "auto" and not on_cuda):
             return
@@ -75,8 +75,7 @@ class Stepper:
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # A missing compiler shows itself through many types.
-            cause = str(error).strip().partition("\n")[0]
-            log.warning(f"torch.compile failed ({cause}), so training goes on without it.")
+            warn(f"torch.compile failed ({cause_of(error)}), so training goes on without it.")
             failed = True
         if learner.team.largest(failed)[0]:
             learner.network, batches.from_table = plain

@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import torch.distributed as dist
 
+from ferryman.core.allocator import keep_freed_memory
 from ferryman.core.errors import FerrymanError
-from ferryman.encoders.devices import keep_freed_memory
 from ferryman.training.loop import follow
+from ferryman.training.own import Own
 from ferryman.training.processes import joined
 
 
@@ -20,7 +21,8 @@ def main(meeting: str, kind: str, rank: int, size: int) -> int:
     try:
         with joined(kind, rank, rank, size, store) as team:
             job = team.from_leader()
-            follow(job, np.memmap(job.pixel_file, np.uint8, "r", shape=job.pixel_shape), team)
+            pixels = np.memmap(job.pixel_file, np.uint8, "r", shape=job.pixel_shape)
+            follow(job, pixels, team, Own())
     except FerrymanError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_status

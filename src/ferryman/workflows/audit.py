@@ -1,36 +1,55 @@
 """`audit`: will an encoder and its classifier work on other data?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ferryman.core.atomic import check_writable
-from ferryman.core.errors import FerrymanError, require_at_least, require_between, require_choice
 from ferryman.core.formats import FORMAT
-from ferryman.core.progress import progress
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, number, percent
-from ferryman.data.choice import SharedColumn
-from ferryman.report.verdict import verdict
-from ferryman.shift.auditor import Auditor
-from ferryman.shift.findings import SourceAudit, TargetAudit
-from ferryman.workflows.support.audit_folder import write_audit
-from ferryman.workflows.support.audit_sides import AuditSides, check_classes
-from ferryman.workflows.support.audit_views import ViewAudit
-from ferryman.workflows.support.classes import classes_of, labelled_part
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, target_inputs
-from ferryman.workflows.support.model import load_model
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.core.warnings import warn
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
-_MOST_NEGATIVES = 8
+if TYPE_CHECKING:
+    from ferryman.shift.findings import SourceAudit, TargetAudit
+
+_EACH = "Give it once, or once for each target."
+_STAND_INS = {
+    "logits": "the logits in the embedding files",
+    "nearest-mean": "the nearest source mean, a stand-in since no model was given",
+    "none": "none, since each image is its own class",
+}
 
 
 @dataclass
 class AuditResult(Result):
-    """`passed` is None without `fail_under`."""
+    """What `audit` found.
 
-    source: SourceAudit
-    targets: list[TargetAudit]
+    Attributes
+    ----------
+    classifier_name : str
+        The classifier that was judged.
+    source : SourceAudit
+        Its `name`, `n`, `classes` and the classifier's `accuracy` there.
+    targets : list of TargetAudit
+        For each its `accuracy`, `estimate`, `verdict`, `classes` and all else of audit.json.
+    classifier : {'model', 'logits', 'nearest-mean', 'none'}
+        Which kind of classifier that was.
+    encoder : str or None
+        What made the features, where that is known.
+    passed : bool or None
+        Whether every target reaches `fail_under`, or None without one.
+    normalized, negatives, seed, fail_under, out
+        As given.
+    """
+
+    classifier_name: str
+    source: "SourceAudit"
+    targets: "list[TargetAudit]"
     classifier: str
     encoder: str | None
     normalized: bool
@@ -42,20 +61,12 @@ class AuditResult(Result):
     format: int = FORMAT
 
     def summary(self) -> list[str | Table]:
-        header = [
-            "target",
-            "images",
-            "accuracy",
-            "estimate",
-            "mean shift",
-            "floor",
-            "drift p",
-            "novel",
-        ]
+        header = ["target", "images", "accuracy", "estimate", "mean shift", "floor", "drift p"]
         parts: list[str | Table] = [
+            f"Classifier: {self.classifier_name}",
             f"Source {self.source.name}: {self.source.n:,} images, {len(self.source.classes)} "
-            f"classes, {self.classifier} accuracy {percent(self.source.accuracy)}",
-            Table(header, [_row(target) for target in self.targets]),
+            f"classes, accuracy {percent(self.source.accuracy)}",
+            Table([*header, "novel"], [_row(target) for target in self.targets]),
             *(f"{target.name}: {target.verdict}" for target in self.targets),
         ]
         if self.passed is not None:
@@ -63,7 +74,7 @@ class AuditResult(Result):
         return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
 
 
-def _row(target: TargetAudit) -> list[str]:
+def _row(target: "TargetAudit") -> list[str]:
     guess = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
     span = "" if guess.accuracy is None else f" ({guess.low:.0%} to {guess.high:.0%})"
     shift, novel = ("~" * (name in target.estimated) for name in ("mean_shift", "novel_share"))
@@ -79,121 +90,144 @@ def _row(target: TargetAudit) -> list[str]:
     ]
 
 
-@verb
+@verb("studio/ field/ --model classifier.onnx --out audit")
 def audit(
-    source: Data,
-    *targets: Data,
-    target: Data = None,
-    encoder: EncoderSpec = None,
-    model: PathLike | None = None,
-    out: PathLike | None = None,
-    normalize: bool = True,
-    fail_under: float | None = None,
-    negatives: int = 2,
-    latent: str = "kmeans",
-    latent_classes: int | None = None,
-    n_views: int = 4,
-    view_epsilon: float | None = None,
-    sigma: float = 1.0,
-    image_size: int | None = None,
-    layer: str = "backbone",
-    source_labels: Labels = None,
-    source_split: str | None = None,
-    source_domain: str | None = None,
-    target_labels: Labels = None,
-    target_split: str | Sequence[str] | None = None,
-    target_domain: str | Sequence[str] | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    source: Annotated[
+        Any, o.data_option("Images or embeddings of the domain that you know.", "SOURCE")
+    ],
+    *targets: Annotated[Any, o.data_option("Labelled wholly, partly or not at all.", "TARGET...")],
+    target: Annotated[
+        Any, o.data_option("One more target, by keyword.", on_command_line=False)
+    ] = None,
+    encoder: Annotated[
+        Any, o.encoder_option("Default: the features before the model's head.")
+    ] = None,
+    model: Annotated[
+        Any,
+        o.model_option(
+            "The classifier to audit.", "Default: the files' logits, else the nearest source mean."
+        ),
+    ] = None,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    out: Annotated[
+        PathLike | None,
+        o.path_option("A folder for report.html, audit.json and novelty.csv.", "DIR"),
+    ] = None,
+    normalize: o.Normalize = True,
+    fail_under: Annotated[
+        float | None,
+        Option(
+            "Fail, with exit status 3, if a target may be below this fraction.",
+            "ACCURACY",
+            least=0,
+            most=1,
+        ),
+    ] = None,
+    negatives: Annotated[int, Option("k in the contrastive losses.", "K", least=1, most=8)] = 2,
+    latent: Annotated[
+        str,
+        Option(
+            "Classes for an unlabelled source: kmeans clusters, or single images.",
+            "NAME",
+            choices=("kmeans", "images"),
+        ),
+    ] = "kmeans",
+    latent_classes: Annotated[
+        int | None, Option("How many clusters. Default: by silhouette.", "K", least=2)
+    ] = None,
+    n_views: Annotated[
+        int, Option("Views of each image, where views are needed.", "N", least=1)
+    ] = 4,
+    view_epsilon: Annotated[
+        float | None, Option("ε in DM's certificate. Default: the best.", "X", least=0)
+    ] = None,
+    sigma: Annotated[float, Option("σ in DM's certificate.", "X", least=0.01, most=1)] = 1.0,
+    image_size: o.ModelSize = None,
+    layer: o.Layer = "backbone",
+    source_labels: o.Labels = None,
+    source_split: o.Split = None,
+    source_domain: o.Domain = None,
+    target_labels: Annotated[
+        Any, o.labels_option(_EACH, flags=("--target-labels", "--labels"), repeats=True)
+    ] = None,
+    target_split: Annotated[
+        str | Sequence[str] | None,
+        Option(f"Which split to read. {_EACH}", "NAME", "str or list of str", repeats=True),
+    ] = None,
+    target_domain: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "Repeat it for several targets in one source.",
+            "NAME",
+            "str or list of str",
+            repeats=True,
+        ),
+    ] = None,
+    **shared: Unpack[SharedOptions],
 ) -> AuditResult:
-    """Audit transfer from `source` to each target, which may have all, some or none of its labels.
+    """Tell what accuracy to expect, what moved and what is new.
 
-    The audited classifier is `model`, else the embeddings' own `logits`, else the nearest source
-    mean. A few target labels must be a random sample for the interval to be valid. `out` gets
-    audit.json, report.html and novelty.csv. For a source without labels, `latent` makes classes
-    of `kmeans` clusters or of single `images`.
+    A target may have all, some or none of its labels. A few labels must be a random sample for
+    the interval to be valid.
+
+    Returns
+    -------
+    AuditResult
+        The accuracy, the shift and the novel share of each target.
+
+    Examples
+    --------
+    >>> result = ferryman.audit("studio", "field", encoder="run")
+    >>> result.targets[0].estimate.method
+    'label-free'
     """
-    require_between("--fail-under", fail_under, 0, 1)
-    require_between("--negatives", negatives, 1, _MOST_NEGATIVES)
-    require_between("--sigma", sigma, 0.01, 1)
-    require_at_least("--latent-classes", latent_classes, 2)
-    require_at_least("--n-views", n_views, 1)
-    require_at_least("--view-epsilon", view_epsilon, 0)
-    require_choice("--latent", latent, ("kmeans", "images"))
-    folder = None if out is None else Path(out)
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.source import LabelUse, Source, target_sources
+    from ferryman.models.predictors import first_labelled, model_spec, open_predictor
+    from ferryman.report.audit_folder import thumbnails, write_audit
+    from ferryman.report.verdict import verdict
+    from ferryman.shift.auditing import AuditPlan, check_sets, run_audit
+
+    settings, folder = Settings(**shared), None if out is None else Path(out)
     if folder:
         check_writable(folder, folder=True)
-    loaded = None if model is None else load_model(model)
-    if loaded and encoder is None:
-        encoder, layer = loaded.encoder, loaded.layer
-    embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
-    warnings = embedding.warnings
-    column = SharedColumn(label_column)
-
-    origin = Input(source, "source", source_labels, source_split, source_domain, column)
-    opened = [origin.open(warnings, limit, seed)]
-    if classes_of(opened[0]):
-        if latent_classes:
-            raise FerrymanError(f"{origin.name} has labels. Leave out --latent-classes.")
-        opened[0] = labelled_part(opened[0], "--source-labels", warnings)
+    spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     given = [*targets, *([] if target is None else [target])]
-    for each in target_inputs(given, target_labels, target_split, target_domain, column):
-        opened.append(replace(each.open(warnings, limit, seed, keep_labelled=True), name=each.name))
-    column.check_found()
-    warnings += check_classes(opened[0], opened[1:])
-    embedded = embedding.embed_all(*opened)
-    sides = AuditSides(embedded[0], embedded[1:], loaded, normalize, warnings)
-    with_views = ViewAudit(embedding, n_views, normalize)
-
-    names: list[str] = []
-    if latent == "images":
-        findings = [with_views.by_image(opened, embedded, i) for i in range(1, len(opened))]
-        summary = SourceAudit(embedded[0].name, len(embedded[0]), {}, latent, None)
-    else:
-        auditor, prepared = sides.prepared(latent_classes, negatives, seed)
-        names, findings = auditor.names, []
-        summary = _source_summary(embedded[0].name, auditor)
-        summary.dm = with_views.reference(embedded[0], auditor.source, names)
-        with progress("Auditing", len(prepared)) as report:
-            for position, each_target in enumerate(prepared, 1):
-                findings.append(auditor.audit(each_target))
-                with_views.certify(
-                    findings[-1], opened[position], embedded[position], view_epsilon, sigma
-                )
-                report(position)
+    opened = open_sources(
+        settings,
+        Source(source, source_labels, source_split, source_domain, "source", LabelUse.ALL_OR_NONE),
+        *target_sources(given, target_labels, target_split, target_domain),
+    )
+    plan = AuditPlan(
+        normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, settings.seed
+    )
+    check_sets(opened, plan)
+    predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
+    embedded = predictor.scored(*opened)
+    kind, summary, findings = run_audit(opened, embedded, predictor.embedder, predictor.name, plan)
     for found in findings:
         found.verdict = verdict(found, summary.accuracy)
-        warnings += [f"{found.name}: {warning}" for warning in found.warnings]
-
+        warn(*(f"{found.name}: {warning}" for warning in found.warnings))
     gated = [found.gated_accuracy for found in findings]
     passed = None if fail_under is None else all(a is not None and a >= fail_under for a in gated)
+    name, made_by = _STAND_INS.get(kind, str(predictor.name)), embedded[0].meta.get("encoder")
     result = AuditResult(
+        name,
         summary,
         findings,
-        sides.classifier,
-        embedded[0].meta.get("encoder"),
+        kind,
+        made_by,
         normalize,
         negatives,
-        seed,
+        settings.seed,
         fail_under,
         passed,
         folder,
-        warnings=warnings,
     )
     if folder:
-        write_audit(result, folder, opened[1:], names)
+        pictures = [thumbnails(*pair) for pair in zip(opened[1:], findings, strict=True)]
+        write_audit(folder, result.to_dict(), summary, findings, pictures)
     return result
-
-
-def _source_summary(name: str, auditor: Auditor) -> SourceAudit:
-    side, scores = auditor.source, auditor.scores
-    counts = {auditor.names[label]: int(side.counts[label]) for label in side.classes}
-    if auditor.latent or scores is None:
-        return SourceAudit(name, len(side), counts, "kmeans" if auditor.latent else None, None)
-    return SourceAudit(
-        name, len(side), counts, None, float((scores.argmax(1) == side.labels).mean())
-    )

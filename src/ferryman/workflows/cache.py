@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from ferryman.core.errors import require_choice
+from ferryman.core.options import Option
 from ferryman.core.results import Result, Table
-from ferryman.data.cache import cache_folder, entries
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Quiet
+from ferryman.core.warnings import warn
+from ferryman.workflows.verb import verb
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,18 @@ class CachedSet:
 
 @dataclass
 class CacheResult(Result):
+    """What `cache` found or removed.
+
+    Attributes
+    ----------
+    action : str
+        As given.
+    folder : Path
+        Where the cache is.
+    entries : list of CachedSet
+        For each set its `source`, `n`, `image_size` and `bytes`.
+    """
+
     action: str
     folder: Path
     entries: list[CachedSet]
@@ -41,9 +56,28 @@ class CacheResult(Result):
         return [f"{verb} {self.folder}: {len(rows)} sets, {total:,.0f} MB", *table]
 
 
-@verb
-def cache(action: str = "list", *, quiet: bool = False) -> CacheResult:
-    """`list` the cached sets, or `clear` them. FERRYMAN_CACHE chooses the folder."""
+@verb("list")
+def cache(
+    action: Annotated[str, Option("list or clear.", "list|clear", required=True)] = "list",
+    *,
+    quiet: Quiet = False,
+) -> CacheResult:
+    """List or clear the decoded images kept on disk.
+
+    The environment variable FERRYMAN_CACHE chooses the folder.
+
+    Returns
+    -------
+    CacheResult
+        The sets that are there, or that were removed.
+
+    Examples
+    --------
+    >>> ferryman.cache("list").action
+    'list'
+    """
+    from ferryman.data.cache import cache_folder, entries
+
     require_choice("The action", action, ("list", "clear"))
     result = CacheResult(action, cache_folder(), [])
     for entry in entries():
@@ -52,5 +86,5 @@ def cache(action: str = "list", *, quiet: bool = False) -> CacheResult:
         if action == "list" or entry.remove_unless_busy():
             result.entries.append(found)
         else:
-            result.warnings.append(f"{entry.folder} is being built, and was left alone.")
+            warn(f"{entry.folder} is being built, and was left alone.")
     return result

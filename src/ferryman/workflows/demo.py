@@ -1,29 +1,34 @@
 """`demo`: the whole job on scikit-learn's digits, with no download."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from scipy import ndimage
-from sklearn.datasets import load_digits
+from typing import Annotated
 
 from ferryman.core.atomic import check_writable
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
-from ferryman.data.images import ImageSet
+from ferryman.core.settings import Device, Quiet, Seed
+from ferryman.core.warnings import warn
+from ferryman.workflows import options as o
 from ferryman.workflows.audit import AuditResult, audit
-from ferryman.workflows.load_images import load_images
 from ferryman.workflows.pretrain import PretrainResult, pretrain
 from ferryman.workflows.probe import ProbeResult, probe
-from ferryman.workflows.support.inputs import PathLike
-from ferryman.workflows.support.verb import verb
+from ferryman.workflows.verb import verb
 
-_SOURCE_IMAGES = 1_100
 # Spreading the backbone's own features scatters classes this simple, which five labels then miss.
 ON_THE_HEAD = {"objective": {"on_features": False}, "head": {"hidden": [512]}}
 
 
 @dataclass
 class DemoResult(Result):
+    """What `demo` did.
+
+    Attributes
+    ----------
+    pretrain, probe, audit
+        What those verbs returned.
+    """
+
     pretrain: PretrainResult
     probe: ProbeResult
     audit: AuditResult
@@ -46,33 +51,33 @@ class DemoResult(Result):
         ]
 
 
-def digit_sets(seed: int) -> tuple[ImageSet, ImageSet, ImageSet]:
-    """The source, other digits, and those tilted and faded."""
-    digits = load_digits()
-    pixels = ndimage.zoom(digits.images / 16, (1, 2, 2), order=1)
-    known, other = np.split(np.random.default_rng(seed).permutation(len(pixels)), [_SOURCE_IMAGES])
-    shifted = 0.1 + 0.7 * ndimage.rotate(pixels[other], 18, axes=(1, 2), reshape=False, order=1)
-
-    def named(name: str, images: np.ndarray, rows: np.ndarray) -> ImageSet:
-        return replace(load_images((images, digits.target[rows])), name=name)
-
-    return (
-        named("digits", pixels[known], known),
-        named("other digits", pixels[other], other),
-        named("shifted digits", shifted, other),
-    )
-
-
-@verb
+@verb("--out ferryman-demo")
 def demo(
     *,
-    out: PathLike = "ferryman-demo",
-    steps: int = 400,
-    seed: int = 0,
-    device: str | None = None,
-    quiet: bool = False,
+    out: Annotated[
+        PathLike, o.path_option("A folder for the run and the report.", "DIR")
+    ] = "ferryman-demo",
+    steps: Annotated[int, Option("The length of pretraining.", "N", least=0)] = 400,
+    seed: Seed = 0,
+    device: Device = None,
+    quiet: Quiet = False,
 ) -> DemoResult:
-    """Pretrain on digits, probe the encoder and audit a shifted copy. All of it goes into `out`."""
+    """See the whole job on digits, in about a minute.
+
+    It pretrains an encoder, probes it, and audits a shifted copy of the digits.
+
+    Returns
+    -------
+    DemoResult
+        The result of each of the three.
+
+    Examples
+    --------
+    >>> ferryman.demo(steps=2).audit.targets[0].name
+    'shifted digits'
+    """
+    from ferryman.data.digits import digit_sets
+
     folder = Path(out)
     check_writable(folder, folder=True)
     source, held_out, target = digit_sets(seed)
@@ -99,4 +104,5 @@ def demo(
         device=device,
     )
     found = audit(source, target, encoder=run.out, out=folder, seed=seed, device=device)
-    return DemoResult(run, probes, found, warnings=run.warnings + probes.warnings + found.warnings)
+    warn(*run.warnings, *probes.warnings, *found.warnings)
+    return DemoResult(run, probes, found)

@@ -1,38 +1,51 @@
 """`embed`: images to embeddings."""
 
-import hashlib
-import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-import numpy as np
-
-from ferryman.core.embedding_files import check_destination, save_embeddings
-from ferryman.core.embeddings import Embeddings, joined
-from ferryman.core.errors import FerrymanError, require_at_least
+from ferryman.core.atomic import refuse_to_replace_input
+from ferryman.core.errors import FerrymanError
+from ferryman.core.options import Option, PathLike
 from ferryman.core.progress import silenced
 from ferryman.core.results import NOT_IN_JSON, Result, Table
-from ferryman.encoders.devices import choose_device
-from ferryman.training import processes
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.embedding_store import DiskStore
-from ferryman.workflows.support.image_embedding import Prepared
-from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, refuse_to_replace_input
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.core.warnings import collected, warn
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ferryman.core.embeddings import Embeddings
 
 
 @dataclass
 class EmbedResult(Result):
-    """`data` holds everything that the file does. Other verbs accept this result as DATA."""
+    """What `embed` made. Other verbs take it as their data.
+
+    Attributes
+    ----------
+    embeddings : ndarray of shape (n, dim)
+        One row an image.
+    n, dim : int
+        Their number and width.
+    fingerprint : str
+        Equal exactly when the weights, the preprocessing and the layer are.
+    out : Path or None
+        As given.
+    data : Embeddings
+        Everything that the file holds, such as `ids`, `labels` and `class_names`.
+    """
 
     n: int
     dim: int
     fingerprint: str
     out: Path | None
-    data: Embeddings = field(metadata=NOT_IN_JSON)
+    data: "Embeddings" = field(metadata=NOT_IN_JSON)
 
     @property
-    def embeddings(self) -> np.ndarray:
+    def embeddings(self) -> "np.ndarray":
         return self.data.embeddings
 
     def summary(self) -> list[str | Table]:
@@ -40,76 +53,82 @@ class EmbedResult(Result):
         return [f"Embedded {self.n:,} images as {self.dim} numbers each{place}."]
 
 
-@verb
+@verb("photos/ --encoder run --out photos.npz")
 def embed(
-    data: Data,
+    data: o.Data,
     *,
-    encoder: EncoderSpec,
-    out: PathLike | None = None,
-    image_size: int | None = None,
-    layer: str = "backbone",
-    n_views: int = 0,
-    devices: int = 1,
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    encoder: Annotated[Any, o.encoder_option()],
+    out: Annotated[
+        PathLike | None, o.path_option("An .npz or .parquet file to write.", "FILE", required=True)
+    ] = None,
+    image_size: o.ImageSize = None,
+    layer: o.Layer = "backbone",
+    n_views: Annotated[
+        int, Option("Also store this many views: the plain one, then random ones.", "N", least=0)
+    ] = 0,
+    devices: o.Devices = 1,
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> EmbedResult:
-    """Embed images, and write them to `out` (.npz or .parquet) if it is given.
+    """Turn images into embeddings.
 
-    `n_views` also stores that many views of each image: the plain one, then random ones.
-    An interrupted call with an `out` goes on where it stopped when it is repeated.
+    They remember where their images are. If writing to `out` is interrupted, repeat the call to
+    go on where it stopped.
+
+    Returns
+    -------
+    EmbedResult
+        The embeddings, with their ids and labels.
+
+    Examples
+    --------
+    >>> ferryman.embed("photos", encoder="run", out="photos.npz").embeddings.shape
+    (36, 256)
     """
-    require_at_least("--n-views", n_views, 0)
-    out = None if out is None else Path(out)
+    import numpy as np
+
+    from ferryman.core.embedding_files import check_destination, save_embeddings
+    from ferryman.core.embeddings import joined
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.embedding.store import DiskStore, job_of
+    from ferryman.encoders.devices import choose_device
+    from ferryman.inputs.opening import open_images
+    from ferryman.inputs.remembered import remembering
+    from ferryman.inputs.source import Source
+    from ferryman.training import processes
+
+    settings, out = Settings(**shared), None if out is None else Path(out)
     if out:
         check_destination(out)
         refuse_to_replace_input(out, data)
-    chosen = choose_device(device)
+    chosen = choose_device(settings.device)
     processes.team_size(devices, chosen)
     with processes.form_team(1, chosen) as team, silenced(not team.leads):
-        embedding = Embedding(
-            encoder, image_size, str(team.device), skip_unreadable, layer, seed, devices
-        )
-        source = Input(data, "", labels, split, domain, label_column)
-        images = source.open_images(embedding.warnings, limit, seed)
+        here = replace(settings, device=str(team.device))
+        embedder = Embedder(encoder, here, image_size, layer, devices=devices)
+        (images,) = open_images(settings, Source(data, labels, split, domain))
         if len(images) < team.size:
             raise FerrymanError(
                 f"{images.name} has fewer images than there are processes. Use fewer."
             )
-        prepared = embedding.embedder.prepare(
-            images.take(np.arange(len(images))[team.share(len(images))])
-        )
-        store = _resumable_store(out, team.rank, embedding, prepared, n_views) if out else None
-        embedded = embedding.embedder.embed(prepared, n_views, parts=True, store=store)
-        if team.size > 1 and (shares := team.to_leader((embedded, embedding.warnings))):
-            embedded = joined([share for share, _ in shares])
-            embedding.warnings[:] = dict.fromkeys(note for _, notes in shares for note in notes)
+        (share,) = embedder.prepare(images.take(np.arange(len(images))[team.share(len(images))]))
+        store = None
+        if out:
+            job = job_of(
+                share.fingerprint, embedder.meta, settings.seed, n_views, *share.images.ids
+            )
+            folder = out.with_name(f".{out.name}.ferryman-progress-{team.rank}")
+            store = DiskStore(len(share.images), folder, job)
+        embedded = embedder.wrap(embedder.inference.collect(share, n_views, store), share.images)
+        if team.size > 1 and (shares := team.to_leader((embedded, collected()))):
+            embedded = joined([each for each, _ in shares])
+            warn(*(warning for _, noticed in shares for warning in noticed))
         if out and team.leads:
-            save_embeddings(embedded, out)
+            save_embeddings(remembering(embedded, images, out), out)
         team.largest(0)  # No progress is dropped before the file is whole.
         if store:
             store.remove()
-    fingerprint = embedded.meta["fingerprint"]
-    return EmbedResult(
-        len(embedded), embedded.width, fingerprint, out, embedded, warnings=embedding.warnings
-    )
-
-
-def _resumable_store(
-    out: Path, rank: int, embedding: Embedding, prepared: Prepared, n_views: int
-) -> DiskStore:
-    digest = hashlib.sha256()
-    content = prepared.fingerprint or secrets.token_hex()
-    for part in (embedding.embedder.meta, embedding.seed, n_views, content, *prepared.images.ids):
-        digest.update(ascii(part).encode())
-    folder = out.with_name(f".{out.name}.ferryman-progress-{rank}")
-    store = DiskStore(len(prepared.images), folder, digest.hexdigest())
-    if store.done:
-        embedding.warnings.append(f"Went on from an interrupted embed, at image {store.done:,}.")
-    return store
+    embedded = remembering(embedded, images, None)
+    return EmbedResult(len(embedded), embedded.width, embedded.meta["fingerprint"], out, embedded)

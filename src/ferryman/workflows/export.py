@@ -1,133 +1,127 @@
-"""`export`: an encoder or a model as ONNX."""
+"""`export`: an encoder or a model in another library's format."""
 
-import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from importlib.util import find_spec
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
-import torch
-
-from ferryman.core.atomic import check_writable, write_bytes
-from ferryman.core.errors import FerrymanError, RunFailedError, missing_extra
-from ferryman.core.formats import FORMAT
+from ferryman.core.atomic import check_writable, refuse_to_replace_input
+from ferryman.core.errors import FerrymanError
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
-from ferryman.encoders.encoder import Encoder
-from ferryman.workflows.load_encoder import load_encoder
-from ferryman.workflows.support.embedding import EncoderSpec
-from ferryman.workflows.support.inputs import PathLike
-from ferryman.workflows.support.model import MODEL_FILE, load_model
-from ferryman.workflows.support.onnx_graph import Exported
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Quiet
+from ferryman.core.warnings import warn
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 _TOLERANCE = 1e-4
+_SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
+_READERS = {"onnx": "onnxruntime", "torch": "torch.export", "timm": "timm", "hf": "transformers"}
 
 
 @dataclass
 class ExportResult(Result):
-    """`difference` is the largest between onnxruntime's outputs and torch's, on random input."""
+    """What `export` wrote.
+
+    Attributes
+    ----------
+    out : Path
+        The file or folder.
+    input : {'images', 'embeddings'}
+        What it takes.
+    shape : list of int
+        That of one input, without the batch.
+    outputs : list of str
+        What it gives, in order.
+    difference : float
+        The largest between its outputs, once read back, and Ferryman's, on random input.
+    written_as : str
+        The format.
+    """
 
     out: Path
     input: str
     shape: list[int]
     outputs: list[str]
     difference: float
+    written_as: str
 
     def summary(self) -> list[str | Table]:
         shape = ", ".join(["batch", *map(str, self.shape)])
         return [
             f"Wrote {self.out}: {self.input} ({shape}) to {', '.join(self.outputs)}.",
-            f"onnxruntime and torch differ by at most {self.difference:.1e} on random input.",
+            f"Read back by {_READERS[self.written_as]}, it differs by at most "
+            f"{self.difference:.1e} on random input.",
         ]
 
 
-@verb
+@verb("model --out model.onnx")
 def export(
-    encoder: EncoderSpec, *, out: PathLike, image_size: int | None = None, quiet: bool = False
+    encoder: Annotated[
+        Any,
+        Option("An encoder, or a model folder.", "ENCODER|MODEL", "str, path, module or network"),
+    ],
+    *,
+    out: Annotated[
+        PathLike, o.path_option("An .onnx or .pt2 file, or a folder for timm and hf.", "PATH")
+    ],
+    format: Annotated[
+        str | None,
+        Option(
+            "onnx, torch, timm or hf. Default: by the ending of `out`.",
+            "NAME",
+            choices=tuple(_READERS),
+        ),
+    ] = None,
+    image_size: o.ImageSize = None,
+    quiet: Quiet = False,
 ) -> ExportResult:
-    """Write an encoder, or a model folder's encoder and classifier, with a dynamic batch.
+    """Write an encoder or a model for use without Ferryman.
 
-    The input is float32 RGB (N, 3, H, W) in [0, 1]. Normalisation is inside. The file's metadata
-    holds `preprocessing` and `class_names`.
+    An .onnx or .pt2 file takes any number of RGB images (N, 3, H, W), as float32 in [0, 1], and
+    normalises them itself. A timm or hf folder holds an encoder that those libraries load unaided.
+
+    Returns
+    -------
+    ExportResult
+        The input and outputs, and how closely they match Ferryman's.
+
+    Examples
+    --------
+    >>> ferryman.export("run", out="encoder.pt2").shape
+    [3, 16, 16]
+    >>> torch.export.load("encoder.pt2").module()(torch.rand(5, 3, 16, 16)).shape
+    torch.Size([5, 256])
     """
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise missing_extra("export", "onnx")
-    out = Path(out)
-    check_writable(out)
-    if out.suffix.lower() != ".onnx":
-        raise FerrymanError(f"--out {out} has an unknown ending. Use .onnx.")
-    is_model = not isinstance(encoder, Encoder) and Path(encoder, MODEL_FILE).is_file()
-    model = load_model(encoder) if is_model else None
-    if model and image_size:
+    from ferryman.embedding.network import NetworkSpec, Role
+    from ferryman.embedding.resolving import resolve
+    from ferryman.models.export.graph import Exported
+    from ferryman.models.stored import is_model, load_model
+
+    out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size)
+    format = _format_for(out, format)
+    check_writable(out, folder=format not in _SUFFIXES)
+    refuse_to_replace_input(out, spec.text.rpartition(":")[2] or None, spec.text or None)
+    model = load_model(spec.text) if is_model(spec.text) else None
+    if model and spec.image_size:
         raise FerrymanError("A model keeps the size that it was fitted at. Leave out --image-size.")
-    metadata: dict[str, Any] = {
-        "format": FORMAT,
-        **({"class_names": model.class_names} if model else {}),
-    }
-    if model and not model.encoder:
-        network, name, shape = None, "embeddings", [model.width]
-    else:
-        network = load_encoder(encoder, image_size=image_size)
-        name, shape = "images", [3, *[network.preprocessing.image_size] * 2]
-        metadata["preprocessing"] = asdict(network.preprocessing)
-    module = Exported(network, model).eval()
-    example = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
-    content = _serialised(module, example[:2], name, metadata)
-    difference = _difference(module, content, example, name)
-    write_bytes(out, content)
-    result = ExportResult(out, name, shape, module.output_names, difference)
+    network = None if model and not model.encoder else resolve(spec, Role.ENCODER).as_encoder()
+    module = Exported(network, model)
+    difference = import_module(f"ferryman.models.export.as_{format}").write(module, out)
     if not difference <= _TOLERANCE:
-        result.warnings.append(f"onnxruntime differs from torch by {difference:.1e}. Check {out}.")
-    return result
+        warn(f"Read back by {_READERS[format]}, {out} differs by {difference:.1e}. Check it.")
+    return ExportResult(
+        out, module.input_name, module.shape, module.output_names, difference, format
+    )
 
 
-def _serialised(module: Exported, example: torch.Tensor, name: str, metadata: dict) -> bytes:
-    try:
-        with _hushed():
-            program = torch.onnx.export(
-                module,
-                (example,),
-                input_names=[name],
-                output_names=module.output_names,
-                dynamic_shapes=({0: "batch"},),
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunFailedError(
-            f"PyTorch cannot export this network ({cause}). Try another."
-        ) from error
-    proto = program.model_proto  # type: ignore[union-attr]
-    for node in proto.graph.node:  # Stack traces would put this machine's paths into the file.
-        del node.metadata_props[:]
-    for key, value in metadata.items():
-        proto.metadata_props.add(key=key, value=json.dumps(value))
-    return proto.SerializeToString()
-
-
-def _difference(module: Exported, content: bytes, example: torch.Tensor, name: str) -> float:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    with torch.no_grad():
-        pairs = zip(module(example), session.run(None, {name: example.numpy()}), strict=True)
-        return max(float(np.abs(ours.float().numpy() - theirs).max()) for ours, theirs in pairs)
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    """The exporter reports on its own internals, which a user can do nothing about."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+def _format_for(out: Path, format: str | None) -> str:
+    by_ending = next((name for name, end in _SUFFIXES.items() if out.suffix.lower() == end), None)
+    if (format := format or by_ending) is None:
+        raise FerrymanError(
+            f"--out {out} has an unknown ending. Use .onnx or .pt2, or --format timm or hf."
+        )
+    if by_ending != (format if format in _SUFFIXES else None):
+        wanted = f"a file that ends in {_SUFFIXES[format]}" if format in _SUFFIXES else "a folder"
+        raise FerrymanError(f"--format {format} writes {wanted}, not {out}. Change --out.")
+    return format

@@ -2,29 +2,33 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, Unpack
 
-import numpy as np
-
-from ferryman.core.embeddings import Embeddings, check_space
-from ferryman.core.errors import FerrymanError, listed, require_at_least, require_choice
-from ferryman.core.labels import UNLABELLED, lookalike_warnings
+from ferryman.core.errors import require_choice
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
-from ferryman.data.choice import SharedColumn
-from ferryman.data.images import ImageSet
-from ferryman.probes import transfer
-from ferryman.probes.tasks import PROBES
-from ferryman.workflows.support.classes import classes_of, labelled_part, on_classes, require_views
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike
-from ferryman.workflows.support.model import Model, check_model_destination, save_model
-from ferryman.workflows.support.verb import verb
-
-_FEWEST_TO_ADAPT_TO = 10
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 
 @dataclass
 class FitResult(Result):
-    """`cross_validation` has each tried method's accuracy on held-out target labels."""
+    """What `fit` built. It stands for its folder wherever a path is taken.
+
+    Attributes
+    ----------
+    out : Path
+        The model folder.
+    method : str
+        The method that was chosen.
+    classes : list of str
+        The classes that it can predict.
+    n_labelled, n_unlabelled, n_source : int
+        How many images of each kind it was given.
+    cross_validation : dict of str to float
+        Each tried method's accuracy on held-out target labels.
+    """
 
     out: Path
     method: str
@@ -50,157 +54,88 @@ class FitResult(Result):
         ]
 
 
-@verb
+@verb("photos/ --labels to_label.csv --encoder run --out model")
 def fit(
-    target: Data,
+    target: Annotated[Any, o.data_option("Labelled wholly, partly or not at all.", "TARGET")],
     *,
-    out: PathLike,
-    encoder: EncoderSpec = None,
-    probe: str | None = None,
-    source: Data = None,
-    unlabelled: Data = None,
-    n_views: int = 8,
-    image_size: int | None = None,
-    layer: str = "backbone",
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    source_labels: Labels = None,
-    source_split: str | None = None,
-    source_domain: str | None = None,
-    unlabelled_split: str | None = None,
-    unlabelled_domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    out: Annotated[PathLike, o.path_option("The model folder to write.", "MODEL")],
+    encoder: o.MaybeEncoder = None,
+    probe: Annotated[
+        str | None, Option(f"Fit just one of {o.PROBE_NAMES}, unadapted.", "NAME")
+    ] = None,
+    source: Annotated[Any, o.data_option("Labelled images from another domain.")] = None,
+    unlabelled: Annotated[
+        Any, o.data_option("More images of the target, whose labels are never read.")
+    ] = None,
+    n_views: o.AugmentedViews = 8,
+    image_size: o.ImageSize = None,
+    layer: o.Layer = "backbone",
+    labels: Annotated[Any, o.labels_option(flags=("--labels", "--target-labels"))] = None,
+    split: Annotated[
+        str | None, Option("The target's split.", "NAME", flags=("--split", "--target-split"))
+    ] = None,
+    domain: Annotated[
+        str | None, Option("The target's domain.", "NAME", flags=("--domain", "--target-domain"))
+    ] = None,
+    source_labels: o.Labels = None,
+    source_split: o.Split = None,
+    source_domain: o.Domain = None,
+    unlabelled_split: o.Split = None,
+    unlabelled_domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> FitResult:
-    """Build a classifier for `target`, which may be labelled wholly, partly or not at all.
+    """Build a classifier from a few labels, a source, or both.
 
-    `source` is labelled and from another domain. `unlabelled` is more of the target: any labels
-    that it has are never read. A named `probe` is fitted plainly, without adaptation.
+    It uses all the data, unless cross-validation shows that less of it does better.
+
+    Returns
+    -------
+    FitResult
+        The model's folder, and how each method did.
+
+    Examples
+    --------
+    >>> model = ferryman.fit("field", labels="sample.csv", encoder="run", out="model")
+    >>> model.classes, model.n_labelled
+    (['ant', 'bee', 'cat'], 12)
     """
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.inputs.classes import classes_of
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.preparing import require_views
+    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.models.stored import Model, check_model_destination, model_meta, save_model
+    from ferryman.models.teaching import TrainingData, check_classes
+    from ferryman.probes.tasks import PROBES
+
     if probe is not None:
         require_choice("--probe", probe, PROBES)
-    require_at_least("--n-views", n_views, 1)
-    folder = Path(out)
+    settings, folder = Settings(**shared), Path(out)
     check_model_destination(folder)
-    embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
-    warnings = embedding.warnings
-    column = SharedColumn(label_column)
-    given = Input(target, "", labels, split, domain, column)
-    opened = {"target": given.open(warnings, limit, seed, keep_labelled=True)}
-    if source is not None:
-        other = Input(source, "source", source_labels, source_split, source_domain, column)
-        opened["source"] = labelled_part(
-            other.open(warnings, limit, seed), "--source-labels", warnings
-        )
-    column.check_found()
-    if unlabelled is not None:
-        more = Input(unlabelled, "unlabelled", None, unlabelled_split, unlabelled_domain)
-        opened["unlabelled"] = more.open(warnings, limit, seed)
-    warnings += _check_classes(opened["target"], opened.get("source"))
+    given = [
+        Source(target, labels, split, domain, "", LabelUse.SCARCE),
+        Source(source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED),
+        Source(
+            unlabelled, None, unlabelled_split, unlabelled_domain, "unlabelled", LabelUse.UNREAD
+        ),
+    ]
+    sources = {
+        each.role or "target": each for each in given if each.data is not None or not each.role
+    }
+    opened = dict(zip(sources, open_sources(settings, *sources.values()), strict=True))
+    check_classes(opened["target"], opened.get("source"))
     teacher = "target" if classes_of(opened["target"]) else "source"
     if probe == "augmented-mean":
         require_views(opened[teacher])
     views = [n_views * (probe == "augmented-mean" and role == teacher) for role in opened]
-    embedded = embedding.embed_all(*opened.values(), n_views=views, warn_of_overlap=False)
-    sets = dict(zip(opened, embedded, strict=True))
-    if encoder is not None:
-        check_space(
-            f"--encoder {embedding.encoder.name}",
-            sets["target"].width,
-            embedding.embedder.meta,
-            sets["target"],
-        )
-
-    classes = classes_of(
-        *(sets[role] for role in ([teacher] if probe else {"target", "source"} & set(sets)))
+    embedder = Embedder(encoder, settings, image_size, layer)
+    sets = dict(zip(opened, embedder.embed_all(*opened.values(), n_views=views), strict=True))
+    network = embedder.encoder_to_store(*sets.values())
+    data = TrainingData.of(sets["target"], sets.get("source"), sets.get("unlabelled"), not probe)
+    found = data.fit(probe, settings.seed)
+    meta = model_meta(*sets.values())
+    save_model(
+        Model(folder, found.classifier, found.detector, data.classes, found.method, meta), network
     )
-    if len(classes) < 2:
-        raise FerrymanError(
-            f"{sets[teacher].name} has the single class {classes[0]!r}. Label another."
-        )
-    whole = on_classes(sets["target"], classes)
-    labelled = whole.take(np.flatnonzero(whole.labels != UNLABELLED))
-    pool = whole.embeddings[whole.labels == UNLABELLED]
-    if "unlabelled" in sets:
-        pool = np.concatenate([pool, sets["unlabelled"].embeddings])
-    other_domain = on_classes(sets["source"], classes) if "source" in sets else None
-    found = _transfer(probe, labelled, other_domain, pool, seed, warnings)
-    meta = next((data.meta for data in embedded if data.meta.get("fingerprint")), {})
-    model = Model(folder, found.classifier, found.territory, classes, found.method, meta)
-    save_model(model, None if encoder is None else embedding.encoder)
-    return FitResult(
-        folder,
-        found.method,
-        classes,
-        len(labelled),
-        len(pool),
-        len(other_domain or ()),
-        found.validated,
-        warnings=warnings,
-    )
-
-
-def _transfer(
-    probe: str | None,
-    labelled: Embeddings,
-    source: Embeddings | None,
-    pool: np.ndarray,
-    seed: int,
-    warnings: list[str],
-) -> transfer.Transfer:
-    if source is not None and not len(labelled):
-        if probe or len(pool) < _FEWEST_TO_ADAPT_TO:
-            warnings.append(
-                "The classifier is fitted on the source alone: unadapted, and unverified."
-            )
-            return transfer.from_probe(probe or "linear", source, seed)
-        warnings.append(
-            "The target has no labels, so the adaptation and its confidence are unverified. "
-            "Label a few images with `ferryman select`, and fit again."
-        )
-        return transfer.from_source(source, pool, seed)
-    if probe:
-        if source is not None or len(pool):
-            warnings.append(f"--probe {probe} learns from the target's labelled images alone.")
-        found = transfer.from_probe(probe, labelled, seed)
-    else:
-        found = transfer.from_labels(labelled, source, pool, seed)
-    if not found.validated:
-        warnings.append(
-            "No class has two labels, so the classifier and its confidence are unverified."
-        )
-    elif source is not None and not probe and found.method != "adapted":
-        warnings.append(f"The source did not help in cross-validation, so {found.method} is used.")
-    return found
-
-
-def _check_classes(
-    target: Embeddings | ImageSet, source: Embeddings | ImageSet | None
-) -> list[str]:
-    named = classes_of(target)
-    if source is None:
-        if not named:
-            raise FerrymanError(
-                f"{target.name} has no labels. Pass --labels, which `ferryman select` can start "
-                "for you, or a labelled --source to adapt from."
-            )
-        return lookalike_warnings(named)
-    known = classes_of(source)
-    if named and not set(named) & set(known):
-        raise FerrymanError(
-            f"{source.name} ({listed(known, 4)}) and {target.name} ({listed(named, 4)}) share no "
-            "class. Spell them alike, or leave out --source."
-        )
-    warnings = lookalike_warnings(named + known)
-    if new := [name for name in named if name not in known]:
-        warnings.append(f"The source lacks {listed(new)}, learnt from the target alone.")
-    if named and (unseen := [name for name in known if name not in named]):
-        warnings.append(
-            f"The target has no label of {listed(unseen)}, which only the source can teach."
-        )
-    return warnings
+    counts = len(data.labelled), len(data.pool), len(data.source or ())
+    return FitResult(folder, found.method, data.classes, *counts, found.validated)

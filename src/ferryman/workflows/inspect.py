@@ -1,26 +1,35 @@
 """`inspect`: what a source holds, and what is wrong with it."""
 
-import hashlib
-from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Unpack
 
-import numpy as np
-
-from ferryman.core.embeddings import Embeddings
-from ferryman.core.labels import lookalike_warnings
 from ferryman.core.results import Result, Table
-from ferryman.data.decoding import RawImage, decode
-from ferryman.data.images import ImageSet
-from ferryman.data.parallel import describe_failures, map_images
-from ferryman.workflows.support.inputs import Data, Input, Labels
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import ReadingOptions, Settings
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 _MOST_LINES = 30
 
 
 @dataclass
 class InspectResult(Result):
-    """`duplicates` lists groups of ids with identical pixels. `unreadable` maps ids to causes."""
+    """What `inspect` saw.
+
+    Attributes
+    ----------
+    n, n_labelled : int
+        How many images there are, and how many have a label.
+    classes : dict of str to int
+        The images of each class.
+    sizes : dict
+        The `min`, `median` and `max` of the `width` and the `height`.
+    unreadable : dict of str to str
+        The cause for each id that cannot be read.
+    duplicates : list of list of str
+        Groups of ids with identical pixels.
+    dim : int or None
+        The width of the embeddings, if that is what the data is.
+    """
 
     n: int
     n_labelled: int
@@ -28,7 +37,7 @@ class InspectResult(Result):
     sizes: dict[str, dict[str, int]] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
     duplicates: list[list[str]] = field(default_factory=list)
-    dim: int | None = None  # Of embeddings.
+    dim: int | None = None
 
     def summary(self) -> list[str | Table]:
         kind = f"embeddings of {self.dim} numbers" if self.dim else "images"
@@ -51,61 +60,44 @@ class InspectResult(Result):
         return parts
 
 
-@verb
+@verb("photos/ --labels labels.csv")
 def inspect(
-    data: Data,
+    data: o.Data,
     *,
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[ReadingOptions],
 ) -> InspectResult:
-    """Decode every image, and report counts, sizes, unreadable files and exact duplicates.
+    """Show counts, sizes, unreadable files and duplicates.
 
-    Unreadable images are listed either way. With `skip_unreadable` the counts leave them out.
+    Every image is decoded. Unreadable ones are always listed, and `skip_unreadable` leaves them out
+    of the counts.
+
+    Returns
+    -------
+    InspectResult
+        The counts, and what is wrong.
+
+    Examples
+    --------
+    >>> ferryman.inspect("photos").classes
+    {'ant': 12, 'bee': 12, 'cat': 12}
     """
-    warnings: list[str] = []
-    opened = Input(data, "", labels, split, domain, label_column).open(warnings, limit, seed)
+    from ferryman.core.embeddings import Embeddings
+    from ferryman.data.survey import survey
+    from ferryman.inputs.classes import class_counts
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.source import Source
+
+    settings = Settings(**shared)
+    (opened,) = open_sources(settings, Source(data, labels, split, domain))
     if isinstance(opened, Embeddings):
-        return InspectResult(*_counts(opened, warnings), dim=opened.width, warnings=warnings)
-    failures: dict[int, str] = {}
-    seen = list(map_images(opened, _size_and_digest, "Reading", failures))
-    readable = opened.take(np.setdiff1d(np.arange(len(opened)), list(failures)))
-    groups = defaultdict(list)
-    for image_id, (_, digest) in zip(readable.ids, seen, strict=True):
-        groups[digest].append(image_id)
-    duplicates = [group for group in groups.values() if len(group) > 1]
-    if duplicates:
-        copies = sum(len(group) - 1 for group in duplicates)
-        warnings.append(f"{opened.name}: {copies:,} images are exact duplicates of others.")
-    if failures:
-        warnings.append(f"{opened.name}: {describe_failures(opened, failures)}.")
-    sides = zip(("width", "height"), np.array([size for size, _ in seen]).T, strict=False)
+        classes = class_counts(opened)
+        return InspectResult(len(opened), sum(classes.values()), classes, dim=opened.width)
+    seen = survey(opened)
+    counted = seen.readable if settings.skip_unreadable else opened
+    classes = class_counts(counted)
     return InspectResult(
-        *_counts(readable if skip_unreadable else opened, warnings),
-        {
-            k: {"min": int(v.min()), "median": int(np.median(v)), "max": int(v.max())}
-            for k, v in sides
-        },
-        {opened.ids[row]: failures[row] for row in sorted(failures)},
-        duplicates,
-        warnings=warnings,
+        len(counted), sum(classes.values()), classes, seen.sizes, seen.unreadable, seen.duplicates
     )
-
-
-def _size_and_digest(raw: RawImage) -> tuple[tuple[int, int], bytes]:
-    image = decode(raw)
-    return image.size, hashlib.blake2b(
-        repr(image.size).encode() + image.tobytes(), digest_size=12
-    ).digest()
-
-
-def _counts(data: ImageSet | Embeddings, warnings: list[str]) -> tuple[int, int, dict[str, int]]:
-    counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.class_names))
-    classes = {name: int(n) for name, n in zip(data.class_names, counts, strict=True) if n}
-    warnings += lookalike_warnings(classes)
-    return len(data), int(counts.sum()), classes

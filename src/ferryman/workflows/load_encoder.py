@@ -1,32 +1,37 @@
 """`load_encoder`: an encoder as a torch module."""
 
-import copy
-import os
-from dataclasses import replace
+from typing import Annotated, Any
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.options import Option
+from ferryman.embedding.network import NetworkSpec, Role
+from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.networks import output_width
-from ferryman.encoders.storage import open_encoder
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 
+@verb()
 def load_encoder(
-    spec: str | os.PathLike[str] | Encoder, *, image_size: int | None = None
+    spec: Annotated[
+        Any,
+        Option(
+            "A run or model folder, timm:NAME or hf:NAME.", takes="str, path, module or network"
+        ),
+    ],
+    *,
+    image_size: o.ImageSize = None,
 ) -> Encoder:
-    """Load a run folder, `timm:NAME` or `hf:NAME`, on the CPU and in evaluation mode.
+    """Load an encoder as a torch module, on the CPU and in evaluation mode.
 
-    The module maps RGB images (N, 3, H, W), `uint8` or float in [0, 1], to embeddings, and
-    normalises them itself. Its `preprocessing` gives the size that it expects.
+    Returns
+    -------
+    Encoder
+        It maps RGB images to embeddings, and its `preprocessing` gives the size that it expects.
+
+    Examples
+    --------
+    >>> encoder = ferryman.load_encoder("run")
+    >>> encoder.width, encoder.preprocessing.image_size
+    (256, 16)
     """
-    if isinstance(spec, str | os.PathLike):
-        return open_encoder(spec, image_size)
-    if not isinstance(spec, Encoder):
-        raise FerrymanError(
-            f"The encoder is a {type(spec).__name__}. Pass a run folder, timm:NAME or hf:NAME. "
-            "For a network of your own, pass its embeddings in place of the images."
-        )
-    encoder = copy.deepcopy(spec).cpu().eval()
-    if image_size is not None:
-        output_width(encoder.backbone, encoder.name, image_size)
-        encoder.preprocessing = replace(encoder.preprocessing, image_size=image_size)
-    return encoder
+    return resolve(NetworkSpec.of(spec, image_size=image_size), Role.ENCODER).as_encoder()

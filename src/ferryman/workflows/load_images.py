@@ -1,30 +1,44 @@
 """`load_images`: any supported source as a sequence of arrays."""
 
+from dataclasses import replace
+from typing import Unpack
+
+from ferryman.core.settings import ReadingOptions, Settings
+from ferryman.core.warnings import collected, warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import readable
-from ferryman.workflows.support.inputs import Data, Input, Labels
-from ferryman.workflows.support.verb import verb
+from ferryman.inputs.opening import open_images
+from ferryman.inputs.source import Source
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 
-@verb
+@verb()
 def load_images(
-    path: Data,
+    path: o.Data,
     *,
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[ReadingOptions],
 ) -> ImageSet:
-    """Open images. The result has `len`, `.ids`, `.labels` and `.class_names`.
+    """Open images, which are decoded when they are asked for.
 
-    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3), decoded when asked for.
-    With `skip_unreadable`, every image is checked now and the unreadable ones are left out.
+    With `skip_unreadable`, every image is checked now.
+
+    Returns
+    -------
+    ImageSet
+        A sequence of RGB arrays, with `ids`, `labels` and `class_names`.
+
+    Examples
+    --------
+    >>> images = ferryman.load_images("photos")
+    >>> len(images), images[0].shape, images.class_names
+    (36, (16, 16, 3), ['ant', 'bee', 'cat'])
     """
-    warnings: list[str] = []
-    source = Input(path, "", labels, split, domain, label_column)
-    images = source.open_images(warnings, limit, seed).with_warnings(warnings)
-    return readable(images, skip=True) if skip_unreadable else images
+    settings = Settings(**shared)
+    (images,) = open_images(settings, Source(path, labels, split, domain))
+    images = readable(images, skip=True) if settings.skip_unreadable else images
+    warn(*images.warnings)
+    return replace(images, warnings=collected())

@@ -1,97 +1,104 @@
 """`predict`: a model's label, confidence and novelty flag for each image."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, Unpack
 
-import numpy as np
-
-from ferryman.core.atomic import check_writable
-from ferryman.core.csv_files import csv_rows
-from ferryman.core.embeddings import Embeddings, from_arrays
-from ferryman.core.errors import FerrymanError
+from ferryman.core.atomic import check_writable, refuse_to_replace_input
+from ferryman.core.options import PathLike
 from ferryman.core.results import Result, Table
-from ferryman.data.images import ImageSet
-from ferryman.stats.vectors import row_blocks, softmax
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, PathLike, refuse_to_replace_input
-from ferryman.workflows.support.model import load_model
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 
 @dataclass
 class PredictResult(Result):
+    """What `predict` wrote.
+
+    Attributes
+    ----------
+    classifier_name : str
+        The classifier that was run.
+    out : Path
+        The CSV file.
+    n : int
+        How many images were classified.
+    n_novel : int or None
+        How many were flagged novel. None unless the model is from `fit`.
+    classes : dict of str to int
+        How often each class was predicted.
+    """
+
+    classifier_name: str
     out: Path
     n: int
-    n_novel: int
+    n_novel: int | None
     classes: dict[str, int]
 
     def summary(self) -> list[str | Table]:
         rows = [[name, f"{count:,}"] for name, count in Counter(self.classes).most_common(20)]
+        novel = "" if self.n_novel is None else f", {self.n_novel:,} of them flagged novel"
         return [
-            f"Wrote {self.n:,} predictions to {self.out}, {self.n_novel:,} of them flagged novel.",
+            f"Classifier: {self.classifier_name}",
+            f"Wrote {self.n:,} predictions to {self.out}{novel}.",
             Table(["label", "images"], rows),
         ]
 
 
-@verb
+@verb("new_photos/ --model model --out predictions.csv")
 def predict(
-    data: Data,
+    data: o.Data,
     *,
-    model: PathLike,
-    out: PathLike,
-    encoder: EncoderSpec = None,
-    split: str | None = None,
-    domain: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    model: Annotated[Any, o.model_option("The classifier.")],
+    out: Annotated[PathLike, o.path_option("The CSV file to write.", "FILE")],
+    encoder: Annotated[
+        Any, o.encoder_option("Only for a model that was fitted on embeddings.")
+    ] = None,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    image_size: o.ModelSize = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> PredictResult:
-    """Stream `id`, `label`, `confidence` and `novel` to the CSV file `out`.
+    """Label images, with a confidence and a novelty flag.
 
-    `encoder` is needed only to give images to a model that was fitted on embeddings.
+    The columns are id, label, confidence and novel. Only a model from fit has calibrated
+    confidences and can flag novel images: for any other, that column is empty.
+
+    Returns
+    -------
+    PredictResult
+        The counts. The rows are streamed to the file, and not kept.
+
+    Examples
+    --------
+    >>> model = ferryman.fit("photos", encoder="run", out="model")
+    >>> ferryman.predict("field", model=model, out="predictions.csv").n
+    30
     """
-    out, loaded = Path(out), load_model(model)
+    from ferryman.core.csv_files import csv_rows
+    from ferryman.embedding.network import NetworkSpec
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.models.predictors import open_predictor
+
+    settings, out = Settings(**shared), Path(out)
     check_writable(out)
-    refuse_to_replace_input(out, data)
-    spec = loaded.encoder if encoder is None else encoder
-    size = None if encoder is None else loaded.meta.get("image_size")
-    embedding = Embedding(spec, size, device, skip_unreadable, loaded.layer, seed)
-    opened = Input(data, "", None, split, domain).open(embedding.warnings, limit, seed)
-    if isinstance(opened, ImageSet) and spec is None:
-        raise FerrymanError(
-            f"The model {loaded.folder} was fitted on embeddings and has no encoder. "
-            "Pass embeddings, or the --encoder that made them."
-        )
-    result = PredictResult(
-        out, 0, 0, dict.fromkeys(loaded.class_names, 0), warnings=embedding.warnings
-    )
+    refuse_to_replace_input(out, data, model, weights, classes)
+    spec = NetworkSpec.of(model, weights=weights, classes=classes, mean=mean, std=std)
+    (opened,) = open_sources(settings, Source(data, None, split, domain, label_use=LabelUse.UNREAD))
+    predictor = open_predictor(spec, encoder, settings, image_size)
+    counts: Counter[str] = Counter()
+    n_novel = None
     with csv_rows(out, ["id", "label", "confidence", "novel"]) as write:
-        for batch in _batches(opened, embedding):
-            loaded.check(batch)
-            chances = softmax(loaded.classifier.logits(batch.embeddings))
-            names = [loaded.class_names[label] for label in chances.argmax(axis=1)]
-            novel = loaded.territory.is_novel(batch.embeddings)
-            flags = np.where(novel, "true", "false").tolist()
-            write(zip(batch.ids, names, chances.max(axis=1).round(6).tolist(), flags, strict=True))
-            result.n += len(batch)
-            result.n_novel += int(novel.sum())
-            for name in names:
-                result.classes[name] += 1
-    return result
-
-
-def _batches(opened: ImageSet | Embeddings, embedding: Embedding) -> Iterator[Embeddings]:
-    if isinstance(opened, Embeddings):
-        rows = np.arange(len(opened))
-        yield from (opened.take(rows[block]) for block in row_blocks(len(opened), 4 * opened.width))
-        return
-    embedder, done = embedding.embedder, 0
-    prepared = embedder.prepare(opened, may_cache=False)
-    for arrays in embedder.batches(prepared):
-        batch = from_arrays({**arrays, "meta": embedder.meta}, opened.name)
-        yield replace(batch, ids=prepared.images.ids[done : done + len(batch)])
-        done += len(batch)
+        for batch in predictor.predictions(opened):
+            write(batch.rows())
+            counts.update(dict.fromkeys(batch.classes, 0) | Counter(batch.labels))
+            if batch.novel is not None:
+                n_novel = (n_novel or 0) + int(batch.novel.sum())
+    return PredictResult(str(predictor.name), out, counts.total(), n_novel, dict(counts))

@@ -1,32 +1,39 @@
 """`pretrain`: images to an encoder."""
 
-import os
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, Unpack
 
-from ferryman.core.errors import FerrymanError, require_at_least, require_choice
-from ferryman.core.progress import log, silenced
+from ferryman.core.errors import FerrymanError
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, number
-from ferryman.data.pixels import Pixels
-from ferryman.encoders.devices import choose_device
-from ferryman.report.curves import draw_curves
-from ferryman.training import processes, run_folder
-from ferryman.training.checkpoints import Checkpoint, load_checkpoint
-from ferryman.training.loop import Job, follow
-from ferryman.training.plan import Plan, Request
-from ferryman.training.recipe import RecipeSpec
-from ferryman.training.recorder import Recorder, tensorboard_writer
-from ferryman.training.stepper import COMPILE_MODES
-from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, each_of
-from ferryman.workflows.support.training_setup import TrainingSetup
-from ferryman.workflows.support.validation import knn_validator
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.core.warnings import warn
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+_METHODS = "dm (the default), simclr, barlow, vicreg, spectral, hinge, logistic or supervised."
+_ARCHS = "convnet (CPU default), resnet18 (GPU default), resnet34, resnet50 or a timm name."
+_COMPILE = "off, on (torch.compile), graphs (and CUDA graphs), or auto: all that is safe on CUDA."
 
 
 @dataclass
 class PretrainResult(Result):
-    """`seconds` is the time spent in training steps, over every sitting of a resumed run."""
+    """What `pretrain` did. It stands for its folder wherever a path is taken.
+
+    Attributes
+    ----------
+    out : Path
+        The run folder.
+    method, arch, init : str
+        The objective, the network, and where its initial weights came from.
+    steps : int
+        How many were taken.
+    seconds : float
+        The time spent in them, over every sitting of a resumed run.
+    views_per_second, loss : float or None
+        The speed, and the last step's loss. None without a step.
+    """
 
     out: Path
     method: str
@@ -49,124 +56,136 @@ class PretrainResult(Result):
         ]
 
 
-@verb
+@verb("photos/ --out run --minutes 30")
 def pretrain(
-    *data: Data,
-    out: PathLike,
-    method: str | None = None,
-    matcher: str | None = None,
-    arch: str | None = None,
-    init: PathLike | None = None,
-    epochs: int | None = None,
-    steps: int | None = None,
-    minutes: float | None = None,
-    batch_size: int | None = None,
-    lr: float | None = None,
-    image_size: int | None = None,
-    dim: int | None = None,
-    views: str | None = None,
-    recipe: RecipeSpec | None = None,
-    checkpoint_every: int | None = None,
-    validate: Data = None,
-    validate_split: str | None = None,
-    devices: int = 1,
-    compile: str = "auto",
-    tensorboard: bool = False,
-    resume: bool = False,
-    overwrite: bool = False,
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    *data: Annotated[Any, o.data_option("One or more sets of images.", "DATA...")],
+    out: Annotated[PathLike, o.path_option("The run folder to write.", "RUN")],
+    method: Annotated[
+        Any, Option(_METHODS, "NAME", "str or Objective", "Or an objective of your own.")
+    ] = None,
+    matcher: Annotated[
+        str | None, Option("DM's: transport (the default) or critic.", "NAME")
+    ] = None,
+    arch: Annotated[
+        Any,
+        Option(
+            _ARCHS,
+            "NAME",
+            "str or module",
+            "Or a module from images to features, of which a copy is trained.",
+        ),
+    ] = None,
+    init: Annotated[
+        Any,
+        Option(
+            "random (the default), or an encoder to start from.",
+            "ENCODER",
+            "str, path, module or network",
+            "Or what `load_network` returned, whose preprocessing is kept.",
+        ),
+    ] = None,
+    epochs: Annotated[
+        int | None, Option("The length, in passes over the images.", "N", least=0)
+    ] = None,
+    steps: Annotated[int | None, Option("The length, in batches.", "N", least=0)] = None,
+    minutes: Annotated[
+        float | None, Option("The length, in minutes of training.", "M", least=0)
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option("Images a step, over all devices.", "N", least=2)
+    ] = None,
+    lr: Annotated[float | None, Option("The peak learning rate.", "X", least=0)] = None,
+    image_size: Annotated[
+        int | None, Option("Pixels a side. Default: from the images and the device.", "N", least=8)
+    ] = None,
+    dim: Annotated[int | None, Option("The width of the head's output.", "N", least=2)] = None,
+    views: Annotated[
+        str | None, Option("natural (the default), upright (digits, text) or true-colour.", "NAME")
+    ] = None,
+    recipe: Annotated[
+        Any,
+        Option(
+            "A packaged recipe, such as dm-paper, or a TOML file.",
+            "NAME|FILE",
+            "str, path or mapping",
+            "Or the contents of one.",
+        ),
+    ] = None,
+    checkpoint_every: Annotated[
+        int | None,
+        Option("Steps between checkpoints. Default: every two minutes.", "STEPS", least=1),
+    ] = None,
+    validate: Annotated[Any, o.data_option("Labelled images to log k-NN accuracy on.")] = None,
+    validate_split: o.Split = None,
+    devices: o.Devices = 1,
+    compile: Annotated[
+        str, Option(_COMPILE, "MODE", choices=("auto", "off", "on", "graphs"))
+    ] = "auto",
+    tensorboard: Annotated[bool, Option("Also log to RUN/tensorboard.")] = False,
+    resume: Annotated[bool, Option("Continue the run in `out`, if there is one.")] = False,
+    overwrite: Annotated[bool, Option("Replace the run in `out`.")] = False,
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> PretrainResult:
-    """Train an encoder on one or more sets of images, into the run folder `out`.
+    """Train an encoder on unlabelled images.
 
-    Only `method="supervised"` learns from labels. Options that are left out follow the hardware,
+    Only the supervised method learns from labels. Options that are left out follow the hardware,
     the data and the recipe, or, with `resume`, the run that is continued.
+
+    Returns
+    -------
+    PretrainResult
+        The run's folder, which any verb takes as its encoder.
+
+    Examples
+    --------
+    >>> run = ferryman.pretrain("photos", out="simclr", method="simclr", steps=2)
+    >>> run.method, run.init, run.steps
+    ('simclr', 'random', 2)
     """
+    from ferryman.encoders.devices import choose_device
+    from ferryman.inputs.source import LabelUse, Source, each_of
+    from ferryman.report.curves import draw_curves
+    from ferryman.training import processes
+    from ferryman.training.corpus import Corpus
+    from ferryman.training.plan import Plan, Request
+    from ferryman.training.running import Sitting, train
+    from ferryman.training.setup import TrainingSetup, named_parts
+
+    settings = Settings(**shared)
+    names, initial, module = named_parts(method, arch, init)
     request = Request(
-        method,
-        matcher,
-        arch,
-        None if init is None else os.fspath(init),
-        epochs,
-        steps,
-        minutes,
-        batch_size,
-        lr,
-        image_size,
-        dim,
-        views,
-        recipe,
-        seed,
+        **names,
+        matcher=matcher,
+        epochs=epochs,
+        steps=steps,
+        minutes=minutes,
+        batch_size=batch_size,
+        lr=lr,
+        image_size=image_size,
+        dim=dim,
+        views=views,
+        recipe=recipe,
+        seed=shared.get("seed"),
     )
-    require_at_least("--checkpoint-every", checkpoint_every, 1)
-    require_choice("--compile", compile, COMPILE_MODES)
-    if not data:
+    sources = [Source(each, labels, split, domain, merge_domains=True) for each in each_of(*data)]
+    if not sources:
         raise FerrymanError("pretrain has no images. Pass at least one DATA.")
-    sources = [
-        Input(each, "", labels, split, domain, label_column, merge_domains=True)
-        for given in data
-        for each in each_of(given)
-    ]
-    writer = tensorboard_writer() if tensorboard else None
-    chosen = choose_device(device)
-    team_size = processes.team_size(devices, chosen)
-    setup = TrainingSetup(request, sources, limit, skip_unreadable, chosen, team_size)
-    out = Path(out)
-    if processes.launched_rank() > 0:
-        return _assist(setup, out)
-
-    with run_folder.claimed(out, resume, overwrite), ExitStack() as stack:
-        start = load_checkpoint(out, setup.warnings) if resume else None
-        resumed = start is not None
-        start, pixels = setup.resumed(start, out) if start else setup.fresh()
-        validator = None
-        if validate is not None:
-            held_out = Input(validate, "validate", split=validate_split)
-            validator = knn_validator(held_out, start, skip_unreadable, setup.warnings)
-        for warning in setup.warnings:  # A long run should not keep these until its end.
-            log.warning(warning)
-        team = stack.enter_context(processes.form_team(devices, chosen))
-        if not resumed:
-            run_folder.clear(out)
-        run_folder.rewind_metrics(out, start.step)
-        board = stack.enter_context(writer(out, start.step + 1)) if writer else None
-        recorder = Recorder(out, start, checkpoint_every, validator, board)
-        follow(team.from_leader(_job(start, pixels, compile)), pixels.array, team, recorder)
-        draw_curves(run_folder.read_metrics(out), out / run_folder.CURVES_FILE)
-        if processes.launched_size() > 1:
-            team.from_leader(recorder.latest)
-    return _result(recorder.latest, out, setup.warnings + recorder.warnings)
-
-
-def _job(start: Checkpoint, pixels: Pixels, compile_mode: str) -> Job:
-    needs_labels = Plan.from_dict(start.plan).recipe.objective_class.needs_labels
-    labels = pixels.images.labels if needs_labels else None
-    file = getattr(pixels.array, "filename", None)
-    return Job(start, pixels.shapes, labels, compile_mode, file, pixels.array.shape)
-
-
-def _assist(setup: TrainingSetup, out: Path) -> PretrainResult:
-    """A further process under `torchrun`: it reads its machine's data, and writes nothing."""
-    with silenced(), processes.form_team(1, setup.device) as team:
-        job = team.from_leader()
-        follow(job, setup.pixels_of(Plan.from_dict(job.start.plan), "the leader").array, team)
-        return _result(team.from_leader(), out, [])
-
-
-def _result(end: Checkpoint, out: Path, warnings: list[str]) -> PretrainResult:
+    held_out = Source(validate, None, validate_split, None, "validate", LabelUse.ASIDE)
+    device = choose_device(settings.device)
+    team_size = processes.team_size(devices, device)
+    corpus = Corpus(sources, None if validate is None else held_out, settings, team_size > 1)
+    sitting = Sitting(Path(out), resume, overwrite, devices, compile, checkpoint_every, tensorboard)
+    setup = TrainingSetup(request, corpus, initial, module, device, team_size)
+    end = train(setup, sitting, draw_curves)
     plan = Plan.from_dict(end.plan)
     if not end.step:
-        warnings = [*warnings, "No step was taken, so there is no loss and no speed."]
+        warn("No step was taken, so there is no loss and no speed.")
     speed = 2 * plan.batch_size * end.step / end.seconds if end.step else None
     return PretrainResult(
-        out,
+        sitting.out,
         plan.recipe.method,
         plan.arch,
         plan.init,
@@ -174,5 +193,4 @@ def _result(end: Checkpoint, out: Path, warnings: list[str]) -> PretrainResult:
         end.seconds,
         speed,
         end.loss,
-        warnings=warnings,
     )

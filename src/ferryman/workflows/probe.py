@@ -2,32 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-import numpy as np
-
-from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, listed, require_at_least, require_choice
-from ferryman.core.labels import lookalike_warnings
+from ferryman.core.errors import FerrymanError, require_choice
+from ferryman.core.options import Option, names_in
 from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, percent
-from ferryman.data.choice import SharedColumn
-from ferryman.data.images import ImageSet
-from ferryman.probes.tasks import PROBES, Score, draw_tasks, score
-from ferryman.workflows.support.classes import (
-    classes_of,
-    labelled_part,
-    on_classes,
-    require_views,
-    unit_length,
-)
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, Labels, names_in
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    from ferryman.probes.tasks import Score
 
 
 @dataclass
 class ProbeResult(Result):
-    results: dict[str, Score]
+    """What `probe` measured.
+
+    Attributes
+    ----------
+    results : dict of str to Score
+        Each probe's `accuracy`, with the `low` and `high` ends of its 95% interval.
+    n_train, n_test : int
+        How many labelled images each side has.
+    shots, ways : int or None
+        As given.
+    draws : int
+        How many tasks were scored.
+    """
+
+    results: "dict[str, Score]"
     n_train: int
     n_test: int
     shots: int | None
@@ -47,105 +52,84 @@ class ProbeResult(Result):
         ]
 
 
-@verb
+@verb("train/ test/ --encoder run --shots 5")
 def probe(
-    train: Data,
-    test: Data,
+    train: Annotated[Any, o.data_option("Labelled images or embeddings to fit on.", "TRAIN")],
+    test: Annotated[Any, o.data_option("Labelled images or embeddings to score on.", "TEST")],
     *,
-    encoder: EncoderSpec = None,
-    probes: str | Sequence[str] | None = None,
-    shots: int | None = None,
-    ways: int | None = None,
-    draws: int = 50,
-    n_views: int = 8,
-    normalize: bool = False,
-    image_size: int | None = None,
-    layer: str = "backbone",
-    train_labels: Labels = None,
-    train_split: str | None = None,
-    train_domain: str | None = None,
-    test_labels: Labels = None,
-    test_split: str | None = None,
-    test_domain: str | None = None,
-    label_column: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    encoder: o.MaybeEncoder = None,
+    probes: Annotated[
+        str | Sequence[str] | None,
+        Option(f"Any of {o.PROBE_NAMES}, with commas.", "NAMES", "str or list of str"),
+    ] = None,
+    shots: Annotated[
+        int | None, Option("Draw this many training images a class.", "N", least=1)
+    ] = None,
+    ways: Annotated[int | None, Option("Draw tasks of this many classes.", "K", least=2)] = None,
+    draws: Annotated[int, Option("How often to draw `shots` and `ways`.", "N", least=2)] = 50,
+    n_views: o.AugmentedViews = 8,
+    normalize: o.Normalize = False,
+    image_size: o.ImageSize = None,
+    layer: o.Layer = "backbone",
+    train_labels: o.Labels = None,
+    train_split: o.Split = None,
+    train_domain: o.Domain = None,
+    test_labels: o.Labels = None,
+    test_split: o.Split = None,
+    test_domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> ProbeResult:
-    """Fit probes on `train` and score them on `test`. Images are embedded once.
+    """Compare simple classifiers on an encoder.
 
-    `shots` keeps that many training images a class and `ways` that many classes, over `draws`
-    seeded draws. `augmented-mean` uses `n_views` views of each training image, and runs unasked
-    only on embeddings that already have views.
+    Images are embedded once. augmented-mean runs unasked only on embeddings that have views.
+
+    Returns
+    -------
+    ProbeResult
+        Each probe's accuracy, with an interval.
+
+    Examples
+    --------
+    >>> result = ferryman.probe("train", "test", encoder="run", shots=5, draws=3)
+    >>> list(result.results)
+    ['mean', 'nearest-mean', 'knn', 'linear']
     """
-    for option, value, least in (("shots", shots, 1), ("ways", ways, 2), ("draws", draws, 2)):
-        require_at_least(f"--{option}", value, least)
-    require_at_least("--n-views", n_views, 1)
-    names = names_in(probes)
+    import numpy as np
+
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.inputs.classes import classes_of, on_classes
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.preparing import require_views, unit_length, warn_of_overlap
+    from ferryman.inputs.probing import check_probe_sets
+    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.probes.tasks import PROBES, draw_tasks, score
+
+    settings, names = Settings(**shared), names_in(probes)
     for name in names:
         require_choice("--probes", name, PROBES)
-    embedding = Embedding(encoder, image_size, device, skip_unreadable, layer, seed)
-    warnings = embedding.warnings
-    column = SharedColumn(label_column)
-    opened = [
-        labelled_part(side.open(warnings, limit, seed), f"--{side.role}-labels", warnings)
-        for side in (
-            Input(train, "train", train_labels, train_split, train_domain, column),
-            Input(test, "test", test_labels, test_split, test_domain, column),
-        )
-    ]
-    column.check_found()
-    warnings += _check_classes(opened[0], opened[1], shots, ways)
-    has_views = getattr(opened[0], "views", None) is not None
+    first, second = open_sources(
+        settings,
+        Source(train, train_labels, train_split, train_domain, "train", LabelUse.REQUIRED),
+        Source(test, test_labels, test_split, test_domain, "test", LabelUse.REQUIRED),
+    )
+    check_probe_sets(first, second, shots, ways)
+    has_views = getattr(first, "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
     if "augmented-mean" in names:
-        require_views(opened[0])
-    embedded = embedding.embed_all(*opened, n_views=[n_views * ("augmented-mean" in names), 0])
+        require_views(first)
+    embedder = Embedder(encoder, settings, image_size, layer)
+    embedded = embedder.embed_all(first, second, n_views=[n_views * ("augmented-mean" in names)])
+    warn_of_overlap(*embedded)
     classes = classes_of(*embedded)
     fit_on, test_on = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)
     tasks = [(np.arange(len(fit_on)), np.arange(len(test_on)))]
     if shots or ways:
-        tasks = list(draw_tasks(fit_on, test_on, shots, ways, draws, seed))
+        tasks = list(draw_tasks(fit_on, test_on, shots, ways, draws, settings.seed))
     if not tasks:
         raise FerrymanError(f"No drawn task has an image in {test_on.name}. Raise --ways.")
     results = {}
     with progress("Probing", len(names)) as report:
         for done, name in enumerate(names):
             report(done, name)
-            results[name] = score(name, fit_on, test_on, tasks, seed)
-    return ProbeResult(
-        results, len(fit_on), len(test_on), shots, ways, len(tasks), warnings=warnings
-    )
-
-
-def _check_classes(
-    train: Embeddings | ImageSet, test: Embeddings | ImageSet, shots: int | None, ways: int | None
-) -> list[str]:
-    known, tested = classes_of(train), classes_of(test)
-    if len(known) < 2:
-        raise FerrymanError(f"{train.name} has the single class {known[0]!r}. A probe needs two.")
-    if not set(known) & set(tested):
-        raise FerrymanError(
-            f"{train.name} ({listed(known, 4)}) and {test.name} ({listed(tested, 4)}) share no "
-            "class. Classes are matched by name: spell them alike."
-        )
-    if ways and ways > len(known):
-        raise FerrymanError(
-            f"--ways is {ways}, but {train.name} has {len(known)} classes. Lower it."
-        )
-    warnings = lookalike_warnings(known + tested)
-    if unknown := [name for name in tested if name not in known]:
-        fate = "are in no task" if ways else "count as errors"
-        warnings.append(
-            f"{train.name} lacks the test classes {listed(unknown)}, whose images {fate}."
-        )
-    if absent := [name for name in known if name not in tested]:
-        warnings.append(f"{test.name} has no image of {listed(absent)}, so those go untested.")
-    counts = np.bincount(train.labels)
-    if shots and (short := [train.class_names[c] for c, n in enumerate(counts) if 0 < n < shots]):
-        warnings.append(
-            f"{train.name} has fewer than {shots} images of {listed(short)}. All are used."
-        )
-    return warnings
+            results[name] = score(name, fit_on, test_on, tasks, settings.seed)
+    return ProbeResult(results, len(fit_on), len(test_on), shots, ways, len(tasks))

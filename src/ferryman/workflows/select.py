@@ -2,27 +2,30 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from typing import Annotated, Unpack
 
-import numpy as np
-from PIL import Image
-
-from ferryman.core.atomic import atomic_path, check_writable
-from ferryman.core.csv_files import csv_rows
-from ferryman.core.errors import FerrymanError, require_at_least
-from ferryman.core.labels import UNLABELLED
+from ferryman.core.atomic import check_writable, refuse_to_replace_input
+from ferryman.core.errors import FerrymanError
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
-from ferryman.data.images import ImageSet
-from ferryman.data.label_files import is_id_column
-from ferryman.data.tables import read_sheet
-from ferryman.probes.selection import most_informative
-from ferryman.workflows.support.embedding import Embedding, EncoderSpec
-from ferryman.workflows.support.inputs import Data, Input, Labels, PathLike, refuse_to_replace_input
-from ferryman.workflows.support.verb import verb
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.core.warnings import warn
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
 
 
 @dataclass
 class SelectResult(Result):
+    """What `select` picked.
+
+    Attributes
+    ----------
+    ids : list of str
+        The images, the most useful first.
+    out : Path or None
+        As given.
+    """
+
     ids: list[str]
     out: Path | None
 
@@ -35,54 +38,72 @@ class SelectResult(Result):
         ]
 
 
-@verb
+@verb("photos/ --encoder run --budget 35 --out to_label.csv")
 def select(
-    data: Data,
+    data: o.Data,
     *,
-    budget: int,
-    out: PathLike | None = None,
-    encoder: EncoderSpec = None,
-    pictures: PathLike | None = None,
-    image_size: int | None = None,
-    labels: Labels = None,
-    split: str | None = None,
-    domain: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    skip_unreadable: bool = False,
-    quiet: bool = False,
+    budget: Annotated[int, Option("How many images you will label.", "N", least=1)],
+    out: Annotated[
+        PathLike | None, o.path_option("The CSV file to write.", "FILE", required=True)
+    ] = None,
+    encoder: o.MaybeEncoder = None,
+    pictures: Annotated[
+        PathLike | None, o.path_option("Copy the chosen images here, to look at.", "DIR")
+    ] = None,
+    image_size: o.ImageSize = None,
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
 ) -> SelectResult:
-    """Pick `budget` typical and varied images, and list them in the CSV file `out`.
+    """Pick the images most worth labelling.
 
-    Images that already have a label are avoided. Those given by `labels` are copied into `out`,
-    so that the newest file of several rounds has them all. `pictures` is a folder for copies of
-    the chosen images, for data that cannot be opened file by file.
+    They are typical and varied, and have no label yet. Labels from `labels` are copied into `out`,
+    so that the newest file of several rounds has them all.
+
+    Returns
+    -------
+    SelectResult
+        The ids of the chosen images.
+
+    Examples
+    --------
+    >>> len(ferryman.select("field", encoder="run", budget=9, out="to_label.csv").ids)
+    9
     """
-    require_at_least("--budget", budget, 1)
-    out = None if out is None else Path(out)
+    import numpy as np
+
+    from ferryman.core.csv_files import csv_rows
+    from ferryman.core.labels import UNLABELLED
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.remembered import images_of
+    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.inputs.to_label import copy_pictures, refuse_to_lose_labels
+    from ferryman.probes.selection import most_informative
+
+    settings, out = Settings(**shared), None if out is None else Path(out)
     if out:
         check_writable(out)
         refuse_to_replace_input(out, data)
-        _refuse_to_lose_labels(out)
-    embedding = Embedding(encoder, image_size, device, skip_unreadable, seed=seed)
-    warnings = embedding.warnings
-    source = Input(data, "", labels, split, domain)
-    opened = source.open(warnings, limit, seed, keep_labelled=labels is not None)
+        refuse_to_lose_labels(out)
+    use = LabelUse.AS_FOUND if labels is None else LabelUse.SCARCE
+    (opened,) = open_sources(settings, Source(data, labels, split, domain, label_use=use))
     if pictures is not None:
         check_writable(Path(pictures), folder=True)
-        if not isinstance(opened, ImageSet):
-            raise FerrymanError(f"--pictures needs images, and {opened.name} has none. Pass those.")
-    (embedded,) = embedding.embed_all(opened)
+        try:
+            images = images_of(opened)
+        except FerrymanError as error:
+            raise FerrymanError(f"{error} --pictures needs images: pass those.") from error
+    (embedded,) = Embedder(encoder, settings, image_size).embed_all(opened)
     labelled = embedded.labels != UNLABELLED
     if labelled.all() and labels is None:
-        warnings.append(f"{embedded.name} is wholly labelled. The choice ignores its labels.")
+        warn(f"{embedded.name} is wholly labelled. The choice ignores its labels.")
         labelled = ~labelled
     if budget > (waiting := int((~labelled).sum())):
         raise FerrymanError(f"--budget is {budget}, but {waiting:,} images lack a label. Lower it.")
-    ids = [
-        embedded.ids[row] for row in most_informative(embedded.embeddings, labelled, budget, seed)
-    ]
+    rows = most_informative(embedded.embeddings, labelled, budget, settings.seed)
+    ids = [embedded.ids[row] for row in rows]
     if out:
         earlier = np.flatnonzero(labelled & (labels is not None))
         with csv_rows(out, ["id", "label"]) as write:
@@ -90,30 +111,6 @@ def select(
                 (embedded.ids[row], embedded.class_names[embedded.labels[row]]) for row in earlier
             )
             write((image_id, "") for image_id in ids)
-    if pictures is not None and isinstance(opened, ImageSet):
-        _copy_pictures(opened.with_ids(ids), Path(pictures))
-    return SelectResult(ids, out, warnings=warnings)
-
-
-def _copy_pictures(images: ImageSet, folder: Path) -> None:
-    for image_id, pixels in zip(images.ids, images, strict=True):
-        with atomic_path(folder / f"{quote(image_id, safe=' ')[-180:]}.png") as partial:
-            Image.fromarray(pixels).save(partial, "PNG")
-
-
-def _refuse_to_lose_labels(out: Path) -> None:
-    if out.is_file() and out.stat().st_size:
-        try:
-            blank = not any(
-                map(
-                    any,
-                    (row[1:] for row in read_sheet(out.read_bytes(), str(out), is_id_column).rows),
-                )
-            )
-        except FerrymanError:
-            blank = False
-        if not blank:
-            raise FerrymanError(
-                f"--out {out} holds labels or other content, which would be lost. Change --out, "
-                f"and pass --labels {out} to carry its labels over."
-            )
+    if pictures is not None:
+        copy_pictures(images.with_ids(ids), Path(pictures))
+    return SelectResult(ids, out)

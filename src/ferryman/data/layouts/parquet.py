@@ -10,7 +10,7 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.data.choice import Choice, split_called
+from ferryman.data.choice import Choice, ColumnRule, split_called
 from ferryman.data.containers.base import Container
 from ferryman.data.decoding import RawImage, UnreadableImageError
 from ferryman.data.images import ImageSet, concatenate
@@ -121,7 +121,7 @@ class _Shard:
         column = choice.pick_label_column(others, likely)
         labels, classes = self._labels_in(column) if column else (np.full(n, -1), [])
         warnings = []
-        if others and not column:
+        if others and not column and choice.column_rule is not ColumnRule.UNREAD:
             warnings.append(
                 f"{choice.source} is read without labels. If one of {listed(others)} holds them, "
                 f"name it with {choice.flag('label_column')}."

@@ -1,0 +1,43 @@
+"""The options that verbs share. A verb takes them as `**shared`, and passes them on as one."""
+
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+from ferryman.core.options import Option
+
+LabelColumn = Annotated[
+    str | None, Option("Which column holds the labels, in the inputs that have columns.", "NAME")
+]
+Limit = Annotated[int | None, Option("Use a seeded sample of this many images.", "N", least=1)]
+Seed = Annotated[int, Option("Fixes every random choice.", "N", least=0, most=2**32 - 1)]
+Device = Annotated[
+    str | None, Option("cpu, mps, cuda or cuda:N. Default: the best present.", "NAME")
+]
+SkipUnreadable = Annotated[bool, Option("Leave out images that cannot be read.")]
+Quiet = Annotated[bool, Option("Show no progress.")]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The order and the defaults here are those of every signature."""
+
+    label_column: LabelColumn = None
+    limit: Limit = None
+    seed: Seed = 0
+    device: Device = None
+    skip_unreadable: SkipUnreadable = False
+    quiet: Quiet = False
+
+
+class ReadingOptions(TypedDict, total=False):
+    """Those of a verb that runs no network."""
+
+    label_column: LabelColumn
+    limit: Limit
+    seed: Seed
+    skip_unreadable: SkipUnreadable
+    quiet: Quiet
+
+
+class SharedOptions(ReadingOptions, total=False):
+    device: Device

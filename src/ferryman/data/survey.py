@@ -1,0 +1,48 @@
+"""Decode every image once, to see what a set really holds."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferryman.core.warnings import warn
+from ferryman.data.decoding import RawImage, decode
+from ferryman.data.images import ImageSet
+from ferryman.data.parallel import describe_failures, map_images
+
+
+@dataclass(frozen=True)
+class Survey:
+    readable: ImageSet
+    sizes: dict[str, dict[str, int]]
+    unreadable: dict[str, str]
+    duplicates: list[list[str]]
+
+
+def survey(images: ImageSet) -> Survey:
+    failures: dict[int, str] = {}
+    seen = list(map_images(images, _size_and_digest, "Reading", failures))
+    readable = images.take(np.setdiff1d(np.arange(len(images)), list(failures)))
+    groups = defaultdict(list)
+    for image_id, (_, digest) in zip(readable.ids, seen, strict=True):
+        groups[digest].append(image_id)
+    duplicates = [group for group in groups.values() if len(group) > 1]
+    if duplicates:
+        copies = sum(len(group) - 1 for group in duplicates)
+        warn(f"{images.name}: {copies:,} images are exact duplicates of others.")
+    if failures:
+        warn(f"{images.name}: {describe_failures(images, failures)}.")
+    sides = zip(("width", "height"), np.array([size for size, _ in seen]).T, strict=False)
+    sizes = {
+        k: {"min": int(v.min()), "median": int(np.median(v)), "max": int(v.max())} for k, v in sides
+    }
+    unreadable = {images.ids[row]: failures[row] for row in sorted(failures)}
+    return Survey(readable, sizes, unreadable, duplicates)
+
+
+def _size_and_digest(raw: RawImage) -> tuple[tuple[int, int], bytes]:
+    image = decode(raw)
+    return image.size, hashlib.blake2b(
+        repr(image.size).encode() + image.tobytes(), digest_size=12
+    ).digest()

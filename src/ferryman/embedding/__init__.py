@@ -1,0 +1,1 @@
+"""From whatever network a user names, and images, to embeddings and logits."""

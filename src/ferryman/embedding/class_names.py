@@ -1,0 +1,52 @@
+"""The names of a classifier's outputs, as a user or a model file gives them."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ferryman.core.errors import FerrymanError, cause_of
+from ferryman.core.labels import class_name
+
+_REMEDY = "List the class of each output, in order, one a line or as JSON."
+
+
+def class_names(given: Any, source: str = "--classes") -> list[str] | None:
+    """From a file, a sequence, or a mapping between positions and names in either direction."""
+    if given is None:
+        return None
+    if isinstance(given, str | os.PathLike):
+        source = f"--classes {os.fspath(given)}"
+        given = _read(Path(given), source)
+    if isinstance(given, Mapping):
+        given = _in_order(given.get("id2label", given), source)
+    names = [class_name(name) for name in given] if hasattr(given, "__len__") else []
+    if len(set(names)) < 2 or None in names:
+        raise FerrymanError(f"{source} has a blank name, or fewer than two classes. {_REMEDY}")
+    return [str(name) for name in names]
+
+
+def _read(path: Path, source: str) -> Any:
+    try:
+        text = path.read_text("utf-8-sig").strip()
+        if path.suffix.lower() == ".json":
+            return json.loads(text)
+    except OSError as error:
+        raise FerrymanError(
+            f"{source} cannot be read: {error.strerror}. Check the path."
+        ) from error
+    except ValueError as error:
+        raise FerrymanError(
+            f"{source} cannot be read ({cause_of(error)}). Save it as UTF-8. {_REMEDY}"
+        ) from error
+    return [line.strip() for line in text.splitlines()]
+
+
+def _in_order(table: Mapping[Any, Any], source: str) -> list[Any]:
+    if all(isinstance(value, int) for value in table.values()):
+        table = {position: name for name, position in table.items()}
+    by_position = {str(position): name for position, name in table.items()}
+    if by_position.keys() != set(map(str, range(len(table)))):
+        raise FerrymanError(f"{source} does not number its classes from 0. {_REMEDY}")
+    return [by_position[str(position)] for position in range(len(table))]

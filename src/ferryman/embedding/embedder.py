@@ -1,0 +1,131 @@
+"""Turn opened sources into embeddings, loading torch and a network only if images need them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings, check_comparable, check_space, from_arrays
+from ferryman.core.errors import FerrymanError
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
+from ferryman.inputs.opening import Opened
+
+if TYPE_CHECKING:
+    from ferryman.embedding.inference import Inference, Prepared
+    from ferryman.encoders.encoder import Encoder
+
+
+class Embedder:
+    """`given` is whatever names a network, or None if only embeddings are expected."""
+
+    def __init__(
+        self,
+        given: Any,
+        settings: Settings,
+        image_size: int | None = None,
+        layer: str = "backbone",
+        *,
+        role: Role = Role.ENCODER,
+        devices: int = 1,
+        known_as: dict[str, Any] | None = None,
+    ) -> None:
+        self.spec = None if given is None else NetworkSpec.of(given, image_size=image_size)
+        self.settings, self.layer, self._role, self._devices = settings, layer, role, devices
+        self._known_as = known_as
+
+    @cached_property
+    def network(self) -> Network:
+        from ferryman.embedding.resolving import resolve
+
+        return resolve(NetworkSpec.of(self.spec), self._role)
+
+    @cached_property
+    def inference(self) -> "Inference":
+        from ferryman.embedding.inference import Inference
+
+        return Inference(self.network, self.settings, self.layer, self._devices)
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self._known_as or self.inference.meta
+
+    @property
+    def own_encoder(self) -> "Encoder | None":
+        """The network, if it is one of Ferryman's own."""
+        return None if self.spec is None else getattr(self.network, "encoder", None)
+
+    def follow(self, meta: Mapping[str, Any]) -> None:
+        """Embed as these embeddings were, unless the user has said otherwise."""
+        if self.spec is None or "network" in vars(self):
+            return
+        if self.spec.image_size is None and self.spec.transform is None:
+            self.spec = replace(self.spec, image_size=meta.get("image_size"))
+        if meta.get("layer") == "head":
+            self.layer = "head"
+
+    def prepare(self, *opened: Opened, may_cache: bool = True) -> list["Prepared"]:
+        """Those that are images, after checking that every image of them can be read."""
+        for data in opened:
+            if isinstance(data, Embeddings):
+                self.follow(data.meta)
+        images = [data for data in opened if isinstance(data, ImageSet)]
+        if images and self.spec is None:
+            raise FerrymanError(
+                f"{images[0].name} holds images, which need an encoder. Pass --encoder with a run "
+                "folder, timm:NAME or hf:NAME, or pass embedding files."
+            )
+        return [self.inference.prepare(data, may_cache) for data in images]
+
+    def embed_all(self, *opened: Opened, n_views: Sequence[int] = ()) -> list[Embeddings]:
+        prepared, embedded = self.prepare(*opened), []
+        for data, views in zip(opened, chain(n_views, repeat(0)), strict=False):
+            if isinstance(data, ImageSet):
+                ready = prepared.pop(0)
+                data = self.wrap(self.inference.collect(ready, views), ready.images)
+            embedded.append(data)
+            check_comparable(embedded[0], data)
+        return embedded
+
+    def wrap(self, arrays: Arrays, images: ImageSet) -> Embeddings:
+        """Without logits, whose columns have no names yet."""
+        if "embeddings" not in arrays:
+            raise FerrymanError(
+                f"{self.network.name} gives only the scores of its classes, and an audit needs "
+                "features too. Add an --encoder, such as timm:resnet18.a1_in1k."
+            )
+        kept = {**arrays, "logits": None, "ids": images.ids, "meta": self.meta}
+        return from_arrays(kept, images.name).with_labels(images.labels, images.class_names)
+
+    def encoder_to_store(self, *embedded: Embeddings) -> "Encoder | None":
+        """The network as a model keeps it, once it is known to have made these embeddings."""
+        if self.spec is None:
+            return None
+        from ferryman.encoders.storage import check_storable
+
+        for data in embedded:
+            check_space(f"--encoder {self.network.name}", data.width, self.meta, data)
+        try:
+            encoder = self.network.as_encoder()
+            check_storable(encoder)
+        except FerrymanError as error:
+            warn(f"The model is stored without its encoder, so pass that with it. {error}")
+            return None
+        width = encoder.width if self.layer == "backbone" else embedded[0].width
+        check_space(f"--encoder {encoder.name}", width, {}, embedded[0])
+        return encoder
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        """The projection head's output for embeddings that this made."""
+        if self.layer == "head":
+            return features
+        import torch
+
+        with torch.no_grad():
+            projected = self.network.as_encoder().project(torch.tensor(features).flatten(0, -2))
+        return projected.numpy().reshape(*features.shape[:-1], -1)

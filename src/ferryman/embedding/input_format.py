@@ -1,0 +1,166 @@
+"""How images reach a network: as the user says, else as it states, else as is usual."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ferryman.core.errors import FerrymanError, cause_of
+from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.resampling import centre_crop
+from ferryman.core.warnings import warn
+from ferryman.data.resizing import CentreCrop, Transformed
+from ferryman.embedding.network import NetworkSpec
+
+_USUAL = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_USUAL_GREY = Preprocessing(224, (0.449,) * 3, (0.226,) * 3)
+_BYTES = Preprocessing(224, (0.0,) * 3, (1 / 255,) * 3)
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    resize: CentreCrop | Transformed
+    preprocessing: Preprocessing | None
+    identity: Any  # For fingerprints.
+
+    def normalised(self, batch: Tensor) -> Tensor:
+        if isinstance(self.resize, Transformed):
+            return batch.contiguous()
+        wanted = self.resize.preprocessing
+        mean, std = (
+            torch.tensor(each, device=batch.device).view(3, 1, 1)
+            for each in (wanted.mean, wanted.std)
+        )
+        values = (batch.contiguous() / 255 if batch.dtype == torch.uint8 else batch) - mean
+        return (values / std).flip(1) if wanted.bgr else values / std
+
+
+def input_format(
+    spec: NetworkSpec,
+    stated: Preprocessing | None = None,
+    shape: Sequence[int | None] = (None, None, None),
+    own_transform: Callable[[Image.Image], Any] | None = None,
+    takes_bytes: bool = False,
+) -> InputFormat:
+    """`shape` is the channels, height and width that the network insists on."""
+    overruled = any(each is not None for each in (spec.image_size, spec.mean, spec.std))
+    if spec.transform is not None:
+        if overruled:
+            raise FerrymanError(
+                f"{spec.name} has a transform, which does all of the preprocessing. "
+                "Leave out image_size, mean and std."
+            )
+        return _through(spec.transform, None, spec.name)
+    if own_transform is not None and not overruled:
+        return _through(own_transform, stated, spec.name)
+    channels, height, width = shape
+    if channels not in (None, 1, 3):
+        raise FerrymanError(
+            f"{spec.name} takes {channels} channels, and images have 1 or 3. In Python, give "
+            "load_network a transform that makes its input."
+        )
+    if spec.image_size and {height, width} - {None, spec.image_size}:
+        raise FerrymanError(
+            f"{spec.name} takes only {width} × {height} px. Leave out --image-size."
+        )
+    usual = _BYTES if takes_bytes else _USUAL_GREY if channels == 1 else _USUAL
+    wanted = overruled_by(spec, stated or usual)
+    wanted = replace(wanted, image_size=height or width or wanted.image_size)
+    oblong = (width, height) if width and height and width != height else None
+    if stated is None:
+        _say_assumptions(spec, wanted, bool(height), oblong)
+    if oblong or channels == 1:
+        return _through(_Unusual(wanted, oblong, channels == 1), wanted, spec.name)
+    return InputFormat(CentreCrop(wanted, draft=False), wanted, wanted.to_dict())
+
+
+def overruled_by(spec: NetworkSpec, stated: Preprocessing) -> Preprocessing:
+    return replace(
+        stated,
+        image_size=spec.image_size or stated.image_size,
+        mean=stated.mean if spec.mean is None else _per_channel("--mean", spec.mean),
+        std=stated.std if spec.std is None else _per_channel("--std", spec.std),
+    )
+
+
+def described(wanted: Preprocessing, oblong: tuple[int, int] | None = None) -> str:
+    if oblong or (wanted.squash and wanted.crop_share == 1):
+        width, height = oblong or (wanted.image_size,) * 2
+        return f"the whole image scaled to {width} × {height} px"
+    sides = "both sides" if wanted.squash else "the shorter side"
+    return f"{sides} scaled to {wanted.resized_side} px and the central {wanted.image_size} cut out"
+
+
+def numbers(values: Sequence[float]) -> str:
+    return ",".join(f"{value:.4g}" for value in values)
+
+
+def _say_assumptions(
+    spec: NetworkSpec, wanted: Preprocessing, fixed_size: bool, oblong: tuple[int, int] | None
+) -> None:
+    assumed = {
+        "--image-size": not (spec.image_size or fixed_size) and wanted.image_size,
+        "--mean": spec.mean is None and numbers(wanted.mean),
+        "--std": spec.std is None and numbers(wanted.std),
+    }
+    flags = " ".join(f"{flag} {value}" for flag, value in assumed.items() if value)
+    warn(
+        f"{spec.name} does not state its preprocessing. Assumed: {described(wanted, oblong)}"
+        + (f", and {flags}. Give those if it was trained otherwise." if flags else ".")
+    )
+
+
+def _per_channel(flag: str, value: Any) -> tuple[float, ...]:
+    try:
+        items = np.array(value.split(",") if isinstance(value, str) else value, float).ravel()
+        values = np.broadcast_to(items, 3)
+    except (TypeError, ValueError):
+        raise FerrymanError(f"{flag} is {value!r}. Give one number, or three as R,G,B.") from None
+    least = 1e-12 if flag == "--std" else -1
+    if not ((least <= values) & (values <= 1)).all():
+        raise FerrymanError(
+            f"{flag} is {numbers(items.tolist())}, which is out of range. It applies to pixels "
+            "between 0 and 1, so divide values that are meant for 0 to 255 by 255."
+        )
+    return tuple(values.tolist())
+
+
+@dataclass(frozen=True)
+class _Unusual:
+    """Grey or oblong input."""
+
+    wanted: Preprocessing
+    oblong: tuple[int, int] | None
+    grey: bool
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        image, wanted = image.convert("L") if self.grey else image, self.wanted
+        method = Image.Resampling[wanted.interpolation.upper()]
+        image = image.resize(self.oblong, method) if self.oblong else centre_crop(image, wanted)
+        pixels = np.atleast_3d(np.asarray(image)) / 255
+        channels = pixels.shape[2]
+        return np.moveaxis((pixels - wanted.mean[:channels]) / wanted.std[:channels], -1, 0)
+
+
+def _through(transform: Any, nominal: Preprocessing | None, name: str) -> InputFormat:
+    """A transform is known by what it makes of one image."""
+    resize = Transformed(transform)
+    noise = np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            first, *others = (resize(noise)[0] for _ in range(8))
+        if first.ndim != 3 or first.shape[2] > min(first.shape[:2]):
+            raise ValueError("its result is not channels × height × width")
+    except Exception as error:  # It is the user's code.
+        raise FerrymanError(
+            f"The transform of {name} failed ({cause_of(error)}). Give one from a Pillow image to "
+            "a (C, H, W) tensor."
+        ) from error
+    if not all(np.array_equal(first, other) for other in others):
+        warn(f"The transform of {name} is random, so results will vary. Give that for evaluation.")
+    return InputFormat(resize, nominal, hashlib.sha256(first.round(3).tobytes()).hexdigest())

@@ -1,0 +1,180 @@
+"""An ONNX file, run by onnxruntime."""
+
+import ast
+import hashlib
+import json
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ferryman.core.errors import FerrymanError, cause_of, missing_extra
+from ferryman.embedding import outputs
+from ferryman.embedding.exported_files import exported_classes, exported_format
+from ferryman.embedding.network import (
+    Arrays,
+    Network,
+    NetworkSpec,
+    Role,
+    Runner,
+    require_backbone_layer,
+)
+from ferryman.encoders.encoder import Encoder
+
+_HEADS = ("Gemm", "MatMul", "Conv")
+# What may lie between a head and the scores.
+_AFTER_HEAD = {
+    *("Softmax", "LogSoftmax", "Sigmoid", "Relu", "Add", "Mul", "Div", "Identity", "Cast"),
+    *("Reshape", "Flatten", "Squeeze", "Dropout", "BatchNormalization", "GlobalAveragePool"),
+    *("ReduceMean", "QuantizeLinear", "DequantizeLinear", "Gather"),
+}
+
+
+def open_network(spec: NetworkSpec, role: Role) -> Network | None:
+    path = Path(spec.text)
+    if path.suffix.lower() != ".onnx" or not path.is_file():
+        return None
+    if not all(map(find_spec, ("onnx", "onnxruntime"))):
+        raise missing_extra("An ONNX file", "onnx")
+    spec.refuse_weights()
+    try:
+        return OnnxNetwork(path, spec, role)
+    except FerrymanError:
+        raise
+    except Exception as error:  # Both libraries have their own types.
+        raise FerrymanError(
+            f"{path} cannot be loaded as ONNX ({cause_of(error)}). Export it again, and keep any "
+            "file of weights that comes with it in the same folder."
+        ) from error
+
+
+class OnnxNetwork:
+    def __init__(self, path: Path, spec: NetworkSpec, role: Role) -> None:
+        import onnx
+
+        self.spec, self.name, self._path, self._role = spec, spec.name, path, role
+        model = onnx.load(path, load_external_data=False)
+        metadata = {entry.key: _parsed(entry.value) for entry in model.metadata_props}
+        self.class_names = exported_classes(spec, metadata, role)
+        graph = model.graph
+        constants = {each.name for each in graph.initializer}
+        inputs = [each for each in graph.input if each.name not in constants]
+        if len(inputs) != 1:
+            raise FerrymanError(f"{path} takes {len(inputs)} inputs. Export it with images alone.")
+        self._input, shape = inputs[0].name, _shape(inputs[0])
+        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(inputs[0].type.tensor_type.elem_type)
+        self._channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
+        shape = [shape[axis] for axis in (0, 3, 1, 2)] if self._channels_last else shape
+        self._format = exported_format(spec, metadata, shape, self._dtype == np.uint8)
+        self.resize, self.preprocessing = self._format.resize, self._format.preprocessing
+        self._batch_sizes = shape[0] or 1, shape[0] or 2**20
+
+        widths = {each.name: (_shape(each) or [None])[-1] for each in graph.output}
+        scores = outputs.score_output(widths, self.class_names)
+        has_head = role is Role.MODEL or self.class_names is not None
+        tapped, self._after_sigmoid = _before_head(graph, scores) if has_head else (scores, False)
+        features = next((name for name in outputs.FEATURE_NAMES if name in widths), tapped)
+        if features and features not in widths:
+            graph.output.add(name=features)
+        wanted = {"embeddings": features, "logits": scores if role is Role.MODEL else None}
+        self._outputs = {key: name for key, name in wanted.items() if name}
+        self._content = model.SerializeToString()
+        self._on_cpu = self._session(["CPUExecutionProvider"])
+        beside = (entry for each in graph.initializer for entry in each.external_data)
+        self._files = [
+            path,
+            *sorted({path.parent / e.value for e in beside if e.key == "location"}),
+        ]
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r})"
+
+    def fingerprint(self, layer: str) -> str:
+        digest = hashlib.sha256()
+        for file in self._files:
+            with file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+        digest.update(json.dumps([self._format.identity, self._outputs.get("embeddings")]).encode())
+        return digest.hexdigest()[:16]
+
+    def as_encoder(self) -> Encoder:
+        raise FerrymanError(
+            f"{self.name} is an ONNX file, which only onnxruntime can run. Give the torch network "
+            "that it was exported from."
+        )
+
+    def runner(self, device: torch.device, layer: str) -> Runner:
+        import onnxruntime
+
+        require_backbone_layer(self.name, layer)
+        session, cuda = self._on_cpu, "CUDAExecutionProvider"
+        if device.type == "cuda" and cuda in onnxruntime.get_available_providers():
+            options = {"device_id": device.index or 0, "use_tf32": 0}
+            session = self._session([(cuda, options), "CPUExecutionProvider"])
+
+        def run(batch: torch.Tensor) -> Arrays:
+            images = self._format.normalised(batch).cpu().numpy()
+            images = np.moveaxis(images, 1, -1) if self._channels_last else images
+            images = (images if self._dtype.kind == "f" else images.round()).astype(self._dtype)
+            arrays = outputs.in_allowed_batches(
+                lambda piece: self._run(session, piece), images, *self._batch_sizes
+            )
+            outputs.check_outputs(arrays, self.name, self.class_names)
+            return arrays
+
+        return run
+
+    def _run(self, session: Any, images: np.ndarray) -> Arrays:
+        try:
+            found = session.run([*self._outputs.values()], {self._input: images})
+        except Exception as error:  # onnxruntime has a type for each status.
+            raise FerrymanError(
+                f"{self.name} fails on an input of shape {images.shape} ({cause_of(error)}). "
+                "Give the --image-size that it was trained with."
+            ) from error
+        arrays = dict(zip(self._outputs, found, strict=False))
+        if "embeddings" in arrays:
+            arrays["embeddings"] = outputs.pooled(arrays["embeddings"].astype(np.float32))
+        if "logits" in arrays:
+            arrays["logits"] = outputs.as_logits(arrays["logits"], self._after_sigmoid, self.name)
+        return arrays
+
+    def _session(self, providers: list[Any]) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        folder = str(self._path.absolute().parent)
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", folder
+        )
+        return onnxruntime.InferenceSession(self._content, options, providers)
+
+
+def _before_head(graph: Any, scores: str) -> tuple[str | None, bool]:
+    """The input of the last layer with weights, and whether a sigmoid follows that layer."""
+    makers = {output: node for node in graph.node for output in node.output}
+    after_sigmoid, node = False, makers.get(scores)
+    while node is not None and node.op_type in _AFTER_HEAD:
+        after_sigmoid |= node.op_type == "Sigmoid"
+        earlier = (makers[name] for name in node.input if name in makers)
+        node = next((each for each in earlier if each.op_type != "Constant"), None)
+    found = node is not None and node.op_type in _HEADS and node.input[0] in makers
+    return node.input[0] if node and found else None, after_sigmoid
+
+
+def _shape(value: Any) -> list[int | None]:
+    return [
+        side.dim_value if side.dim_value > 0 else None for side in value.type.tensor_type.shape.dim
+    ]
+
+
+def _parsed(text: str) -> Any:
+    """Exporters write their metadata as JSON or as Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text

@@ -1,0 +1,150 @@
+"""A `Network` around any torch module, which is run as it is."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ferryman.core.errors import FerrymanError, cause_of, is_out_of_memory
+from ferryman.core.warnings import warn
+from ferryman.data.resizing import Transformed
+from ferryman.embedding import outputs
+from ferryman.embedding.head_tap import HeadTap
+from ferryman.embedding.input_format import InputFormat
+from ferryman.embedding.network import Arrays, NetworkSpec, Role, Runner, require_backbone_layer
+from ferryman.encoders.encoder import Encoder, fingerprint_of
+from ferryman.encoders.networks import output_width
+
+_ANY_BATCH = (1, 2**20)
+
+
+class Tapped(nn.Module):
+    """Called, it gives the features: those before the head, or without one the output itself."""
+
+    def __init__(self, module: nn.Module, has_head: bool, classes: list[str] | None) -> None:
+        super().__init__()
+        self.module, self.has_head, self.classes = module, has_head, classes
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.has_head:
+            features = self.read(images)[0]
+        else:
+            features = _features_among(_named(self.module(images)), or_first=True)
+        if features is None:
+            raise ValueError("no linear layer was found at its end, to take features from")
+        return features
+
+    def read(self, images: Tensor) -> tuple[Tensor | None, Tensor, HeadTap]:
+        """The features if there are any, and the scores of the classes."""
+        with HeadTap() as tap:
+            given = self.module(images)
+        named = _named(given)
+        widths = {name: values.shape[-1] for name, values in named.items()}
+        scores = named[outputs.score_output(widths, self.classes)]
+        features = _features_among(named, or_first=not self.has_head)
+        if features is None and tap.features is not None and tap.width == scores[0].numel():
+            features = tap.features
+            # A head of convolutions keeps the channels first, and a linear one last.
+            features = features.movedim(-1, 1) if tap.is_linear and features.ndim == 4 else features
+            features = outputs.pooled(features)
+        return features, scores, tap
+
+
+def _named(given: Any) -> dict[str, Tensor]:
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given if isinstance(given, tuple | list) else [given]))
+    if named := {str(key): value for key, value in given.items() if isinstance(value, Tensor)}:
+        return named
+    raise ValueError("it returns no tensor")
+
+
+def _features_among(named: dict[str, Tensor], or_first: bool) -> Tensor | None:
+    names = [name for name in outputs.FEATURE_NAMES if name in named] + [*named] * or_first
+    return outputs.pooled(named[names[0]]) if names else None
+
+
+@dataclass(eq=False, repr=False)
+class ModuleNetwork:
+    """`module` must be its own copy, in evaluation mode."""
+
+    spec: NetworkSpec
+    role: Role
+    module: nn.Module
+    format: InputFormat
+    class_names: list[str] | None = None
+    has_head: bool = False  # Known although the classes are not.
+    batch_sizes: tuple[int, int] = _ANY_BATCH
+    dtype: torch.dtype = torch.float32
+
+    def __post_init__(self) -> None:
+        self.name = self.spec.name
+        self.resize, self.preprocessing = self.format.resize, self.format.preprocessing
+        has_head = self.has_head or self.role is Role.MODEL or self.class_names is not None
+        self._tapped = Tapped(self.module, has_head, self.class_names)
+        if not isinstance(self.resize, Transformed):
+            blank = torch.zeros(2, 3, self.resize.size, self.resize.size)
+            self._check(outputs.in_allowed_batches(self._read, blank, *self.batch_sizes))
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r})"
+
+    def fingerprint(self, layer: str) -> str:
+        return fingerprint_of([self.format.identity, self._tapped.has_head], self.module)
+
+    def runner(self, device: torch.device, layer: str) -> Runner:
+        require_backbone_layer(self.name, layer)
+        tapped = self._tapped if device.type == "cpu" else copy.deepcopy(self._tapped).to(device)
+        read = partial(self._read, tapped=tapped)
+        return lambda batch: self._check(outputs.in_allowed_batches(read, batch, *self.batch_sizes))
+
+    def as_encoder(self) -> Encoder:
+        if isinstance(self.resize, Transformed):
+            raise FerrymanError(
+                f"The preprocessing of {self.name} is code, which cannot be stored. For a square "
+                "RGB input, give image_size, mean and std in its place."
+            )
+        wanted, backbone = self.resize.preprocessing, copy.deepcopy(self._tapped)
+        width = output_width(backbone, self.name, wanted.image_size)
+        architecture = {"family": "module", "name": self.name}
+        origin = {"method": None, "init": f"{self.name}'s own"}
+        return Encoder(backbone, width, wanted, architecture, origin).eval()
+
+    @torch.no_grad()
+    def _read(self, batch: Tensor, tapped: Tapped | None = None) -> Arrays:
+        try:
+            images = self.format.normalised(batch)
+            images = (images if self.dtype.is_floating_point else images.round()).to(self.dtype)
+            features, scores, tap = (tapped or self._tapped).read(images)
+        except Exception as error:  # It is the user's code.
+            if is_out_of_memory(error):
+                raise
+            raise FerrymanError(
+                f"{self.name} fails on images of {batch.shape[3]} × {batch.shape[2]} px "
+                f"({cause_of(error)}). Give the --image-size that it was trained with."
+            ) from error
+        arrays = {} if features is None else {"embeddings": features.float().cpu().numpy()}
+        if self.role is Role.MODEL:
+            scores = scores.float() if scores.is_floating_point() else scores
+            squashed = tap.sigmoid_follows and bool(((scores >= 0) & (scores <= 1)).all())
+            arrays["logits"] = outputs.as_logits(scores.cpu().numpy(), squashed, self.name)
+        elif tap.is_linear and features is tap.result:
+            warn(
+                f"{self.name} ends in a linear layer, whose {tap.width} outputs are taken as the "
+                "embedding. If that layer is a classifier, pass the network as --model, or give "
+                "load_network its classes to embed with the features before it."
+            )
+        return arrays
+
+    def _check(self, arrays: Arrays) -> Arrays:
+        outputs.check_outputs(arrays, self.name, self.class_names)
+        return arrays
+
+
+def first_channels(module: nn.Module) -> int | None:
+    """1 if the module's first convolution takes grey images. Otherwise nothing is known."""
+    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+    return 1 if first is not None and first.in_channels == 1 else None

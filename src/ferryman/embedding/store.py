@@ -1,0 +1,90 @@
+"""Where embeddings collect while they are computed."""
+
+import hashlib
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ferryman.core.atomic import write_json
+from ferryman.core.errors import FerrymanError, RunFailedError
+from ferryman.core.formats import FORMAT, read_versioned_json
+from ferryman.core.warnings import warn
+
+_SECONDS_BETWEEN_SAVES = 5
+
+
+class MemoryStore:
+    """`done` rows of `n` are filled, in order."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.done = n, 0
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def add(self, batch: dict[str, np.ndarray]) -> None:
+        for key, values in batch.items():
+            if key not in self.arrays:
+                self.arrays[key] = self._allocate(key, (self.n, *values.shape[1:]), values.dtype)
+            self.arrays[key][self.done : self.done + len(values)] = values
+        self.done += len(values)
+
+    def save(self) -> None:
+        """Make the rows so far outlast this process, if this store can."""
+
+    def _allocate(self, key: str, shape: tuple[int, ...], kind: np.dtype) -> np.ndarray:
+        return np.empty(shape, kind)
+
+
+class DiskStore(MemoryStore):
+    """Takes no memory, and goes on from an interrupted attempt that had the same `job`."""
+
+    def __init__(self, n: int, folder: Path, job: str) -> None:
+        super().__init__(n)
+        self._folder, self._job, self._saved_at = folder, job, time.monotonic()
+        with suppress(FerrymanError, OSError, ValueError, KeyError, EOFError):
+            note = read_versioned_json(folder / "progress.json")
+            if note["job"] == job:
+                self.arrays = {key: np.load(folder / f"{key}.npy", "r+") for key in note["arrays"]}
+                self.done = note["done"]
+        if self.done:
+            warn(f"Went on from an interrupted embed, at image {self.done:,}.")
+        else:
+            self.remove()
+
+    def add(self, batch: dict[str, np.ndarray]) -> None:
+        super().add(batch)
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        if self.done:
+            for values in self.arrays.values():
+                values.flush()  # type: ignore[attr-defined]
+            note = {"format": FORMAT, "job": self._job, "done": self.done, "arrays": [*self.arrays]}
+            write_json(self._folder / "progress.json", note)
+        self._saved_at = time.monotonic()
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _allocate(self, key: str, shape: tuple[int, ...], kind: np.dtype) -> np.ndarray:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # A disk that fills up under a mapped file kills the process, so look first.
+        needed = 2 * int(np.prod(shape)) * kind.itemsize
+        if shutil.disk_usage(self._folder).free < needed:
+            raise RunFailedError(
+                f"{self._folder.parent} needs {needed / 1e6:,.0f} MB of free space for the "
+                "embeddings. Free some, or change --out."
+            )
+        return np.lib.format.open_memmap(self._folder / f"{key}.npy", "w+", kind, shape)
+
+
+def job_of(content: str | None, *settings: object) -> str:
+    """Images whose `content` has no fingerprint never count as those of an earlier attempt."""
+    digest = hashlib.sha256()
+    for part in (content or secrets.token_hex(), *settings):
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()

@@ -1,0 +1,124 @@
+"""Hugging Face vision models, which are loaded whole or not at all."""
+
+import inspect
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ferryman.core.errors import FerrymanError, listed, missing_extra
+
+
+@contextmanager
+def hushed_transformers() -> Iterator[Any]:
+    """The library, without its reports and bars for the length of the block."""
+    try:
+        import transformers
+    except ImportError as error:
+        raise missing_extra("A Hugging Face model", "hf") from error
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    hook = transformers.logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **options | {"disable": True})
+    )
+    try:
+        yield transformers
+    finally:
+        transformers.logging.set_tqdm_hook(hook)
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_whole(loader: Any, source: str | None, name: str, **options: Any) -> Any:
+    """The vision part in float32. transformers itself fills missing weights with random ones."""
+    model, report = loader.from_pretrained(
+        source,
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **options,
+    )
+    missing = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
+    if hasattr(model, "vision_model") and not hasattr(model, "classifier"):
+        prefix, model = "vision_model.", model.vision_model
+        missing = {key.removeprefix(prefix) for key in missing if key.startswith(prefix)}
+    if "spatial_shapes" in inspect.signature(_vision_part(model).forward).parameters:
+        raise FerrymanError(
+            f"{name} takes a varying number of patches (NaFlex), not square images. "
+            "Use a variant of it that has a fixed resolution."
+        )
+    if unweighted := {key for key in missing if key.startswith("pooler.")}:
+        model.pooler = None
+    for key in (tokens := {key for key in missing if key.endswith("mask_token")}):
+        nn.init.zeros_(model.get_parameter(key))  # Never used, but it enters the fingerprint.
+    if missing := missing - unweighted - tokens:
+        raise FerrymanError(
+            f"{name} has no fitting weights for {len(missing):,} of its tensors, such as "
+            f"{listed(sorted(missing), 3)}, which would be random. Save it again with "
+            "save_pretrained, or correct its config.json."
+        )
+    return model.eval()
+
+
+def resizing_options(model: Any) -> dict[str, bool]:
+    resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    return {"interpolate_pos_encoding": True} if resizable else {}
+
+
+class TransformersBackbone(nn.Module):
+    """One vector an image: the pooled output, else the first token, else the feature map's mean."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.options = model, resizing_options(model)
+        # ViT's classifiers do not train its pooler.
+        if model.config.model_type in ("vit", "deit"):
+            model.pooler = None
+        self._masks = model.config.model_type == "vit_mae"
+        if self._masks:
+            model.config.mask_ratio = 0.0
+
+    def forward(self, images: Tensor) -> Tensor:
+        order = {"noise": self._patch_order(images)} if self._masks else {}
+        output = self.model(pixel_values=images, **self.options, **order)
+        if (pooled := getattr(output, "pooler_output", None)) is not None:
+            return pooled.flatten(1)
+        hidden = output.last_hidden_state
+        return hidden.mean(dim=(2, 3)) if hidden.ndim == 4 else hidden[:, 0]
+
+    def _patch_order(self, images: Tensor) -> Tensor:
+        """ViT-MAE shuffles its patches by random noise, even when it hides none."""
+        side = self.model.config.patch_size
+        patches = (images.shape[2] // side) * (images.shape[3] // side)
+        return torch.arange(patches, device=images.device).float().expand(images.shape[0], -1)
+
+    def published_weights(self) -> dict[str, Tensor]:
+        """Under the names of published checkpoints, which every later version can still read."""
+        with hushed_transformers(), tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(Path(folder))
+            files = map(safetensors.torch.load_file, Path(folder).glob("*.safetensors"))
+            return {key: values.clone() for file in files for key, values in file.items()}
+
+    def save_pretrained(self, folder: Path) -> None:
+        weights = {key: w.cpu().contiguous() for key, w in self.model.state_dict().items()}
+        self.model.save_pretrained(folder, state_dict=weights)
+
+    @classmethod
+    def restored(
+        cls, config: dict[str, Any], weights: dict[str, Tensor], name: str
+    ) -> "TransformersBackbone":
+        """From published names, or from those that an earlier transformers used inside."""
+        with hushed_transformers() as transformers:
+            with torch.device("meta"):
+                whole = transformers.AutoConfig.for_model(**config)
+                shell = _vision_part(transformers.AutoModel.from_config(whole))
+            copies = {key: values.clone() for key, values in weights.items()}
+            return cls(load_whole(type(shell), None, name, config=shell.config, state_dict=copies))
+
+
+def _vision_part(model: Any) -> Any:
+    return getattr(model, "vision_model", model)

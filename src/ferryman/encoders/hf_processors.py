@@ -1,0 +1,77 @@
+"""A Hugging Face image processor as a `Preprocessing`, checked against the processor itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.resampling import centre_crop
+
+_TOLERANCE = 0.005  # Of the full range, on average. A crop that is one pixel off exceeds it.
+_LEVIT_MARGIN = 256 / 224
+
+
+@dataclass(frozen=True)
+class Processing:
+    """A processor as a transform of one image."""
+
+    processor: Any
+    grey: bool = False
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        image = image.convert("L") if self.grey else image
+        return self.processor(images=image, return_tensors="pt")["pixel_values"][0].numpy()
+
+
+def preprocessing_of(processor: Any) -> Preprocessing | None:
+    """None if no square crop reproduces it. Its settings alone do not tell what it does."""
+    process, stated = Processing(processor), processor.to_dict()
+    noise = np.random.default_rng(0).integers(256, size=(15, 20, 3), dtype=np.uint8)
+    image = Image.fromarray(noise).resize((613, 460), Image.Resampling.BICUBIC)
+    wanted = process(image)
+    if wanted.ndim != 3 or wanted.shape != (3, wanted.shape[2], wanted.shape[2]):
+        return None
+    colours = _colours(process, stated, wanted.shape[2])
+    wanted = (
+        np.moveaxis(wanted[::-1] if colours.bgr else wanted, 0, -1) * colours.std + colours.mean
+    )
+    for candidate in _geometries(stated, colours):
+        if np.abs(np.asarray(centre_crop(image, candidate)) / 255 - wanted).mean() < _TOLERANCE:
+            return candidate
+    return None
+
+
+def _colours(process: Processing, stated: dict[str, Any], size: int) -> Preprocessing:
+    """Measured on plain images. The stated values stand where they agree, since they are exact."""
+    black, white, red = (
+        process(Image.new("RGB", (256, 256), colour))[:, size // 2, size // 2].astype(float)
+        for colour in ("black", "white", "red")
+    )
+    bgr = bool(abs(red[2] - black[2]) > abs(red[0] - black[0]))
+    black, white = (black[::-1], white[::-1]) if bgr else (black, white)
+    std = 1 / (white - black)
+    mean, std = (
+        tuple(given)
+        if np.shape(given) == (3,) and np.allclose(given, measured, atol=1e-4)
+        else tuple((measured.round(6) + 0.0).tolist())
+        for given, measured in (
+            (stated.get("image_mean", ()), -black * std),
+            (stated.get("image_std", ()), std),
+        )
+    )
+    return Preprocessing(size, mean, std, crop_rounds_down=True, bgr=bgr)
+
+
+def _geometries(stated: dict[str, Any], colours: Preprocessing) -> Iterator[Preprocessing]:
+    """The plain reading of the settings first, then what particular processors make of them."""
+    size, sides = colours.image_size, stated.get("size") or {}
+    shorter = sides.get("shortest_edge")
+    resized = shorter or sides.get("height") or size
+    method = Image.Resampling(int(stated.get("resample", 2))).name.lower()
+    shares = (stated.get("crop_pct"), size / resized, 1.0, size / int(_LEVIT_MARGIN * resized))
+    for share, squash in product(filter(None, shares), (not shorter, bool(shorter))):
+        yield replace(colours, crop_share=min(1.0, share), interpolation=method, squash=squash)

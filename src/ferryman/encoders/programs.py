@@ -1,0 +1,142 @@
+"""Networks as `torch.export` programs, which run without the code that defined them."""
+
+import copy
+import io
+import json
+import logging
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ferryman.core.errors import FerrymanError, cause_of
+
+_ANY_BATCH = 2**20
+_METADATA = "ferryman.json"
+_SAVE_AGAIN = "Save it with torch.export.save(torch.export.export(model, (images,)), FILE)."
+
+
+def program_bytes(
+    module: nn.Module, shape: list[int], name: str, metadata: dict[str, Any] | None = None
+) -> bytes:
+    """The module in evaluation mode, on the CPU, for any number of inputs of this shape."""
+    module = copy.deepcopy(module).cpu().eval()
+    module.to(memory_format=torch.contiguous_format)
+    file = io.BytesIO()
+    try:
+        with hushed_exporter(), torch.random.fork_rng(devices=[]):
+            batch = {0: torch.export.Dim.DYNAMIC}
+            program = torch.export.export(module, (torch.rand(2, *shape),), dynamic_shapes=(batch,))
+            for node in program.graph.nodes:  # These would put this machine's paths into the file.
+                node.meta.pop("stack_trace", None)
+            torch.export.save(program, file, extra_files={_METADATA: json.dumps(metadata or {})})
+    except Exception as error:  # The tracer reports through many types.
+        raise FerrymanError(
+            f"torch.export cannot capture {name} for any batch size ({cause_of(error)}). "
+            "Remove what depends on the values or the number of its inputs."
+        ) from error
+    return file.getvalue()
+
+
+class Program(nn.Module):
+    """A loaded program as an ordinary module. `shape` has None where the input's size is free."""
+
+    def __init__(self, content: bytes, name: str) -> None:
+        super().__init__()
+        extra = {_METADATA: "{}"}
+        try:
+            with hushed_exporter():
+                program = torch.export.load(_without_pickles(content, name), extra_files=extra)
+                # A copy is a plain graph module, which does not refuse `eval`.
+                self.graph = copy.deepcopy(program.module())
+        except FerrymanError:
+            raise
+        except Exception as error:  # Damage arrives as many types.
+            raise FerrymanError(
+                f"{name} cannot be read as a program ({cause_of(error)}). {_SAVE_AGAIN}"
+            ) from error
+        wanted = program.graph_signature.user_inputs
+        inputs = [node.meta["val"] for node in program.graph.nodes if node.name in wanted]
+        if len(inputs) != 1:
+            raise FerrymanError(f"{name} takes {len(inputs)} inputs. Export it with images alone.")
+        self.shape = [side if isinstance(side, int) else None for side in inputs[0].shape]
+        batch = inputs[0].shape[0]
+        free = None if isinstance(batch, int) else program.range_constraints[batch.node.expr]
+        bounds = (batch, batch) if free is None else (free.lower, min(free.upper, _ANY_BATCH))
+        self.batch_sizes = int(bounds[0]), int(bounds[1])  # The least and the most.
+        self.dtype: torch.dtype = inputs[0].dtype
+        self.metadata: dict[str, Any] = json.loads(extra[_METADATA])
+        self.is_in_training_mode = any(map(_trains, program.graph.nodes))
+        self._device = inputs[0].device
+
+    def forward(self, images: Tensor) -> Any:
+        if images.device != self._device:
+            self._move_graph(images.device)
+        return self.graph(images)
+
+    def _move_graph(self, device: torch.device) -> None:
+        """Tracing wrote its own device into the graph, wherever a tensor is made or checked."""
+        for node in self.graph.graph.nodes:
+            node.args, node.kwargs = torch.fx.node.map_aggregate(
+                (node.args, node.kwargs), lambda v: device if isinstance(v, torch.device) else v
+            )
+        for part in self.graph.modules():
+            vars(part).update(
+                {k: v.to(device) for k, v in vars(part).items() if torch.is_tensor(v)}
+            )
+        self.graph.recompile()
+        self._device = device
+
+
+def _trains(node: Any) -> bool:
+    """Whether this is a batch norm or a dropout that was traced in training mode."""
+    if not any(kind in str(node.target) for kind in ("batch_norm", "dropout")):
+        return False
+    names = [each.name for each in getattr(getattr(node.target, "_schema", None), "arguments", ())]
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return bool(given.get("training") or (given.get("train") and given.get("p")))
+
+
+def _without_pickles(content: bytes, name: str) -> io.BytesIO:
+    """torch would unpickle parts of the archive, and so run whatever they hold."""
+    clean = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as given, zipfile.ZipFile(clean, "w") as kept:
+        for member in given.namelist():
+            data = b"" if "/sample_inputs/" in member else given.read(member)
+            entries = json.loads(data)["config"].values() if member.endswith("_config.json") else ()
+            compiled = "/aotinductor/" in member
+            if (
+                compiled
+                or (data and member.endswith((".pt", ".pkl")))
+                or any(map(_pickled, entries))
+            ):
+                raise FerrymanError(
+                    f"{name} holds pickled objects or compiled code, which are never loaded. "
+                    + _SAVE_AGAIN
+                )
+            kept.writestr(member, data)
+    clean.seek(0)
+    return clean
+
+
+def _pickled(entry: dict[str, Any]) -> bool:
+    return entry["use_pickle"] or not entry["path_name"].startswith(("weight_", "tensor_"))
+
+
+@contextmanager
+def hushed_exporter() -> Iterator[None]:
+    """The exporters report on their own internals, which a user can do nothing about."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch._export")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,162 @@
+"""`reproduce`: one experiment of the two papers, with their numbers beside ours."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from ferryman.core.atomic import check_writable, write_json, write_text
+from ferryman.core.errors import FerrymanError, require_choice
+from ferryman.core.formats import FORMAT
+from ferryman.core.options import Option, PathLike
+from ferryman.core.progress import announce
+from ferryman.core.results import NOT_IN_JSON, Result, Table
+from ferryman.core.settings import Device, Quiet, Seed
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    from ferryman.experiments.lab import Claim
+
+_NAMES = "dm-table-1, dm-table-2, shift-figure-1a, shift-figure-1b or shift-table-1."
+_EXAMPLE_SPEED = 10_000
+
+
+@dataclass
+class ReproduceResult(Result):
+    """What `reproduce` measured. A dry run stops before `rows` and `claims`.
+
+    Attributes
+    ----------
+    name, scale, seed
+        As given.
+    hardware, cost : str
+        What it ran on, and how much training it takes.
+    data : dict of str to Path
+        The data sets that were found.
+    runs : dict
+        Each encoder's settings.
+    rows : list of dict
+        The figures, which `table` shows beside the paper's.
+    claims : list of Claim
+        Each `claim` of the paper, with its `outcome` and `evidence` at this scale.
+    protocol : list of str
+        What was chosen where the paper is silent.
+    figure : Path or None
+        The plot, if the experiment has one.
+    """
+
+    name: str
+    scale: str
+    seed: int
+    hardware: str
+    data: dict[str, Path]
+    runs: dict[str, dict[str, Any]]
+    cost: str
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    claims: "list[Claim]" = field(default_factory=list)
+    protocol: list[str] = field(default_factory=list)
+    figure: Path | None = None
+    table: Table | None = field(default=None, metadata=NOT_IN_JSON)
+    format: int = FORMAT
+
+    def summary(self) -> list[str | Table]:
+        sets = ", ".join(self.data) or "no data"
+        opening = (
+            f"{self.name} at {self.scale} scale, on {sets}; seed {self.seed}; {self.hardware}."
+        )
+        if self.table is None:
+            return [opening, self.cost]
+        claims = [[each.claim, each.outcome, each.evidence] for each in self.claims]
+        return [
+            opening + " The paper's figures are in brackets.",
+            self.table,
+            Table(["claim", "outcome", "evidence"], claims),
+        ]
+
+
+@verb("shift-figure-1a --scale cpu --data data/ --out papers")
+def reproduce(
+    name: Annotated[str, Option(_NAMES, "NAME")],
+    *,
+    data: Annotated[PathLike, o.path_option("The folder that holds the data sets.", "DIR")],
+    out: Annotated[PathLike, o.path_option("A folder for results and encoders.", "DIR")],
+    scale: Annotated[str, Option("smoke, cpu or paper.", "NAME")] = "cpu",
+    dry_run: Annotated[bool, Option("Only say what it would cost.")] = False,
+    devices: o.Devices = 1,
+    seed: Seed = 0,
+    device: Device = None,
+    quiet: Quiet = False,
+) -> ReproduceResult:
+    """Run one experiment of the two papers.
+
+    It writes NAME.md and NAME.json. Encoders are kept in `out`, so a repeated call resumes, and
+    experiments share what they can.
+
+    Returns
+    -------
+    ReproduceResult
+        The figures beside the paper's, and which of its claims held.
+
+    Examples
+    --------
+    >>> ferryman.reproduce("dm-table-1", data="data", out="papers", dry_run=True)  # doctest: +SKIP
+    """
+    from ferryman.encoders.devices import choose_device, describe_hardware
+    from ferryman.experiments import dm_table_1, dm_table_2, shift_figure_1, shift_table_1
+    from ferryman.experiments.lab import SCALES, Lab
+
+    experiments: dict[str, Any] = {
+        "dm-table-1": dm_table_1,
+        "dm-table-2": dm_table_2,
+        "shift-figure-1a": shift_figure_1.KNOWN,
+        "shift-figure-1b": shift_figure_1.CLUSTERED,
+        "shift-table-1": shift_table_1,
+    }
+    require_choice("The experiment", name, experiments)
+    require_choice("--scale", scale, SCALES)
+    if not Path(data).is_dir():
+        raise FerrymanError(
+            f"--data {data} is not a folder. Pass the one that holds the data sets."
+        )
+    check_writable(Path(out), folder=True)
+    lab = Lab(Path(data), Path(out), SCALES[scale], seed, device, devices)
+    experiment = experiments[name]
+    trainings = experiment.plan(lab)
+    views = sum(map(lab.views, trainings.values()))
+    cost = (
+        f"This trains {len(trainings)} encoders on {views:,} views in all: "
+        f"{views / _EXAMPLE_SPEED / 3600:,.1f} hours if they go at {_EXAMPLE_SPEED:,} views a "
+        "second. The progress bar shows your own speed. Repeat the command to resume it."
+    )
+    runs = {
+        each.name: {"images": len(each.images), "init": "random"} | lab.settings(each)
+        for each in trainings.values()
+    }
+    hardware = describe_hardware(choose_device(device))
+    result = ReproduceResult(name, scale, seed, hardware, lab.found, runs, cost)
+    if dry_run:
+        return result
+    announce(cost)
+    outcome = experiment.run(lab, trainings)
+    result.table, result.rows, result.figure = outcome.table, outcome.rows, outcome.figure
+    result.claims, result.protocol = outcome.claims, outcome.protocol
+    if most := lab.scale.most_to_probe:
+        result.protocol = [
+            *result.protocol,
+            f"Probes and class means see at most {most:,} images a side.",
+        ]
+    write_json(lab.out / f"{name}.json", result.to_dict())
+    write_text(lab.out / f"{name}.md", _markdown(result))
+    return result
+
+
+def _markdown(result: ReproduceResult) -> str:
+    runs = [
+        [name, ", ".join(f"{k} {v}" for k, v in run.items())] for name, run in result.runs.items()
+    ]
+    parts = [f"# {result.name}", *result.summary()]
+    parts += [f"![accuracy against mean shift]({result.figure.name})"] if result.figure else []
+    parts += ["## Protocol", *result.protocol, Table(["run", "settings"], runs), *result.warnings]
+    return (
+        "\n\n".join(part if isinstance(part, str) else part.as_markdown() for part in parts) + "\n"
+    )

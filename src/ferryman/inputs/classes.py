@@ -1,0 +1,44 @@
+"""The classes of opened sources, which are matched by name."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.labels import lookalike_warnings, natural_order, present_classes, relabel
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+
+
+def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
+    return natural_order(
+        {n for data in sets for n in present_classes(data.labels, data.class_names)}
+    )
+
+
+def class_counts(data: Embeddings | ImageSet) -> dict[str, int]:
+    counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.class_names))
+    classes = {name: int(n) for name, n in zip(data.class_names, counts, strict=True) if n}
+    warn(*lookalike_warnings(classes))
+    return classes
+
+
+def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
+    """Logits are dropped, since their columns follow the old list."""
+    labels = relabel(data.labels, data.class_names, classes)
+    return replace(data, labels=labels, class_names=classes, logits=None)
+
+
+def check_shared_classes(
+    first: Embeddings | ImageSet, *others: Embeddings | ImageSet, otherwise: str = ""
+) -> None:
+    """Each labelled set must share a class with `first`. `otherwise` is a further remedy."""
+    known = classes_of(first)
+    for other in others:
+        if known and (named := classes_of(other)) and not set(known) & set(named):
+            raise FerrymanError(
+                f"{first.name} ({listed(known, 4)}) and {other.name} ({listed(named, 4)}) share no "
+                f"class. Classes are matched by name: spell them alike{otherwise}."
+            )
+    warn(*lookalike_warnings(classes_of(first, *others)))

@@ -1,0 +1,133 @@
+"""Open all of a verb's sources."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from ferryman.core.embedding_files import holds_embeddings, load_embeddings
+from ferryman.core.embeddings import Embeddings, from_arrays, named_labels
+from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import UNLABELLED
+from ferryman.core.sampling import sample_rows
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.choice import EVERY, Choice, ColumnRule
+from ferryman.data.images import ImageSet
+from ferryman.data.label_files import read_labels
+from ferryman.data.loading import read_images
+from ferryman.data.memory import as_array, from_memory
+from ferryman.inputs.remembered import seen_from
+from ferryman.inputs.source import LabelUse, Source
+
+Opened: TypeAlias = ImageSet | Embeddings
+
+
+def open_sources(settings: Settings, *sources: Source) -> list[Opened]:
+    """--label-column applies to every source that has columns, and at least one must have it."""
+    readers = [_Reader(source, settings.label_column, len(sources) > 1) for source in sources]
+    opened = [reader.read() for reader in readers]
+    if settings.label_column not in (None, EVERY) and not any(r.found_column for r in readers):
+        lacking = "No input has a" if len(sources) > 1 else f"{sources[0].name} has no"
+        raise FerrymanError(
+            f"{lacking} column {settings.label_column!r}. Correct --label-column, or leave it out."
+        )
+    return [_wanted_part(*pair, settings) for pair in zip(opened, sources, strict=True)]
+
+
+def open_images(settings: Settings, *sources: Source) -> list[ImageSet]:
+    needy = (replace(source, needs_images=True) for source in sources)
+    return cast(list[ImageSet], open_sources(settings, *needy))
+
+
+class _Reader:
+    def __init__(self, source: Source, column: str | None, among_others: bool) -> None:
+        self.source, self._column = source, column
+        self._rule = ColumnRule.SHARED if among_others else ColumnRule.REQUIRED
+        self.found_column = False
+
+    def read(self) -> Opened:
+        source = self.source
+        choice = self._own_choice()
+        opened = replace(self._read(source.data, choice), name=source.name)
+        choice.check_all_used()
+        self.found_column = choice.found_column
+        if isinstance(opened, ImageSet):
+            warn(*opened.warnings)
+            opened = replace(opened, warnings=[])
+        elif source.needs_images:
+            raise FerrymanError(
+                f"{source.name} holds embeddings, but images are needed. Pass those."
+            )
+        return opened if source.labels is None else self._labelled(opened, source.labels)
+
+    def _own_choice(self) -> Choice:
+        source = self.source
+        rules = {LabelUse.UNREAD: ColumnRule.UNREAD, LabelUse.ASIDE: ColumnRule.PREFERRED}
+        overridden = source.labels is not None
+        return Choice(
+            os.fspath(source.data) if source.path else source.name,
+            source.split,
+            source.domain,
+            None if overridden else self._column,
+            source.prefix,
+            source.merge_domains,
+            ColumnRule.UNREAD if overridden else rules.get(source.label_use, self._rule),
+        )
+
+    def _read(self, data: Any, choice: Choice) -> Opened:
+        name = self.source.name
+        if isinstance(data, str | os.PathLike):
+            path = Path(data)
+            if holds_embeddings(path):
+                return seen_from(path, load_embeddings(path))
+            return read_images(path, choice)
+        if isinstance(data, ImageSet | Embeddings):
+            return data
+        if isinstance(getattr(data, "data", None), Embeddings):
+            return data.data
+        if isinstance(data, Mapping):
+            arrays = {k: as_array(v) if hasattr(v, "detach") else v for k, v in data.items()}
+            return from_arrays(arrays, name)
+        if isinstance(data, tuple) and len(data) == 2:
+            return self._labelled(self._read(data[0], choice), data[1])
+        if getattr(data, "ndim", None) == 2:
+            return from_arrays({"embeddings": as_array(data)}, name)
+        return from_memory(data, name)
+
+    def _labelled(self, opened: Opened, labels: Any) -> Opened:
+        if isinstance(labels, str | os.PathLike):
+            choice = Choice(os.fspath(labels), label_column=self._column, column_rule=self._rule)
+            values, names, noticed = read_labels(Path(labels), opened.ids, choice)
+            self.found_column |= choice.found_column
+            warn(*noticed)
+            return opened.with_labels(values, names)
+        name = self.source.name
+        values, names = named_labels(as_array(labels), None, name)
+        if len(values) != len(opened):
+            raise FerrymanError(
+                f"{name} has {len(opened):,} rows but {len(values):,} labels. "
+                "Give one label a row, with -1 or None for no label."
+            )
+        return opened.with_labels(values, names)
+
+
+def _wanted_part(data: Opened, source: Source, settings: Settings) -> Opened:
+    use = source.label_use
+    if settings.limit is not None and settings.limit < len(data):
+        rows = sample_rows(len(data), settings.limit, settings.seed)
+        if use is LabelUse.SCARCE and (data.labels == UNLABELLED).any():
+            rows = np.union1d(rows, np.flatnonzero(data.labels != UNLABELLED))
+        data = data.take(rows)
+    rows = np.flatnonzero(data.labels != UNLABELLED)
+    if use is LabelUse.REQUIRED and not len(rows):
+        raise FerrymanError(
+            f"{data.name} has no labels. Use class folders, or pass --{source.prefix}labels FILE."
+        )
+    if use in (LabelUse.REQUIRED, LabelUse.ALL_OR_NONE) and 0 < len(rows) < len(data):
+        warn(f"{data.name}: {len(data) - len(rows):,} images have no label and are left out.")
+        return data.take(rows)
+    return data

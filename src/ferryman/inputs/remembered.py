@@ -1,0 +1,74 @@
+"""Embeddings note where their images are, so that those can be shown or classified later."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
+from ferryman.core.sampling import sample_rows
+from ferryman.data.choice import Choice, ColumnRule
+from ferryman.data.decoding import UnreadableImageError
+from ferryman.data.images import ImageSet
+from ferryman.data.loading import read_images
+
+KEY = "images"  # In the embeddings' `meta`.
+_CHECKED_IMAGES = 16
+
+
+def remembering(embedded: Embeddings, images: ImageSet, file: Path | None) -> Embeddings:
+    """The path is also kept relative to `file`, for when the two move together."""
+    if images._origin is None:
+        return embedded
+    note: dict[str, Any] = dict(images._origin)
+    if file:
+        with suppress(ValueError):  # Two Windows drives have no path between them.
+            note["relative"] = os.path.relpath(note["path"], file.absolute().parent)
+    kept = images.with_ids(embedded.ids)
+    rows = sample_rows(len(kept), _CHECKED_IMAGES, seed=0)
+    note["digests"] = {kept.ids[row]: _digest(kept, row) for row in rows}
+    return replace(embedded, meta=embedded.meta | {KEY: note})
+
+
+def seen_from(file: Path, embedded: Embeddings) -> Embeddings:
+    note = embedded.meta.get(KEY)
+    if not (isinstance(note, dict) and isinstance(note.get("relative"), str)):
+        return embedded
+    beside = os.path.normpath(file.absolute().parent / note["relative"])
+    return replace(embedded, meta=embedded.meta | {KEY: note | {"relative": beside}})
+
+
+def remembers_images(data: ImageSet | Embeddings) -> bool:
+    return isinstance(data, ImageSet) or isinstance(data.meta.get(KEY), dict)
+
+
+def images_of(data: ImageSet | Embeddings) -> ImageSet:
+    """The images, row for row. The error's message is a sentence that a caller can build on."""
+    if isinstance(data, ImageSet):
+        return data
+    if not remembers_images(data):
+        raise FerrymanError(f"{data.name} holds embeddings, and does not say where its images are.")
+    note = data.meta[KEY]
+    for place in dict.fromkeys(str(note[key]) for key in ("relative", "path") if key in note):
+        with suppress(FerrymanError, KeyError, AttributeError, OSError, UnreadableImageError):
+            choice = Choice(place, note["split"], note["domain"], column_rule=ColumnRule.UNREAD)
+            found = read_images(Path(place), choice)
+            row_of = {image_id: row for row, image_id in enumerate(found.ids)}
+            if all(_digest(found, row_of[i]) == then for i, then in note["digests"].items()):
+                found = found.take(np.array([row_of[image_id] for image_id in data.ids]))
+                return replace(found.with_labels(data.labels, data.class_names), warnings=[])
+    raise FerrymanError(
+        f"The images of {data.name} have moved from {note.get('path')}, or have changed."
+    )
+
+
+def _digest(images: ImageSet, row: int) -> str:
+    raw = images.raw(row)
+    if isinstance(raw, Path):
+        raw = raw.read_bytes()
+    return hashlib.sha256(raw if isinstance(raw, bytes) else raw.tobytes()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Classifiers: fitted, stored and exported, or brought by the user."""

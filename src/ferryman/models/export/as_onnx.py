@@ -1,0 +1,52 @@
+"""An ONNX file. Weights beyond the format's 2 GB go into a second file beside it."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from ferryman.core.atomic import staged_files
+from ferryman.core.errors import RunFailedError, cause_of, missing_extra
+from ferryman.core.warnings import warn
+from ferryman.encoders.programs import hushed_exporter
+from ferryman.models.export.graph import Exported
+
+_LARGEST_SINGLE_FILE = 1_500 * 2**20
+
+
+def write(module: Exported, out: Path) -> float:
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise missing_extra("An ONNX export", "onnx")
+    import onnxruntime
+
+    program = _traced(module)
+    for node in program.model.graph.all_nodes():  # Stack traces hold this machine's paths.
+        node.metadata_props.clear()
+    program.model.metadata_props.update({k: json.dumps(v) for k, v in module.metadata.items()})
+    size = sum(weights.nbytes for weights in module.state_dict().values())
+    with staged_files(out) as staged:
+        program.save(staged, external_data=size > _LARGEST_SINGLE_FILE)
+        for other in set(staged.parent.iterdir()) - {staged}:
+            warn(f"The weights are too large for one ONNX file. Keep {other.name} beside {out}.")
+        session = onnxruntime.InferenceSession(staged, providers=["CPUExecutionProvider"])
+        return module.difference(lambda x: session.run(None, {module.input_name: x.numpy()}))
+
+
+def _traced(module: Exported) -> torch.onnx.ONNXProgram:
+    try:
+        with hushed_exporter():
+            return torch.onnx.export(  # type: ignore[return-value]
+                module,
+                (module.example(2),),
+                input_names=[module.input_name],
+                output_names=module.output_names,
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunFailedError(
+            f"PyTorch cannot write this network as ONNX ({cause_of(error.__cause__ or error)}). "
+            "Try --format torch."
+        ) from error

@@ -1,0 +1,38 @@
+"""What the exports for timm and for transformers share."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ferryman.core.atomic import atomic_folder
+from ferryman.core.errors import FerrymanError
+from ferryman.encoders.encoder import Encoder
+from ferryman.models.export.graph import Exported
+
+_FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
+
+
+def own_encoder(module: Exported, family: str) -> Encoder:
+    """A copy of the encoder, if that library can build its architecture."""
+    encoder, remedy = module.encoder, "Use --format torch or onnx."
+    if encoder is None or module.model:
+        raise FerrymanError(f"--format {family} has no place for a fitted classifier. {remedy}")
+    if encoder.architecture["family"] != family:
+        raise FerrymanError(
+            f"The architecture of {encoder.name} is not one of {family}'s. {remedy}"
+        )
+    if "stem" in encoder.architecture:
+        raise FerrymanError(
+            f"{encoder.name} has a stem for small images, which {family}'s "
+            f"{encoder.architecture['name']} lacks. {remedy}"
+        )
+    return copy.deepcopy(encoder)
+
+
+@contextmanager
+def library_folder(out: Path) -> Iterator[Path]:
+    if out.exists() and any(out.iterdir()) and not (out / _FILES[0]).exists():
+        raise FerrymanError(f"--out {out} holds something that is not an export. Change --out.")
+    with atomic_folder(out, _FILES) as folder:
+        yield folder

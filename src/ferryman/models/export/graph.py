@@ -1,0 +1,87 @@
+"""An encoder and a model's classifier as one torch module, for export."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ferryman.core.formats import FORMAT
+from ferryman.encoders.encoder import Encoder
+from ferryman.models.classifier import NEIGHBOURS
+from ferryman.models.stored import Model
+
+
+class Exported(nn.Module):
+    """Without an encoder its input is embeddings. Without a model they are its only output."""
+
+    def __init__(self, encoder: Encoder | None, model: Model | None) -> None:
+        super().__init__()
+        self.encoder, self.model = encoder, model
+        arrays = {}
+        if model:
+            arrays = model.arrays()
+            if "bank" in arrays:
+                arrays["votes"] = np.eye(len(model.class_names))[arrays.pop("bank_labels")]
+        self.arrays = nn.ParameterDict(
+            {k: torch.tensor(v, dtype=torch.float32) for k, v in arrays.items()}
+        )
+        self.output_names = ["probabilities", "novel"] if model else []
+        self.output_names += ["embeddings"] if encoder else []
+        self.input_name = "images" if encoder else "embeddings"
+        self.metadata: dict[str, Any] = {"format": FORMAT}
+        if model:
+            self.metadata["class_names"], self.shape = model.class_names, [model.width]
+        if encoder:
+            self.metadata["preprocessing"] = encoder.preprocessing.to_dict()
+            self.shape = [3, *[encoder.preprocessing.image_size] * 2]
+        self.eval()
+
+    def example(self, n: int) -> Tensor:
+        return torch.rand(n, *self.shape, generator=torch.Generator().manual_seed(0))
+
+    @torch.no_grad()
+    def difference(self, run: Callable[[Tensor], Any]) -> float:
+        """The largest between its outputs and those of `run`, for one input and for three."""
+        largest = []
+        for inputs in (self.example(1), self.example(3)):
+            both = (
+                each if isinstance(each, tuple | list) else [each]
+                for each in (self(inputs), run(inputs))
+            )
+            largest += [
+                np.abs(ours.float().numpy() - np.asarray(theirs).astype(float)).max()
+                for ours, theirs in zip(*both, strict=True)
+            ]
+        return float(np.max(largest))
+
+    def forward(self, inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        if self.encoder is None:
+            return self._classify(inputs)
+        embeddings = self.encoder(inputs)
+        if self.model and self.model.layer == "head":
+            embeddings = self.encoder.project(embeddings)
+        return (*self._classify(embeddings), embeddings) if self.model else embeddings
+
+    def _classify(self, embeddings: Tensor) -> tuple[Tensor, ...]:
+        if self.model is None:
+            return ()
+        arrays, features = self.arrays, embeddings
+        units = functional.normalize(embeddings, dim=1)
+        if "axes" in arrays:
+            features = functional.normalize((units - arrays["centre"]) @ arrays["axes"], dim=1)
+        elif "bank" in arrays:
+            nearness = -_squared_distances(embeddings, arrays["bank"])
+            found = nearness.topk(min(NEIGHBOURS, len(arrays["bank"])), dim=1).indices
+            features = arrays["votes"][found].mean(dim=1)
+        probabilities = (features @ arrays["weights"] + arrays["offsets"]).softmax(dim=1)
+        away = _squared_distances(units, arrays["class_centres"]).amin(dim=1)
+        return probabilities, away > self.model.detector.radius**2
+
+
+def _squared_distances(points: Tensor, rows: Tensor) -> Tensor:
+    centre = rows.mean(dim=0)
+    points, rows = points - centre, rows - centre
+    return points.square().sum(dim=1, keepdim=True) - 2 * points @ rows.T + rows.square().sum(dim=1)

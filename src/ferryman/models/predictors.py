@@ -1,0 +1,230 @@
+"""The classifier that `--model` names, together with the encoder whose features go with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings, check_comparable
+from ferryman.core.errors import FerrymanError
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+from ferryman.embedding.class_names import class_names
+from ferryman.embedding.embedder import Embedder
+from ferryman.embedding.network import Arrays, NetworkSpec, Role
+from ferryman.inputs.classes import classes_of
+from ferryman.inputs.opening import Opened
+from ferryman.inputs.remembered import images_of
+from ferryman.models.estimators import estimator_classes, estimator_logits, is_estimator
+from ferryman.models.naming import merged, names_for_numbers
+from ferryman.models.stored import Model, is_model, load_model
+from ferryman.stats.vectors import row_blocks, softmax
+
+
+@dataclass(frozen=True)
+class Predictions:
+    ids: list[str]
+    logits: np.ndarray
+    classes: list[str]
+    novel: np.ndarray | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[column] for column in self.logits.argmax(axis=1)]
+
+    def rows(self) -> Iterator[tuple[str, str, float, str]]:
+        confidence = softmax(self.logits).max(axis=1).round(6).tolist()
+        flags = [""] * len(self.ids)
+        if self.novel is not None:
+            flags = np.where(self.novel, "true", "false").tolist()
+        return zip(self.ids, self.labels, confidence, flags, strict=True)
+
+
+class Predictor:
+    """Without a model it only embeds, and embedding files keep the logits that they have."""
+
+    def __init__(self, embedder: Embedder, name: str | None = None) -> None:
+        self.embedder, self.name = embedder, name
+
+    def scored(self, *opened: Opened) -> list[Embeddings]:
+        """The features of each, with this classifier's logits."""
+        return self.embedder.embed_all(*opened)
+
+    def side(self) -> int | None:
+        """The length that the classified images' shorter side is scaled to, if that is known."""
+        return _side_of(self.embedder)
+
+    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+        """Batch by batch, so that a set of any size fits into memory."""
+        raise NotImplementedError
+
+
+def open_predictor(
+    model: NetworkSpec | None,
+    encoder: Any,
+    settings: Settings,
+    image_size: int | None,
+    layer: str = "backbone",
+    labelled: Opened | None = None,
+) -> Predictor:
+    """`image_size` is a network's own if `model` is one. `labelled` can name numbered classes."""
+    if model is None:
+        return Predictor(Embedder(encoder, settings, image_size, layer))
+    if is_model(model.text):
+        _refuse_options(model, "weights", "classes", "mean", "std", "transform")
+        stored = load_model(model.text)
+        own = encoder is None and image_size is None
+        given = stored.encoder if encoder is None else encoder
+        embedder = Embedder(
+            given, settings, image_size, stored.layer, known_as=stored.meta if own else None
+        )
+        if encoder is not None:
+            embedder.follow(stored.meta)
+        return _OnEmbeddings(embedder, model.text, stored.class_names, _logits_of(stored), stored)
+    if is_estimator(model.what):
+        _refuse_options(model, "weights", "mean", "std", "transform")
+        names = _estimator_names(model, labelled)
+        embedder = Embedder(encoder, settings, image_size, layer)
+        return _OnEmbeddings(embedder, model.name, names, partial(estimator_logits, model.what))
+    network = Embedder(
+        model, settings, image_size, layer if encoder is None else "backbone", role=Role.MODEL
+    )
+    features = network if encoder is None else Embedder(encoder, settings, None, layer)
+    return _OnImages(features, network, labelled)
+
+
+def model_spec(model: Any, **options: Any) -> NetworkSpec | None:
+    if model is not None:
+        return NetworkSpec.of(model, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise FerrymanError(f"--{given[0]} describes a --model. Give one, or leave it out.")
+    return None
+
+
+def first_labelled(*opened: Opened) -> Opened | None:
+    return next((data for data in opened if classes_of(data)), None)
+
+
+class _OnEmbeddings(Predictor):
+    """A folder from `fit`, or a scikit-learn classifier."""
+
+    def __init__(
+        self,
+        embedder: Embedder,
+        name: str,
+        classes: list[str],
+        logits: Callable[[Embeddings], np.ndarray],
+        stored: Model | None = None,
+    ) -> None:
+        super().__init__(embedder, name)
+        self._classes, self._logits, self._stored = classes, logits, stored
+
+    def scored(self, *opened: Opened) -> list[Embeddings]:
+        self._require_encoder(*opened)
+        embedded = self.embedder.embed_all(*opened)
+        return [data.with_logits(*merged(self._logits(data), self._classes)) for data in embedded]
+
+    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+        self._require_encoder(opened)
+        for batch in self._batches(opened):
+            logits, classes = merged(self._logits(batch), self._classes)
+            novel = self._stored.detector.is_novel(batch.embeddings) if self._stored else None
+            yield Predictions(batch.ids, logits, classes, novel)
+
+    def _batches(self, opened: Opened) -> Iterator[Embeddings]:
+        if isinstance(opened, Embeddings):
+            rows = np.arange(len(opened))
+            return (opened.take(rows[part]) for part in row_blocks(len(opened), 4 * opened.width))
+        return (self.embedder.wrap(*pair) for pair in _streamed(self.embedder, opened))
+
+    def _require_encoder(self, *opened: Opened) -> None:
+        if self.embedder.spec is None and any(isinstance(data, ImageSet) for data in opened):
+            raise FerrymanError(
+                f"The model {self.name} was fitted on embeddings and has no encoder. "
+                "Pass embeddings, or the --encoder that made them."
+            )
+
+
+class _OnImages(Predictor):
+    """A network with its own head. `embedder` is the same network, unless there is an encoder."""
+
+    def __init__(self, embedder: Embedder, classifier: Embedder, labelled: Opened | None) -> None:
+        super().__init__(embedder, classifier.network.name)
+        self._classifier, self._labelled = classifier, labelled
+
+    def scored(self, *opened: Opened) -> list[Embeddings]:
+        pictured = [self._images(data) for data in opened]
+        one_pass = self.embedder is self._classifier
+        features = list(opened) if one_pass else self.embedder.embed_all(*opened)
+        kept = [images.with_ids(data.ids) for images, data in zip(pictured, features, strict=True)]
+        done: list[Embeddings] = []
+        for data, prepared in zip(features, self._classifier.prepare(*kept), strict=True):
+            arrays = self._classifier.inference.collect(prepared)
+            if isinstance(data, ImageSet):
+                data = self._classifier.wrap(arrays, prepared.images)
+            elif len(prepared.images) < len(data):
+                data = data.take(np.flatnonzero(np.isin(data.ids, prepared.images.ids)))
+            done.append(data.with_logits(*self._named(arrays["logits"])))
+            check_comparable(done[0], data)
+        return done
+
+    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+        if self.embedder is not self._classifier:
+            warn(f"{self.name} classifies images itself, so --encoder is not used.")
+        for arrays, images in _streamed(self._classifier, self._images(opened)):
+            yield Predictions(images.ids, *self._named(arrays["logits"]))
+
+    def side(self) -> int | None:
+        return _side_of(self._classifier)
+
+    def _images(self, data: Opened) -> ImageSet:
+        try:
+            return replace(images_of(data), name=data.name)
+        except FerrymanError as error:
+            raise FerrymanError(f"{error} {self.name} classifies images: pass those.") from error
+
+    def _named(self, logits: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        numbers = list(map(str, range(logits.shape[1])))
+        names = self._classifier.network.class_names
+        return merged(logits, names or names_for_numbers(numbers, self._labelled, str(self.name)))
+
+
+def _side_of(embedder: Embedder) -> int | None:
+    wanted = None if embedder.spec is None else embedder.network.preprocessing
+    return round(wanted.image_size / wanted.crop_share) if wanted else None
+
+
+def _streamed(embedder: Embedder, images: ImageSet) -> Iterator[tuple[Arrays, ImageSet]]:
+    (prepared,), done = embedder.prepare(images, may_cache=False), 0
+    for arrays in embedder.inference.batches(prepared):
+        rows = np.arange(done, done := done + len(next(iter(arrays.values()))))
+        yield arrays, prepared.images.take(rows)
+
+
+def _logits_of(stored: Model) -> Callable[[Embeddings], np.ndarray]:
+    def logits(data: Embeddings) -> np.ndarray:
+        stored.check(data)
+        return stored.classifier.logits(data.embeddings)
+
+    return logits
+
+
+def _estimator_names(model: NetworkSpec, labelled: Opened | None) -> list[str]:
+    own, given = estimator_classes(model.what), class_names(model.classes)
+    if given and len(given) != len(own):
+        raise FerrymanError(
+            f"The {model.name} has {len(own):,} classes, but {len(given):,} are named. "
+            "Give one name for each of its classes_."
+        )
+    numbered = all(name.isdecimal() for name in own)
+    return given or (names_for_numbers(own, labelled, model.name) if numbered else own)
+
+
+def _refuse_options(model: NetworkSpec, *options: str) -> None:
+    if given := [name for name in options if getattr(model, name) is not None]:
+        raise FerrymanError(
+            f"--{given[0]} does not apply to {model.text or model.name}. Leave it out."
+        )

@@ -1,0 +1,82 @@
+"""A whole audit: one source, and each target in turn."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
+from ferryman.core.progress import progress
+from ferryman.core.warnings import warn
+from ferryman.inputs.classes import classes_of
+from ferryman.inputs.opening import Opened
+from ferryman.inputs.preparing import warn_of_overlap
+from ferryman.shift.auditor import audit_target
+from ferryman.shift.findings import SourceAudit, TargetAudit
+from ferryman.shift.reference import Reference, check_classes, check_varied, files_have_logits
+from ferryman.shift.views import ViewAudit
+
+if TYPE_CHECKING:
+    from ferryman.embedding.embedder import Embedder
+
+
+@dataclass(frozen=True)
+class AuditPlan:
+    normalize: bool
+    negatives: int
+    latent: str
+    latent_classes: int | None
+    n_views: int
+    view_epsilon: float | None
+    sigma: float
+    seed: int
+
+
+def check_sets(opened: list[Opened], plan: AuditPlan) -> None:
+    """What can be refused before anything is embedded."""
+    if plan.latent_classes and classes_of(opened[0]):
+        raise FerrymanError(f"{opened[0].name} has labels. Leave out --latent-classes.")
+    check_classes(*opened)
+
+
+def run_audit(
+    opened: list[Opened],
+    embedded: list[Embeddings],
+    embedder: "Embedder",
+    model: str | None,
+    plan: AuditPlan,
+) -> tuple[str, SourceAudit, list[TargetAudit]]:
+    """The kind of classifier that was judged, and the findings. The source comes first.
+
+    `model` names the classifier whose logits `embedded` carry, if the user gave one.
+    """
+    source, *targets = embedded
+    check_varied(source)
+    warn_of_overlap(*embedded)
+    views = ViewAudit(embedder, plan.n_views, plan.normalize, plan.seed)
+    first, *others = zip(opened, embedded, strict=True)
+    if plan.latent == "images":
+        if model:
+            warn(f"With --latent images there are no classes, so {model} is not judged.")
+        summary = SourceAudit(source.name, len(source), {}, plan.latent, None)
+        return "none", summary, [views.by_image(first, other) for other in others]
+
+    kind = "model" if model else "logits" if files_have_logits(*embedded) else "nearest-mean"
+    named = len(classes_of(*targets))
+    reference = Reference(
+        source,
+        uses_logits=kind != "nearest-mean",
+        normalize=plan.normalize,
+        n_clusters=plan.latent_classes or (named if named > 1 else None),
+        negatives=plan.negatives,
+        seed=plan.seed,
+    )
+    if model:
+        reference.warn_if_misread(model)
+    summary, findings = reference.summary(), []
+    summary.dm = views.against_parts(source, reference)
+    with progress("Auditing", len(targets)) as report:
+        for both in others:
+            findings.append(audit_target(reference, both[1]))
+            views.certify(findings[-1], both, plan.view_epsilon, plan.sigma)
+            report(len(findings))
+    return kind, summary, findings

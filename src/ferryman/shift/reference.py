@@ -1,0 +1,173 @@
+"""All that an audit learns from its source. It is fitted once, and serves any number of targets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.labels import natural_order, relabel
+from ferryman.core.warnings import warn
+from ferryman.inputs.classes import check_shared_classes, classes_of
+from ferryman.inputs.opening import Opened
+from ferryman.shift import latent
+from ferryman.shift.findings import LossFigures, SourceAudit
+from ferryman.shift.geometry import SourceGeometry, source_geometry
+from ferryman.shift.label_free import LabelFreeEstimator, nearest_mean_scores
+from ferryman.shift.loss_bounds import source_losses
+from ferryman.shift.side import Side
+from ferryman.stats.vectors import normalised
+
+_SUSPICIOUS_GAP = 0.25
+
+
+@dataclass(frozen=True)
+class Target:
+    """A target beside the source. Its `names` are the reference's, and then its own new ones.
+
+    `side.labels` may be -1. `scores` are the audited classifier's, if there is one.
+    """
+
+    name: str
+    ids: list[str]
+    names: list[str]
+    source: Side
+    side: Side
+    scores: np.ndarray | None
+
+
+class Reference:
+    """The audited classifier is the one whose logits the data carry, or else the nearest mean.
+
+    A source without labels is `latent`: its classes are then `n_clusters` clusters.
+    """
+
+    def __init__(
+        self,
+        source: Embeddings,
+        *,
+        uses_logits: bool,
+        normalize: bool = True,
+        n_clusters: int | None = None,
+        negatives: int = 2,
+        seed: int = 0,
+    ) -> None:
+        self.name, self.negatives, self.seed = source.name, negatives, seed
+        self._uses_logits, self._normalize = uses_logits, normalize
+        self.names = natural_order({*classes_of(source), *self._columns(source)})
+        points = points_of(source, normalize)
+        labels = relabel(source.labels, source.class_names, self.names)
+        self.latent = bool((labels < 0).all())
+        if self.latent:
+            count = n_clusters or latent.likely_count(points, seed)
+            labels = len(self.names) + latent.clustered(points, count, seed).labels
+            self.names += [f"cluster {number + 1}" for number in range(count)]
+        self.source = Side(points, labels, len(self.names))
+        self.scores = self._scores(source, self.names, self.source, None)
+
+    def place(self, data: Embeddings) -> Target:
+        own = {*classes_of(data), *self._columns(data)}
+        names = [*self.names, *natural_order(own - set(self.names))]
+        source = self.source
+        if len(names) > source.n_classes:
+            source = replace(source, n_classes=len(names))
+        labels = relabel(data.labels, data.class_names, names)
+        side = Side(points_of(data, self._normalize), labels, len(names))
+        scores = self._scores(data, names, source, side.points)
+        return Target(data.name, data.ids, names, source, side, scores)
+
+    @cached_property
+    def geometry(self) -> SourceGeometry:
+        return source_geometry(self.source, self.negatives)
+
+    @cached_property
+    def losses(self) -> dict[str, LossFigures]:
+        return source_losses(self.source, self.geometry, self.negatives, self.seed)
+
+    @cached_property
+    def estimator(self) -> LabelFreeEstimator:
+        return LabelFreeEstimator(self.source, None if self.latent else self.scores, self.seed)
+
+    def summary(self) -> SourceAudit:
+        side = self.source
+        counts = {self.names[label]: int(side.counts[label]) for label in side.classes}
+        if self.latent or self.scores is None:
+            return SourceAudit(
+                self.name, len(side), counts, "kmeans" if self.latent else None, None
+            )
+        return SourceAudit(self.name, len(side), counts, None, side.accuracy(self.scores.argmax(1)))
+
+    def warn_if_misread(self, classifier: str) -> None:
+        """A head that does far worse than its features allow has probably been set up wrongly."""
+        if (own := self.summary().accuracy) is None:
+            return
+        possible = self.source.accuracy(nearest_mean_scores(self.source).argmax(axis=1))
+        if own < possible - _SUSPICIOUS_GAP:
+            warn(
+                f"{classifier} gets {own:.0%} of {self.name} right, where the nearest class mean "
+                f"gets {possible:.0%}. Check the order of its classes, and its preprocessing."
+            )
+
+    def _columns(self, data: Embeddings) -> list[str]:
+        return data.logit_names if self._uses_logits else []
+
+    def _scores(
+        self, data: Embeddings, names: list[str], source: Side, points: np.ndarray | None
+    ) -> np.ndarray | None:
+        if not self._uses_logits:
+            return None if self.latent else nearest_mean_scores(source, points)
+        if data.logits is None:
+            return None
+        if not self.latent and not set(data.logit_names) & {names[c] for c in source.classes}:
+            raise FerrymanError(
+                f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
+                f"{self.name}. Classes are matched by name: spell them alike, or give --classes."
+            )
+        return placed_logits(data, names)
+
+
+def placed_logits(data: Embeddings, names: list[str]) -> np.ndarray:
+    """One column for each of `names`. A class that the classifier lacks is never predicted."""
+    placed = np.full((len(data), len(names)), -np.inf)
+    placed[:, relabel(np.arange(len(data.logit_names)), data.logit_names, names)] = data.logits
+    return placed
+
+
+def points_of(data: Embeddings, normalize: bool) -> np.ndarray:
+    if not normalize:
+        return data.embeddings
+    if len(empty := np.flatnonzero(~data.embeddings.any(axis=1))):
+        raise FerrymanError(
+            f"{data.name}: {len(empty):,} embeddings are all zeros, first {data.ids[empty[0]]!r}, "
+            "and cannot be normalised. Remove them, or pass --no-normalize."
+        )
+    return normalised(data.embeddings)
+
+
+def check_classes(source: Opened, *targets: Opened) -> None:
+    known = classes_of(source)
+    if len(known) == 1:
+        raise FerrymanError(f"{source.name} has the single class {known[0]!r}. An audit needs two.")
+    check_shared_classes(source, *targets, otherwise=", or drop the labels")
+    counts = np.bincount(source.labels[source.labels >= 0])
+    if single := [source.class_names[label] for label in np.flatnonzero(counts == 1)]:
+        warn(f"{source.name} has a single image of {listed(single)}: those figures are noise.")
+
+
+def check_varied(source: Embeddings) -> None:
+    if (source.embeddings == source.embeddings[0]).all():
+        raise FerrymanError(
+            f"{source.name}: its {len(source):,} embeddings are all identical, so there is "
+            "nothing to compare with. Check the images and the encoder."
+        )
+
+
+def files_have_logits(source: Embeddings, *targets: Embeddings) -> bool:
+    """Whether the logits that came with the embeddings can be audited."""
+    usable = all(data.logits is not None for data in targets)
+    if not usable and any(data.logits is not None for data in (source, *targets)):
+        warn("Not every target has logits, so the logits are not audited.")
+    elif usable and source.logits is None:
+        warn(f"{source.name} has no logits, so the classifier's accuracy there is null.")
+    return usable

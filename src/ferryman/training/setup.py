@@ -1,0 +1,187 @@
+"""From a user's options and data to the checkpoint and pixels that a run starts with."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+from ferryman.data.pixels import Pixels, typical_side
+from ferryman.embedding.network import NetworkSpec, Role
+from ferryman.embedding.resolving import resolve
+from ferryman.encoders.encoder import Encoder
+from ferryman.encoders.networks import describe_backbone
+from ferryman.encoders.programs import Program
+from ferryman.objectives import Objective
+from ferryman.training import plan as planning
+from ferryman.training.checkpoints import Checkpoint
+from ferryman.training.corpus import Corpus, fingerprint
+from ferryman.training.differences import differences
+from ferryman.training.memory import step_fits
+from ferryman.training.own import Own, as_backbone
+from ferryman.training.plan import Plan, Request
+from ferryman.training.start import first_checkpoint
+
+
+@dataclass(frozen=True)
+class Start:
+    checkpoint: Checkpoint
+    pixels: Pixels
+    held_out: ImageSet | None
+
+
+@dataclass
+class TrainingSetup:
+    """`init` names the network to start from. `module` is a backbone of the user's own."""
+
+    request: Request
+    corpus: Corpus
+    init: Any
+    module: nn.Module | None
+    device: torch.device
+    team_size: int
+
+    @cached_property
+    def own(self) -> Own:
+        backbone = None if self.module is None else as_backbone(self.module)
+        if self.init is not None and not self._init_spec.text and _is_module(self._initial):
+            backbone = self._initial.backbone  # type: ignore[union-attr]
+        return Own(backbone, self.request.objective)
+
+    def fresh(self) -> Start:
+        request, initial, corpus = self.request, self._initial, self.corpus
+        arch = initial.architecture["name"] if initial else request.arch
+        arch = arch or planning.default_arch(self.device)
+        recipe = request.recipe_for(arch)
+        if not initial and self.module is None:
+            describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
+        images, held_out = corpus.open(recipe)
+        side = typical_side(images) or 32
+        size = initial.preprocessing.image_size if initial else request.image_size
+        size = size or planning.default_image_size(side, self.device)
+        pixels = corpus.decoded(images, planning.stored_size(side, size))
+        n, classes = len(pixels.images), images.class_names if recipe.needs_labels else None
+        if classes and (recipe.method == "supervised" or request.dim is None):
+            recipe = replace(recipe, head=replace(recipe.head, dim=len(classes)))
+        data = {"name": images.name, "n": n, "fingerprint": fingerprint(pixels, recipe)}
+
+        def start_with(batch: int) -> Checkpoint:
+            plan = Plan(
+                arch=arch,
+                init=request.init or "random",
+                recipe=planning.fitted_to_batch(recipe, batch),
+                views=request.views or "natural",
+                image_size=size,
+                stored_size=pixels.array.shape[1],
+                batch_size=batch,
+                steps=planning.steps_for(request, n // batch, self.device),
+                minutes=request.minutes,
+                seed=corpus.settings.seed,
+                data=data | {"selection": corpus.selection()},
+            )
+            return first_checkpoint(plan, pixels.array, copy.deepcopy(initial), self.own, classes)
+
+        batch = wanted = self._batch_size(request.batch_size or recipe.batch_size, n)
+        start = start_with(batch)
+        while (
+            request.batch_size is None
+            and batch >= 4 * self.team_size
+            and not step_fits(start, pixels.array, self.device, self.team_size, self.own)
+        ):
+            start = start_with(batch := self._batch_size(batch // 2, n))
+        if batch < wanted:
+            warn(f"A batch of {wanted} does not fit into the GPU's memory, so {batch} is used.")
+        return Start(start, pixels, held_out)
+
+    def resumed(self, start: Checkpoint, folder: Path) -> Start:
+        plan = Plan.from_dict(start.plan)
+        self.own.check_resumes(start, str(folder))
+        found, defaults = differences(self.request, plan)
+        if found:
+            raise FerrymanError(
+                f"{folder} was started with other settings: {'; '.join(found)}. Repeat the first "
+                f"command with --resume, or start a new run from this one with --init {folder}."
+            )
+        if defaults:
+            warn(
+                f"{folder} keeps its own {listed(defaults)}, which the recipe would now set "
+                "otherwise."
+            )
+        self._check_divisible(plan.batch_size)
+        return Start(start, *self.corpus.again(plan, str(folder)))
+
+    @property
+    def _init_spec(self) -> NetworkSpec:
+        return NetworkSpec.of(self.init, image_size=self.request.image_size)
+
+    @cached_property
+    def _initial(self) -> Encoder | None:
+        if self.init is None:
+            return None
+        request, initial = self.request, resolve(self._init_spec, Role.ENCODER).as_encoder()
+        name = initial.architecture["name"]
+        if request.arch not in (None, name, name.partition(".")[0]):
+            raise FerrymanError(f"--init {request.init} is a {name}. Leave out --arch.")
+        if any(isinstance(part, Program) for part in initial.modules()):
+            raise FerrymanError(
+                f"{request.init} holds an exported graph, which is fixed in evaluation mode and "
+                "cannot be trained. In Python, pass the module itself as `init`."
+            )
+        return initial
+
+    def _batch_size(self, wanted: int, n: int) -> int:
+        batch = min(wanted, n)
+        if self.request.batch_size is None:
+            batch = max(self.team_size, batch - batch % self.team_size)
+        elif batch < wanted:
+            warn(f"--batch-size is lowered to {n}, the number of images.")
+        self._check_divisible(min(batch, n))
+        return batch
+
+    def _check_divisible(self, batch: int) -> None:
+        if batch % self.team_size:
+            raise FerrymanError(
+                f"A batch of {batch} cannot be shared equally by {self.team_size} processes. "
+                "Change --batch-size or --devices."
+            )
+
+
+def _is_module(encoder: Encoder | None) -> bool:
+    return encoder is not None and encoder.architecture["family"] == "module"
+
+
+def named_parts(method: Any, arch: Any, init: Any) -> tuple[dict[str, Any], Any, nn.Module | None]:
+    """Sort names from objects: a `Request`'s fields, the network to start from, and a backbone."""
+    if not isinstance(method, str | Objective | None):
+        raise FerrymanError(
+            f"The method is a {type(method).__name__}. Pass a name, or an instance of a subclass "
+            "of ferryman.objectives.Objective."
+        )
+    if init == "random" and not isinstance(arch, str | None):
+        raise FerrymanError("A module starts from the weights that it has. Leave out `init`.")
+    if not isinstance(arch, str | None) and init is not None:
+        raise FerrymanError("`arch` and `init` each give the network. Pass only one.")
+    if isinstance(arch, Encoder) or not isinstance(arch, str | nn.Module | None):
+        arch, init = None, arch
+    module = arch if isinstance(arch, nn.Module) else None
+    origin = (
+        None
+        if init is None and module is None
+        else NetworkSpec.of(module if init is None else init)
+    )
+    fields = {
+        "objective" if isinstance(method, Objective) else "method": method,
+        "arch": arch if module is None else type(module).__name__,
+        "init": origin and (origin.name if origin.text else f"{_name_of(origin)}'s own"),
+    }
+    return fields, None if init == "random" else init, module
+
+
+def _name_of(spec: NetworkSpec) -> str:
+    return spec.what.name if isinstance(spec.what, Encoder) else spec.name

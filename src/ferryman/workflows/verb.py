@@ -1,0 +1,115 @@
+"""What every verb does around its own work, and what follows from its declared options."""
+
+import inspect
+import textwrap
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from ferryman.core.errors import RunFailedError, is_out_of_memory
+from ferryman.core.options import Option
+from ferryman.core.progress import silenced
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import collecting
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One parameter of a verb. `kind` is its type, apart from None."""
+
+    parameter: inspect.Parameter
+    kind: Any
+    option: Option
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+
+def declared(function: Callable[..., Any]) -> list[Declared]:
+    found = []
+    for parameter in inspect.signature(function).parameters.values():
+        kind, option = get_args(parameter.annotation)
+        choices = get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+        choices = tuple(each for each in choices if each is not type(None))
+        found.append(Declared(parameter, choices[0] if len(choices) == 1 else Any, option))
+    return found
+
+
+def verb(example: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Spell out `**shared`, document and check the options, and collect the warnings.
+
+    `example` follows the verb's name in the command's help.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
+            for name in kwargs:
+                options[name].check(name, kwargs[name])
+            with silenced(bool(kwargs.get("quiet"))), collecting():
+                return _with_resources_explained(lambda: function(*args, **kwargs))
+
+        signature = _flat_signature(function)
+        vars(run).update(__signature__=signature, example=example)
+        run.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+        run.__annotations__["return"] = signature.return_annotation
+        options = {each.name: each.option for each in declared(run)}
+        run.__doc__ = _with_parameters(inspect.getdoc(function) or "", declared(run))
+        return run
+
+    return decorate
+
+
+def _with_resources_explained(work: Callable[[], R]) -> R:
+    try:
+        return work()
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RunFailedError(
+            "Out of memory. Lower --image-size or --limit, or, when pretraining, "
+            "--batch-size: halving it about halves the memory of a step."
+        ) from error
+    except OSError as error:
+        raise RunFailedError(
+            f"{error.filename or 'A file'} could not be used: {error.strerror or error}. "
+            "Check its permissions and the free space on its disk."
+        ) from error
+
+
+def _flat_signature(function: Callable[..., Any]) -> inspect.Signature:
+    signature = inspect.signature(function)
+    *own, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    taken = get_args(last.annotation)[0].__optional_keys__
+    shared = [
+        inspect.Parameter(each.name, last.KEYWORD_ONLY, default=each.default, annotation=each.type)
+        for each in fields(Settings)
+        if each.name in taken
+    ]
+    return signature.replace(parameters=[*own, *shared])
+
+
+def _with_parameters(text: str, parameters: list[Declared]) -> str:
+    lines = ["Parameters", "----------"]
+    for each in parameters:
+        parameter, option = each.parameter, each.option
+        name = "*" * (parameter.kind is parameter.VAR_POSITIONAL) + each.name
+        default = parameter.default
+        tail = {parameter.empty: "", None: ", optional"}.get(default, f", default={default!r}")
+        kind = "{" + ", ".join(map(repr, option.choices)) + "}" if option.choices else option.takes
+        said = f"{option.help_for(each.name)} {option.in_python}"
+        lines.append(f"{name} : {kind or each.kind.__name__}{tail}")
+        lines += textwrap.wrap(said, 88, initial_indent="    ", subsequent_indent="    ")
+    return text.replace("Returns\n-------", "\n".join([*lines, "", "Returns\n-------"]), 1)
