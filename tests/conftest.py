@@ -1,11 +1,14 @@
 import os
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
 import ferryman
 from tests.helpers import SMALL_HEAD, TINY, class_files, pictures, write_files
 
+NAMES = ("ant", "bee", "cat")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 # Tiny tensors gain nothing from threads, and several test processes would fight over them.
@@ -31,3 +34,27 @@ def other_photos(tmp_path_factory):
 def run(tmp_path_factory, photos):
     out = tmp_path_factory.mktemp("run")
     return ferryman.pretrain(photos, out=out, steps=12, recipe=SMALL_HEAD, **TINY).out
+
+
+@pytest.fixture(scope="session")
+def hard_photos(tmp_path_factory):
+    """Noisy JPEGs of several sizes, on which a classifier errs and resizing matters."""
+    folder, rng = tmp_path_factory.mktemp("hard"), np.random.default_rng(0)
+    for number, (pixels, label) in enumerate(zip(*pictures(45, seed=2), strict=True)):
+        noisy = (0.25 * pixels + rng.uniform(0, 90, 3) + rng.normal(0, 20, pixels.shape)).clip(
+            0, 255
+        )
+        image = Image.fromarray(noisy.astype(np.uint8)).resize(tuple(rng.integers(20, 200, 2)))
+        (folder / NAMES[label]).mkdir(exist_ok=True)
+        image.save(folder / NAMES[label] / f"{number:03}.jpg")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small():
+    import torch
+
+    from tests.classifiers import Small, trained
+
+    torch.manual_seed(0)
+    return trained(Small())

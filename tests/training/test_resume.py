@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,17 @@ from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.differences import differences
 from ferryman.training.learner import Learner
 from ferryman.training.plan import Plan, Request
-from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures, weights_of
+from tests.helpers import (
+    SMALL_HEAD,
+    TINY,
+    assert_same_weights,
+    class_files,
+    ferryman_command,
+    metrics_of,
+    pictures,
+    weights_of,
+    write_files,
+)
 
 VARIANTS = {
     **{
@@ -170,3 +181,22 @@ def test_running_out_of_memory_gives_advice(tmp_path, before_step):
     before_step(1, lambda _: torch.empty(2**50))
     with pytest.raises(FerrymanError, match=r"--image-size.*--batch-size"):
         train(tmp_path)
+
+
+def test_omitted_options_come_from_the_run(tmp_path):
+    for split, seed in (("train", 0), ("test", 1)):
+        write_files(tmp_path / "data" / split, class_files(*pictures(seed=seed)))
+    first = {"split": "train", "limit": 16, "seed": 3, "steps": 4, "checkpoint_every": 2, **TINY}
+    whole = ferryman.pretrain(tmp_path / "data", out=tmp_path / "whole", **first).out
+    (shutil.copytree(whole, tmp_path / "cut") / "checkpoint-00000004.safetensors").unlink()
+    resume = ("pretrain", tmp_path / "data", "--out", tmp_path / "cut", "--resume")
+    assert "--seed was 3 and is 0" in ferryman_command(*resume, "--seed", 0).stderr
+    assert ferryman_command(*resume).returncode == 0
+    assert_same_weights(whole, tmp_path / "cut")
+
+
+def test_the_checkpoint_that_divergence_leaves_can_embed(tmp_path):
+    options = TINY | {"arch": "resnet18", "method": "vicreg", "recipe": SMALL_HEAD, "lr": 1e6}
+    with pytest.raises(FerrymanError, match="keeps the last good"):
+        ferryman.pretrain(pictures(), out=tmp_path, steps=20, checkpoint_every=1, **options)
+    assert ferryman.embed(pictures(), encoder=tmp_path).n == 24

@@ -6,7 +6,7 @@ from PIL import Image
 
 from ferryman.core.preprocessing import Preprocessing
 
-_MOST_ELONGATED = 4
+_MOST_PIXELS = 2**23
 
 
 def centre_crop(image: Image.Image, wanted: Preprocessing) -> Image.Image:
@@ -18,7 +18,7 @@ def centre_crop(image: Image.Image, wanted: Preprocessing) -> Image.Image:
     left, top = rounded((width - size) / 2), rounded((height - size) / 2)
     right, bottom = left + size, top + size
     method = Image.Resampling[wanted.interpolation.upper()]
-    if max(width, height) <= _MOST_ELONGATED * shorter:
+    if width * height <= _MOST_PIXELS:
         return image.resize((width, height), method).crop((left, top, right, bottom))
     # Only the centre of a thin strip is resampled, or it would become a huge image.
     x, y = image.width / width, image.height / height

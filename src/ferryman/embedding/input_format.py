@@ -30,7 +30,7 @@ class InputFormat:
 
     def normalised(self, batch: Tensor) -> Tensor:
         if isinstance(self.resize, Transformed):
-            return batch.contiguous()
+            return batch.clone(memory_format=torch.contiguous_format)  # Even for one channel.
         wanted = self.resize.preprocessing
         mean, std = (
             torch.tensor(each, device=batch.device).view(3, 1, 1)
@@ -109,9 +109,10 @@ def _say_assumptions(
         "--std": spec.std is None and numbers(wanted.std),
     }
     flags = " ".join(f"{flag} {value}" for flag, value in assumed.items() if value)
+    remedy = "Give those" if flags else "In Python, give load_network a transform"
     warn(
         f"{spec.name} does not state its preprocessing. Assumed: {described(wanted, oblong)}"
-        + (f", and {flags}. Give those if it was trained otherwise." if flags else ".")
+        f"{flags and f', and {flags}'}. {remedy} if it was trained otherwise."
     )
 
 

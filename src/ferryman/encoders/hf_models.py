@@ -66,7 +66,9 @@ def load_whole(loader: Any, source: str | None, name: str, **options: Any) -> An
 
 def resizing_options(model: Any) -> dict[str, bool]:
     resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-    return {"interpolate_pos_encoding": True} if resizable else {}
+    sides = getattr(model.config, "image_size", None)
+    square = not isinstance(sides, list | tuple) or sides[0] == sides[1]  # It is assumed there.
+    return {"interpolate_pos_encoding": True} if resizable and square else {}
 
 
 class TransformersBackbone(nn.Module):
