@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The versions that the published figures were measured with. Ferryman itself takes 2.11 and later.
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 
-.PHONY: demo test lint installed-check
+.PHONY: demo test api lint installed-check
 
 demo: .venv/.installed
 	$(BIN)/ferryman demo
@@ -13,9 +13,12 @@ test: .venv/.installed-dev
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check src tests benchmarks
+	$(BIN)/ruff format --check src tests benchmarks docs/*.py
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: .venv/.installed
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 installed-check: .venv/.installed
 	PYTHON=$(abspath $(BIN)/python) .ci/installed

@@ -1,18 +1,27 @@
 """The manual's examples run, at a tiny size, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import ExifTags, Image
+from sklearn.datasets import load_sample_image
 from typer.testing import CliRunner
 
+import ferryman
+from docs import make_api
 from ferryman.cli.app import app
 from ferryman.training.plan import Request
 from ferryman.workflows.demo import ON_THE_HEAD
-from tests.helpers import ROOT
+from tests.classifiers import predictions
+from tests.helpers import ROOT, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = ("ant", "bee", "cat")
@@ -63,6 +72,69 @@ def test_python_examples(desk, run):
     names = {}
     exec(shrunk("".join(blocks(ROOT / "docs/python.md", "python")), run), names)
     assert names["result"].targets[0].n == 30 and "alignment" in names["objective"].terms
+
+
+def test_one_classifier_in_three_forms_has_its_own_accuracy_on_pacs(tmp_path, monkeypatch):
+    for needed in ("transformers", "onnxscript"):
+        pytest.importorskip(needed)
+    (tmp_path / "pacs").symlink_to(shared("data/pacs"))
+    monkeypatch.chdir(tmp_path)
+    page, names = ROOT / "docs/networks.md", {}
+    exec("".join(blocks(page, "python")), names)  # The page asserts each accuracy.
+    assert names["own"] > 1.2 / 7
+    command = shlex.split(blocks(page, "console")[0].replace("\\\n", ""))
+    assert "Classifier: classifier.onnx" in CliRunner().invoke(app, command[1:]).output
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"crop_share": 0.875, "interpolation": "bicubic"},
+        {"squash": True, "crop_share": 0.9, "crop_rounds_down": True},
+    ],
+)
+def test_the_onnx_script_gives_predicts_labels(changes, desk, run, hard_photos):
+    pytest.importorskip("onnxscript")
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    shutil.copytree(hard_photos, "jpegs")
+    Image.fromarray(load_sample_image("china.jpg")).save("jpegs/ant/turned.jpg", exif=turned)
+    Image.fromarray(load_sample_image("flower.jpg")).convert("L").save("jpegs/ant/grey.jpg")
+    encoder, names = ferryman.load_encoder(run), {}
+    encoder.preprocessing = replace(encoder.preprocessing, **changes)
+    ferryman.export(ferryman.fit("jpegs", encoder=encoder, out="model"), out="model.onnx")
+    ferryman.predict("jpegs", model="model", out="p.csv")
+    exec(blocks(ROOT / "docs/export.md", "python")[0], names)
+    for image, row in predictions(Path("p.csv")).items():
+        confidence = pytest.approx(float(row["confidence"]), abs=1e-4)
+        assert names["classify"](f"jpegs/{image}") == (row["label"], confidence)
+
+
+def test_the_reference_is_up_to_date():
+    assert (ROOT / "docs/api.md").read_text() == make_api.page(), "run `make api`"
+
+
+@pytest.mark.parametrize("name", make_api.public())
+def test_everything_public_is_documented_and_its_example_runs(name, desk, run):
+    thing = make_api.public()[name]
+    found, documented = make_api.sections(thing), [thing]
+    if thing is not ferryman.FerrymanError:
+        told = [
+            each.lstrip("*")
+            for each, _, text in make_api.entries(found.get("Parameters", ""))
+            if text
+        ]
+        assert told == list(inspect.signature(thing).parameters)
+    if inspect.isfunction(thing):
+        documented.append(inspect.signature(thing).return_annotation)
+        assert "Returns" in found and "Attributes" in make_api.sections(documented[1])
+    shutil.copytree(run, "run")
+    text = "\n".join(make_api.sections(each).get("Examples", "") for each in documented)
+    test = doctest.DocTestParser().get_doctest(
+        text, {"ferryman": ferryman, "torch": torch}, name, None, 0
+    )
+    assert test.examples and not doctest.DocTestRunner().run(test).failed
 
 
 def test_the_recipe_example():

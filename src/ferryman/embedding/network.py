@@ -80,9 +80,21 @@ class NetworkSpec:
 
 
 class Network(Protocol):
+    """Any network, ready to run on images.
+
+    Attributes
+    ----------
+    name : str
+        What results call it.
+    class_names : list of str or None
+        The class of each of its outputs, if they are known.
+    preprocessing : Preprocessing or None
+        Its `image_size`, `mean`, `std` and crop. None with a transform of your own.
+    """
+
     spec: NetworkSpec
     name: str
-    class_names: list[str] | None  # Of the columns of its logits, if they are known.
+    class_names: list[str] | None
     resize: CentreCrop | Transformed
     preprocessing: Preprocessing | None  # Only nominal where `resize` is a transform.
 

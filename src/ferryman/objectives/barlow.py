@@ -7,7 +7,22 @@ from ferryman.objectives.base import Objective, off_diagonal_squares
 
 
 class BarlowTwins(Objective):
-    """With C the views' cross-correlation: scale · (Σ (1 − Cᵢᵢ)² + redundancy_weight · Σ Cᵢⱼ²)."""
+    """With C the views' cross-correlation: scale · (Σ (1 − Cᵢᵢ)² + redundancy_weight · Σ Cᵢⱼ²).
+
+    Parameters
+    ----------
+    redundancy_weight : float, default=0.0051
+        The weight of the correlations between different coordinates.
+    scale : float, default=1.0
+        A factor on the whole loss.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.BarlowTwins(redundancy_weight=0.75)
+    >>> round(objective(views, views).item(), 2)
+    1.0
+    """
 
     def __init__(self, *, redundancy_weight: float = 0.0051, scale: float = 1.0) -> None:
         super().__init__()

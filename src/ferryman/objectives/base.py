@@ -11,10 +11,27 @@ from ferryman.core.errors import FerrymanError
 
 
 class Objective(nn.Module):
-    """A loss over two views. Subclasses write `loss`, which always sees at least float32.
+    """A loss over two views. Subclass it and write `loss`, which always sees at least float32.
 
-    After a call, `terms` holds the named parts of the loss, detached. An objective that
-    `needs_features` is also given the two views as they were before the head.
+    `pretrain` takes an instance as its `method`, and trains any parameters that it has.
+
+    Attributes
+    ----------
+    terms : dict of str to Tensor
+        The named parts of the last loss, detached. `pretrain` logs them.
+    needs_labels : bool
+        Set it in a subclass to be given the images' labels.
+    needs_features : bool
+        Set it to be given `features` too: both views as they were before the head, stacked.
+
+    Examples
+    --------
+    >>> class Agreement(ferryman.objectives.Objective):
+    ...     def loss(self, first, second, labels):
+    ...         gap = (first - second).square().mean()
+    ...         return gap, {"gap": gap}
+    >>> Agreement()(torch.zeros(4, 2), torch.ones(4, 2))
+    tensor(1.)
     """
 
     needs_labels: ClassVar[bool] = False
@@ -31,6 +48,22 @@ class Objective(nn.Module):
         labels: Tensor | None = None,
         features: Sequence[Tensor] | None = None,
     ) -> Tensor:
+        """The loss of one batch. Call the objective itself, as with any module.
+
+        Parameters
+        ----------
+        first, second : Tensor of shape (n, d)
+            A head's outputs for two views of the same images.
+        labels : Tensor of shape (n,), optional
+            For an objective that `needs_labels`.
+        features : pair of Tensor, optional
+            The two views before the head, for one that `needs_features`.
+
+        Returns
+        -------
+        Tensor
+            A scalar.
+        """
         if first.ndim != 2 or first.shape != second.shape or len(first) < 2:
             raise FerrymanError(
                 f"{type(self).__name__} got the shapes {tuple(first.shape)} and "
@@ -53,7 +86,20 @@ class Objective(nn.Module):
     def loss(
         self, first: Tensor, second: Tensor, labels: Tensor | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and its terms by name."""
+        """What a subclass writes.
+
+        Parameters
+        ----------
+        first, second : Tensor of shape (n, d)
+            The outputs for the two views.
+        labels : Tensor of shape (n,) or None
+            Each image's class.
+
+        Returns
+        -------
+        tuple
+            The loss, and a dict of its terms by name.
+        """
         raise NotImplementedError
 
     def _plan_step(self) -> Hashable | None:

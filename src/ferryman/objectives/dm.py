@@ -20,13 +20,54 @@ def alignment_loss(first: Tensor, second: Tensor) -> Tensor:
 class DistributionMatching(Objective):
     """Alignment of the two views + λ · the distance from their distribution to a fixed reference.
 
-    In the paper's symbols, `dim` is d*, `parts` K′ (by default d*, at most 2d*), `epsilon` ε,
-    `radius` R, `part_weights` α, `match_weight` λ and `penalty_weight` η. Outputs are scaled onto
-    the sphere of radius R. The arguments from `temperature` to `sphere_weight` steer the
-    `transport` matcher. The `critic` trains itself during the call, with no help from the loop.
+    Outputs are scaled onto the sphere of radius R, on which the reference's parts lie.
 
-    With `on_features`, alignment and debiasing are measured on the backbone's centred features,
-    which the call must be given, and `sphere_weight` draws those towards one length.
+    Parameters
+    ----------
+    dim : int
+        d*, the width of the outputs.
+    matcher : {'transport', 'critic'}, default='transport'
+        How the distance is measured. The paper's critic trains itself during the call.
+    match_weight : float, default=6.0
+        λ.
+    parts : int, optional
+        K′, the number of the reference's parts: by default d*, and at most 2d*.
+    epsilon : float, default=0.001
+        ε, the spread of each part.
+    radius : float, default=1.0
+        R.
+    part_weights : list of float, optional
+        α, each part's mass. By default they are equal.
+    temperature : float, default=0.1
+        The entropic blur of the transport plans.
+    iterations : int, default=3
+        Sinkhorn iterations for each plan.
+    debias : bool, default=True
+        Subtract the batch's transport onto itself, which keeps it from using few directions.
+    swap : bool, default=True
+        Pull each view to the other view's target.
+    reference_temperature : float, optional
+        The blur of the plan to the reference, where it should differ.
+    cost : {'squared', 'cross-entropy'}, default='squared'
+        The cost of moving a point to a part.
+    on_features : bool, default=False
+        Measure alignment and debiasing on the backbone's centred features, which the call must
+        then be given.
+    sphere_weight : float, default=2.5
+        With `on_features`, how strongly those are drawn towards one length.
+    critic_updates : float, default=5.0
+        The critic's updates for each call. 0.2 is one in every five calls.
+    critic_lr : float, default=0.001
+        The critic's learning rate.
+    penalty_weight : float, default=1.0
+        η, on the critic's gradient penalty.
+
+    Examples
+    --------
+    >>> objective = ferryman.objectives.DistributionMatching(dim=16)
+    >>> loss = objective(torch.randn(64, 16), torch.randn(64, 16))
+    >>> sorted(objective.terms)
+    ['alignment', 'match']
     """
 
     def __init__(

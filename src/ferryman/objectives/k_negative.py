@@ -39,14 +39,44 @@ class _KNegative(Objective):
 
 
 class Hinge(_KNegative):
-    """ℓ(v) = max(0, 1 − min vᵢ), over the margins v against k negatives."""
+    """ℓ(v) = max(0, 1 − min vᵢ), over the margins v against k negatives.
+
+    Parameters
+    ----------
+    negatives : int, default=16
+        k. They are the other view of the next images in the batch, so shuffle it.
+    radius : float or None, default=2.0
+        The norm that points are scaled to. With None they are used as they are.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.Hinge(radius=0.5)
+    >>> round(objective(views, views).item(), 2)
+    0.75
+    """
 
     def _of_margins(self, margins: Tensor) -> Tensor:
         return (1 - margins.amin(dim=1)).relu()
 
 
 class Logistic(_KNegative):
-    """ℓ(v) = log₂(1 + Σ exp(−vᵢ)), over the margins v against k negatives."""
+    """ℓ(v) = log₂(1 + Σ exp(−vᵢ)), over the margins v against k negatives.
+
+    Parameters
+    ----------
+    negatives : int, default=16
+        k. They are the other view of the next images in the batch, so shuffle it.
+    radius : float or None, default=2.0
+        The norm that points are scaled to. With None they are used as they are.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.Logistic(negatives=1, radius=1.0)
+    >>> round(objective(views, views).item(), 2)
+    0.45
+    """
 
     def _of_margins(self, margins: Tensor) -> Tensor:
         return functional.pad(-margins, (1, 0)).logsumexp(dim=1) / math.log(2)

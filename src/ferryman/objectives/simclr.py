@@ -8,7 +8,20 @@ from ferryman.objectives.base import Objective, require_positive
 
 
 class SimCLR(Objective):
-    """Each view must pick out its partner among the other 2N − 1, by cosine / `temperature`."""
+    """Each view must pick out its partner among the other 2N − 1, by cosine / `temperature`.
+
+    Parameters
+    ----------
+    temperature : float, default=0.2
+        The lower it is, the more the nearest negatives count.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.SimCLR(temperature=1.0)
+    >>> round(objective(views, views).item(), 2)
+    1.17
+    """
 
     def __init__(self, *, temperature: float = 0.2) -> None:
         super().__init__()

@@ -6,7 +6,20 @@ from ferryman.objectives.base import Objective, off_diagonal_squares, require_po
 
 
 class Spectral(Objective):
-    """(−2 · mean positive product + mean squared negative product) / μ, within norm √μ."""
+    """(−2 · mean positive product + mean squared negative product) / μ, within norm √μ.
+
+    Parameters
+    ----------
+    squared_radius : float, default=1.0
+        μ. Longer points are scaled down to norm √μ.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.Spectral()
+    >>> round(objective(views, views).item(), 2)
+    -2.0
+    """
 
     def __init__(self, *, squared_radius: float = 1.0) -> None:
         super().__init__()

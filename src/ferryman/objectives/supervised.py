@@ -9,7 +9,20 @@ from ferryman.objectives.base import Objective
 
 
 class Supervised(Objective):
-    """Call it as `objective(first, second, labels)`, with one logit a class in each view."""
+    """Call it as `objective(first, second, labels)`, with one logit a class in each view.
+
+    Parameters
+    ----------
+    label_smoothing : float, default=0.0
+        The share of each label that is spread over all classes.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.Supervised()
+    >>> round(objective(views, views, torch.arange(4)).item(), 2)
+    0.74
+    """
 
     needs_labels = True
 

@@ -9,7 +9,24 @@ _VARIANCE_FLOOR = 1e-4
 
 
 class VICReg(Objective):
-    """A weighted sum of three terms. Variance is averaged over the views, covariance summed."""
+    """A weighted sum of three terms. Variance is averaged over the views, covariance summed.
+
+    Parameters
+    ----------
+    invariance_weight : float, default=25.0
+        On the mean squared difference of the two views.
+    variance_weight : float, default=25.0
+        On how far each coordinate's standard deviation falls short of 1.
+    covariance_weight : float, default=1.0
+        On the squared covariances of different coordinates.
+
+    Examples
+    --------
+    >>> views = torch.eye(4)
+    >>> objective = ferryman.objectives.VICReg(covariance_weight=0)
+    >>> round(objective(views, views).item(), 2)
+    12.5
+    """
 
     def __init__(
         self,

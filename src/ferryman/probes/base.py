@@ -14,6 +14,18 @@ class Probe(ClassifierMixin, BaseEstimator):
     """Predicts the class with the highest score. Ties go to the first class."""
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Labels from `classes_`.
+        """
         scores = self._scores(self._queries(X))
         return self.classes_[scores.argmax(axis=1)]
 
@@ -39,6 +51,18 @@ class AffineProbe(Probe):
     intercept_: np.ndarray
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """Each class's score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            For two classes, only the second's lead, of shape (n,).
+        """
         scores = self._scores(self._queries(X))
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 

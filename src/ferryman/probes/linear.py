@@ -20,7 +20,28 @@ _ENOUGH_FOR_ONE_FOLD = 1_000
 class LinearProbe(AffineProbe):
     """Logistic regression on points that are centred and scaled to an average variance of 1.
 
-    Unless `C` is given, it is chosen by the log loss on held-out training points, and kept as `C_`.
+    Parameters
+    ----------
+    C : float, optional
+        The inverse of the penalty. By default it is chosen by the log loss on held-out training
+        points.
+    random_state : int or None, default=0
+        Fixes which points are held out.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (k,)
+        The labels that `fit` saw.
+    coef_, intercept_ : ndarray of shape (k, d) and (k,)
+        The scores are `X @ coef_.T + intercept_`.
+    C_ : float
+        The `C` that was used.
+
+    Examples
+    --------
+    >>> probe = ferryman.probes.LinearProbe().fit([[1, 0], [0, 4]], ["ant", "bee"])
+    >>> probe.predict([[0, 3]]).tolist()
+    ['bee']
     """
 
     def __init__(self, C: float | None = None, random_state: int | None = 0) -> None:
@@ -28,6 +49,20 @@ class LinearProbe(AffineProbe):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Choose the penalty, and fit the weights.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+        y : array-like of shape (n,)
+            Their labels.
+
+        Returns
+        -------
+        self
+            The fitted probe.
+        """
         points, labels = self._examples(X, y)
         if len(self.classes_) < 2:
             raise ValueError("The labels hold only one class. A linear probe needs two.")
@@ -45,6 +80,18 @@ class LinearProbe(AffineProbe):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            In the order of `classes_`.
+        """
         return softmax(self._scores(self._queries(X)))
 
     def _chosen_c(self, points: np.ndarray, labels: np.ndarray) -> float:
