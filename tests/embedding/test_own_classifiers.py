@@ -315,3 +315,16 @@ def test_pickles_in_a_program_are_never_loaded(small, photos, tmp_path):
     with pytest.raises(FerrymanError, match="pickled"):
         ferryman.load_network(tmp_path / "a.pt2")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_class_that_the_model_lacks_is_named(small, photos, other_photos):
+    result = ferryman.audit(
+        photos, other_photos, model=small, **STATED | {"classes": ["cats", "ant", "bee"]}
+    )
+    assert any("never predicts 'cat'" in warning for warning in result.warnings)
+    assert result.targets[0].accuracy <= 2 / 3
+
+
+def test_a_timm_module_is_an_encoder_that_can_be_stored(resnet, photos, tmp_path):
+    model = ferryman.fit(photos, encoder=resnet, image_size=16, out=tmp_path / "model")
+    assert ferryman.load_encoder(model).width == resnet.num_features

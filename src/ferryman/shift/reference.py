@@ -100,8 +100,11 @@ class Reference:
 
     def warn_if_misread(self, classifier: str) -> None:
         """A head that does far worse than its features allow has probably been set up wrongly."""
-        if (own := self.summary().accuracy) is None:
+        if self.latent or self.scores is None:
             return
+        own = self.source.accuracy(self.scores.argmax(axis=1))
+        if lacking := [self.names[c] for c in self.source.classes if self.scores[0, c] == -np.inf]:
+            warn(f"{classifier} never predicts {listed(lacking)}, so those images count as errors.")
         possible = self.source.accuracy(nearest_mean_scores(self.source).argmax(axis=1))
         if own < possible - _SUSPICIOUS_GAP:
             warn(

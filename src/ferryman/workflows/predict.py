@@ -38,7 +38,8 @@ class PredictResult(Result):
     classes: dict[str, int]
 
     def summary(self) -> list[str | Table]:
-        rows = [[name, f"{count:,}"] for name, count in Counter(self.classes).most_common(20)]
+        commonest = Counter(self.classes).most_common(20)
+        rows = [[name, f"{n:,}"] for name, n in commonest if n or len(self.classes) <= 20]
         novel = "" if self.n_novel is None else f", {self.n_novel:,} of them flagged novel"
         return [
             f"Classifier: {self.classifier_name}",

@@ -87,7 +87,7 @@ def _as_it_is(module: Any, spec: NetworkSpec, role: Role, states_preprocessing: 
     channels, height, width = _input_shape(module)
     if not states_preprocessing:
         stated = _assumed(spec, stated)
-    if channels == 3:
+    if channels == 3 and role is Role.MODEL:  # An encoder's must be one that can be stored.
         own = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     shape = (channels, height, width) if height != width else (channels, None, None)
     names = class_names(spec.classes) or stated_classes(module, states_preprocessing)
