@@ -81,7 +81,7 @@ def test_one_classifier_in_three_forms_has_its_own_accuracy_on_pacs(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     page, names = ROOT / "docs/networks.md", {}
     exec("".join(blocks(page, "python")), names)  # The page asserts each accuracy.
-    assert names["own"] > 1.2 / 7
+    assert names["result"].source.accuracy > 0.4
     command = shlex.split(blocks(page, "console")[0].replace("\\\n", ""))
     assert "Classifier: classifier.onnx" in CliRunner().invoke(app, command[1:]).output
 

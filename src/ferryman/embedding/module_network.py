@@ -107,7 +107,7 @@ class ModuleNetwork:
                 f"The preprocessing of {self.name} is code, which cannot be stored. For a square "
                 "RGB input, give image_size, mean and std in its place."
             )
-        wanted, backbone = self.resize.preprocessing, copy.deepcopy(self._tapped)
+        wanted, backbone = self.resize.preprocessing, self._tapped
         width = output_width(backbone, self.name, wanted.image_size)
         architecture = {"family": "module", "name": self.name}
         origin = {"method": None, "init": f"{self.name}'s own"}

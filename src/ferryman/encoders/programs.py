@@ -24,7 +24,8 @@ def program_bytes(
     module: nn.Module, shape: list[int], name: str, metadata: dict[str, Any] | None = None
 ) -> bytes:
     """The module in evaluation mode, on the CPU, for any number of inputs of this shape."""
-    module = copy.deepcopy(module).cpu().eval()
+    plain = all(each.is_cpu and each.is_contiguous() for each in module.parameters())
+    module = (_copy_sharing_weights(module) if plain else copy.deepcopy(module)).cpu().eval()
     module.to(memory_format=torch.contiguous_format)
     file = io.BytesIO()
     try:
@@ -52,7 +53,7 @@ class Program(nn.Module):
             with hushed_exporter():
                 program = torch.export.load(_without_pickles(content, name), extra_files=extra)
                 # A copy is a plain graph module, which does not refuse `eval`.
-                self.graph = copy.deepcopy(program.module())
+                self.graph = _copy_sharing_weights(program.module())
         except FerrymanError:
             raise
         except Exception as error:  # Damage arrives as many types.
@@ -90,6 +91,10 @@ class Program(nn.Module):
             )
         self.graph.recompile()
         self._device = device
+
+
+def _copy_sharing_weights(module: Any) -> Any:
+    return copy.deepcopy(module, {id(weights): weights for weights in module.parameters()})
 
 
 def _trains(node: Any) -> bool:
