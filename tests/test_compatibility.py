@@ -94,6 +94,7 @@ def test_results_keep_their_fields(name, then):
 @pytest.mark.parametrize(("name", "then"), released("commands"))
 def test_flags_keep_their_meaning_type_and_default(name, then):
     now = interface()["commands"][name]
-    for flag, (*meaning, default) in then.items():
-        assert now[flag][:-1] == meaning and default in (now[flag][-1], "required"), flag
+    for flag, (kind, meaning, default) in then.items():
+        assert now[flag][0] in (kind, f"list[{kind}]"), flag  # A flag may come to be repeated.
+        assert now[flag][1] == meaning and default in (now[flag][2], "required"), flag
     assert all(now[flag][-1] != "required" for flag in now.keys() - then.keys())

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ferryman.workflows.predict import predict
     from ferryman.workflows.pretrain import pretrain
     from ferryman.workflows.probe import probe
+    from ferryman.workflows.refine import refine
     from ferryman.workflows.select import select
     from ferryman.workflows.sweep import sweep
 
@@ -42,6 +43,7 @@ __all__ = [
     "pretrain",
     "probe",
     "probes",
+    "refine",
     "reproduce",
     "select",
     "sweep",

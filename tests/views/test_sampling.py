@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -57,3 +59,23 @@ def test_an_accelerators_single_pass_gives_the_cpus_views(size):
     table = torch.from_numpy(make.table(shapes, np.random.default_rng(0)))
     expected = make(pixels, shapes, np.random.default_rng(0))
     torch.testing.assert_close(make.from_table(pixels, table), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("flips", [False, True])
+def test_quarter_turns_give_each_symmetry_of_the_square_equally_often(dense, flips):
+    still = {"crop_area": (1, 1), "crop_ratio": (1, 1), "jitter_probability": 0}
+    settings = replace(preset("overhead", 8, still), flip_probability=0.5 * flips)
+    make, shapes, rng = RandomViews([settings], 8), np.full((800, 2), 8), np.random.default_rng(0)
+    image = torch.from_numpy(rng.integers(256, size=(8, 8, 3), dtype=np.uint8))
+    pixels, plain = image.repeat(800, 1, 1, 1), image.permute(2, 0, 1) / 255
+    views = (
+        make.from_table(pixels, torch.from_numpy(make.table(shapes, rng)))
+        if dense
+        else make(pixels, shapes, rng)
+    )
+    wanted = [
+        each.rot90(k, (1, 2)) for each in (plain, plain.flip(2))[: 1 + flips] for k in range(4)
+    ]
+    shares = [((views - each).abs().amax(dim=(1, 2, 3)) < 1e-4).float().mean() for each in wanted]
+    assert sum(shares) == pytest.approx(1) and min(shares) > 0.7 / len(wanted)

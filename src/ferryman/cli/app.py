@@ -12,7 +12,7 @@ from ferryman.cli.commands import command_for
 from ferryman.core.allocator import keep_freed_memory
 
 _COMMANDS = (
-    *("demo", "inspect", "pretrain", "embed", "probe", "select", "fit", "predict"),
+    *("demo", "inspect", "refine", "pretrain", "embed", "probe", "select", "fit", "predict"),
     *("audit", "sweep", "export", "cache", "reproduce"),
 )
 # Plain help, since importing Rich would double the time that --help takes.

@@ -33,7 +33,7 @@ def command_for(verb: Any) -> Callable[..., None]:
         sources = {name: context.get_parameter_source(name) for name in values}
         given = {k: v for k, v in values.items() if getattr(sources[k], "name", "") != "DEFAULT"}
         positional: list[Any] = []
-        for each in filter(_is_argument, taken):
+        for each in (each for each in taken if _is_argument(each) and each.name in given):
             positional += given.pop(each.name) if _is_list(each) else [given.pop(each.name)]
         _run(verb, positional, given, json)
 

@@ -1,8 +1,10 @@
 """Turn opened sources into embeddings, loading torch and a network only if images need them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +22,22 @@ if TYPE_CHECKING:
     from ferryman.embedding.inference import Inference, Prepared
     from ferryman.encoders.encoder import Encoder
 
+_BEST_DEFAULT, _PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
+
+
+def default_encoder() -> str:
+    if find_spec("transformers"):
+        warn(f"No --encoder was given, so {_BEST_DEFAULT} is used.")
+        return _BEST_DEFAULT
+    warn(
+        f"No --encoder was given, so {_PLAIN_DEFAULT} is used. With the optional 'hf' packages it "
+        f"would be {_BEST_DEFAULT}, which is more accurate."
+    )
+    return _PLAIN_DEFAULT
+
 
 class Embedder:
-    """`given` is whatever names a network, or None if only embeddings are expected."""
+    """`given` is whatever names a network, or None for the default."""
 
     def __init__(
         self,
@@ -37,7 +52,8 @@ class Embedder:
     ) -> None:
         self.spec = None if given is None else NetworkSpec.of(given, image_size=image_size)
         self.settings, self.layer, self._role, self._devices = settings, layer, role, devices
-        self._known_as = known_as
+        self._known_as, self._image_size = known_as, image_size
+        self.images_per_second: float | None = None  # Of the last `embed_all`.
 
     @cached_property
     def network(self) -> Network:
@@ -69,27 +85,42 @@ class Embedder:
         if meta.get("layer") == "head":
             self.layer = "head"
 
-    def prepare(self, *opened: Opened, may_cache: bool = True) -> list["Prepared"]:
-        """Those that are images, after checking that every image of them can be read."""
+    def expect(self, *opened: Opened) -> None:
+        """Settle the network for these sets: as their embeddings were made, or else the default."""
+        images = [data for data in opened if isinstance(data, ImageSet)]
+        if self.spec is None and len(images) == len(opened):
+            self.spec = NetworkSpec(default_encoder(), image_size=self._image_size)
+        if self.spec is None and images:
+            raise FerrymanError(
+                f"{images[0].name} holds images, which need the encoder that made the embeddings "
+                "beside them. Pass it as --encoder, or pass only embedding files."
+            )
         for data in opened:
             if isinstance(data, Embeddings):
                 self.follow(data.meta)
-        images = [data for data in opened if isinstance(data, ImageSet)]
-        if images and self.spec is None:
-            raise FerrymanError(
-                f"{images[0].name} holds images, which need an encoder. Pass --encoder with a run "
-                "folder, timm:NAME or hf:NAME, or pass embedding files."
-            )
-        return [self.inference.prepare(data, may_cache) for data in images]
+
+    def prepare(self, *opened: Opened, may_cache: bool = True) -> list["Prepared"]:
+        """Those that are images, after checking that every image of them can be read."""
+        self.expect(*opened)
+        return [self.inference.prepare(d, may_cache) for d in opened if isinstance(d, ImageSet)]
+
+    def load_for(self, *opened: Opened) -> None:
+        self.expect(*opened)
+        if any(isinstance(data, ImageSet) for data in opened):
+            self.meta  # noqa: B018
 
     def embed_all(self, *opened: Opened, n_views: Sequence[int] = ()) -> list[Embeddings]:
+        self.load_for(*opened)
+        began, passes = time.perf_counter(), 0
         prepared, embedded = self.prepare(*opened), []
         for data, views in zip(opened, chain(n_views, repeat(0)), strict=False):
             if isinstance(data, ImageSet):
                 ready = prepared.pop(0)
                 data = self.wrap(self.inference.collect(ready, views), ready.images)
+                passes += len(data) * max(1, views)
             embedded.append(data)
             check_comparable(embedded[0], data)
+        self.images_per_second = passes / (time.perf_counter() - began) or None
         return embedded
 
     def wrap(self, arrays: Arrays, images: ImageSet) -> Embeddings:

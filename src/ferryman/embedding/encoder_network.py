@@ -21,6 +21,7 @@ from ferryman.embedding.network import (
 from ferryman.embedding.outputs import check_outputs
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import output_width
+from ferryman.encoders.stages import Staged
 
 
 def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
@@ -31,7 +32,8 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
     names = class_names(spec.classes) or origin.get("class_names")
     if spec.transform is not None:
         head = [encoder.head] if role is Role.MODEL and encoder.head else []
-        module = nn.Sequential(encoder.backbone, *head).eval()
+        refiner = [encoder.refiner] if encoder.refiner else []
+        module = nn.Sequential(encoder.backbone, *refiner, *head).eval()
         return ModuleNetwork(spec, role, module, input_format(spec), names if head else None)
     if spec.image_size not in (None, encoder.preprocessing.image_size):
         output_width(encoder.backbone, encoder.name, spec.image_size or 0)
@@ -66,7 +68,8 @@ class EncoderNetwork:
     def runner(self, device: torch.device, layer: str) -> Runner:
         encoder = copy.deepcopy(self.encoder).eval()
         if encoder.architecture["family"] != "module":
-            encoder.backbone = _with_norms_folded(encoder.backbone)
+            if not isinstance(encoder.backbone, Staged):  # Its taps would not survive tracing.
+                encoder.backbone = _with_norms_folded(encoder.backbone)
             encoder.to(memory_format=torch.channels_last)
         encoder.to(device)
 

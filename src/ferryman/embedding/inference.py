@@ -27,7 +27,7 @@ from ferryman.embedding.network import Arrays, Network, Runner
 from ferryman.embedding.store import MemoryStore
 from ferryman.encoders.devices import choose_device, full_float32
 from ferryman.views.pipeline import RandomViews
-from ferryman.views.settings import preset
+from ferryman.views.settings import ViewSettings, preset
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,14 @@ class Prepared:
 
 class Inference:
     def __init__(
-        self, network: Network, settings: Settings, layer: str = "backbone", devices: int = 1
+        self,
+        network: Network,
+        settings: Settings,
+        layer: str = "backbone",
+        devices: int = 1,
+        views: ViewSettings | None = None,
     ) -> None:
+        self._views = views  # By default, those that the network was pretrained with.
         self.network, self._settings, self._layer = network, settings, layer
         device = choose_device(settings.device)
         several = devices > 1 and device.type == "cuda"
@@ -137,7 +143,9 @@ class Inference:
         if n_views and "embeddings" in arrays:
             size, network = batch.shape[1], self.network
             origin = network.encoder.origin if isinstance(network, EncoderNetwork) else {}
-            make_views = RandomViews([preset(origin.get("views", "natural"), size)], size)
+            make_views = RandomViews(
+                [self._views or preset(origin.get("views", "natural"), size)], size
+            )
             rng = np.random.default_rng([self._settings.seed, first_row])
             shapes = np.full((len(batch), 2), size)
             views = [run(make_views(batch, shapes, rng)) for _ in range(n_views - 1)]

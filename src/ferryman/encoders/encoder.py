@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
+from ferryman.encoders.refiner import Refiner
 
 
 class Encoder(nn.Module):
@@ -50,6 +51,7 @@ class Encoder(nn.Module):
         self.backbone = backbone
         self.name = architecture["name"]
         self.head: nn.Module | None = None
+        self.refiner: Refiner | None = None
         self.width = width
         self.architecture = architecture  # Enough to build the same network again.
         self.origin = origin  # How the weights came to be.
@@ -63,7 +65,12 @@ class Encoder(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone(self._normalised(images))
+        features = self.backbone(self._normalised(images))
+        return features if self.refiner is None else self.refiner(features)
+
+    def set_refiner(self, refiner: Refiner) -> None:
+        self.refiner, self.width = refiner, refiner.width
+        self.architecture = self.architecture | {"refiner": refiner.describe()}
 
     def _normalised(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
@@ -81,6 +88,8 @@ class Encoder(nn.Module):
 
     def project(self, features: Tensor) -> Tensor:
         """The head's output for the backbone's. After DM it lies on the reference's sphere."""
+        if self.head is None and self.refiner and (widths := self.refiner.head_widths):
+            return nn.functional.normalize(features[:, -widths[-1] :], dim=1)
         if self.head is None:
             raise FerrymanError(
                 "This encoder has no head, since Ferryman did not pretrain it. "
@@ -93,8 +102,9 @@ class Encoder(nn.Module):
 
     def fingerprint(self, layer: str = "backbone") -> str:
         """Equal exactly when the weights, the preprocessing and the layer are."""
-        modules = [self.backbone, *([self.head] if layer == "head" and self.head else [])]
-        return fingerprint_of([layer, self.preprocessing.to_dict()], *modules)
+        modules = (self.backbone, self.refiner, self.head if layer == "head" else None)
+        present = (module for module in modules if module is not None)
+        return fingerprint_of([layer, self.preprocessing.to_dict()], *present)
 
 
 def fingerprint_of(settings: Any, *modules: nn.Module) -> str:

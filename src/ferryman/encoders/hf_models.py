@@ -85,8 +85,17 @@ class TransformersBackbone(nn.Module):
             model.config.mask_ratio = 0.0
 
     def forward(self, images: Tensor) -> Tensor:
+        return self._embedding(self._output(images))
+
+    def with_hidden_states(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        output = self._output(images, output_hidden_states=True)
+        return self._embedding(output), output.hidden_states or ()
+
+    def _output(self, images: Tensor, **options: bool) -> Any:
         order = {"noise": self._patch_order(images)} if self._masks else {}
-        output = self.model(pixel_values=images, **self.options, **order)
+        return self.model(pixel_values=images, **self.options, **order, **options)
+
+    def _embedding(self, output: Any) -> Tensor:
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         hidden = output.last_hidden_state

@@ -16,9 +16,11 @@ from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone
 from ferryman.encoders.networks import build_backbone, build_head, output_width
 from ferryman.encoders.programs import Program, program_bytes
+from ferryman.encoders.refiner import Refiner
+from ferryman.encoders.stages import Staged
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
-_BACKBONE, _HF_MODEL, _PROGRAM = "backbone.", "backbone.model.", "program"
+_BACKBONE, _STAGED, _HF_MODEL, _PROGRAM = "backbone.", "network.", "model.", "program"
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
@@ -46,10 +48,14 @@ def _graph_of(encoder: Encoder) -> bytes:
 def lasting_weights(encoder: Encoder) -> dict[str, Tensor]:
     """The state, under names that do not depend on the version of a library."""
     weights = encoder.state_dict()
-    if not isinstance(encoder.backbone, TransformersBackbone):
+    if encoder.architecture["family"] != "hf":
         return weights
-    published = encoder.backbone.published_weights()
-    return {_HF_MODEL + key: w for key, w in published.items()} | _beside_backbone(weights)
+    staged = isinstance(encoder.backbone, Staged)
+    network: Any = encoder.backbone.network if staged else encoder.backbone
+    prefix = _BACKBONE + _STAGED * staged + _HF_MODEL
+    return {prefix + k: w for k, w in network.published_weights().items()} | _beside_backbone(
+        weights
+    )
 
 
 def describe(encoder: Encoder) -> dict[str, Any]:
@@ -71,9 +77,20 @@ def from_description(
     origin = {key: value for key, value in description.items() if key != "format"}
     architecture = origin.pop("architecture")
     preprocessing = Preprocessing.from_dict(origin.pop("preprocessing"))
-    backbone = _backbone(architecture, weights, name, module)
+    backbone: nn.Module
+    if _PROGRAM in weights:
+        backbone = Program(weights[_PROGRAM].numpy().tobytes(), name)
+    elif "stages" in architecture and module is None:
+        network = _backbone(architecture, _under(_BACKBONE + _STAGED, weights), name, None)
+        backbone = Staged(network, **architecture["stages"])
+    else:
+        backbone = _backbone(architecture, _under(_BACKBONE, weights), name, module)
     width = output_width(backbone, name, preprocessing.image_size)
     encoder = Encoder(backbone, width, preprocessing, architecture, origin)
+    if "refiner" in architecture:
+        refiner = Refiner(**architecture["refiner"])
+        refiner.load_state_dict(_under("refiner.", weights))
+        encoder.set_refiner(refiner)
     if "head" in architecture:
         encoder.head = build_head(**architecture["head"])
         encoder.head.load_state_dict(_under("head.", weights))
@@ -98,8 +115,6 @@ def read_encoder(folder: Path, image_size: int | None) -> Encoder:
 def _backbone(
     architecture: dict[str, Any], weights: dict[str, Tensor], name: str, module: nn.Module | None
 ) -> nn.Module:
-    if _PROGRAM in weights:
-        return Program(weights[_PROGRAM].numpy().tobytes(), name)
     if architecture["family"] == "hf":
         config = copy.deepcopy(architecture["config"])
         return TransformersBackbone.restored(config, _under(_HF_MODEL, weights), name)
@@ -111,7 +126,7 @@ def _backbone(
             f"{DESCRIPTION_FILE}."
         )
     backbone = build_backbone(architecture) if module is None else copy.deepcopy(module)
-    backbone.load_state_dict(_under(_BACKBONE, weights))
+    backbone.load_state_dict(weights)
     return backbone
 
 

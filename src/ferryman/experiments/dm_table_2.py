@@ -1,10 +1,13 @@
 """DM's Table 2: accuracy against the number of parts K′, on CIFAR-100."""
 
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from ferryman.core.results import Table
+from ferryman.core.warnings import warn
 from ferryman.experiments.lab import Claim, Lab, Outcome, Training, beside
+from ferryman.workflows.refine import refine
 
 _PRINTED = {
     64: {"linear": 49.83, "knn": 32.73},
@@ -13,29 +16,51 @@ _PRINTED = {
     384: {"linear": 64.49, "knn": 53.11},
     512: {"linear": 63.87, "knn": 52.45},
 }
+_PUBLISHED, _SIZE = "timm:resnet18.a1_in1k", 64
 
 
 def plan(lab: Lab) -> dict[Any, Training]:
-    if not lab.find("CIFAR-100"):
+    """Below the paper's scale, a frozen network is refined, and so none is trained."""
+    if not (lab.find("CIFAR-100") and lab.at_paper_scale):
         return {}
-    images = lab.images("CIFAR-100", lab.scale.most_to_train, split="train")
-    recipe, usual = ("dm-paper", 384) if lab.at_paper_scale else ("dm", 256)
+    images = lab.images("CIFAR-100", None, split="train")
     return {
         parts: Training(
-            f"CIFAR-100-{recipe}" + f"-{parts}" * (parts != usual),  # Table 1 has the usual one.
+            "CIFAR-100-dm-paper" + f"-{parts}" * (parts != 384),  # Table 1 has the usual one.
             images,
             "resnet18",
             1_000,
-            {"recipe": recipe, "dim": parts, "image_size": 32},
+            {"recipe": "dm-paper", "dim": parts, "image_size": 32},
         )
         for parts in _PRINTED
     }
 
 
+def _refined(lab: Lab, parts: int) -> Path:
+    images = lab.images("CIFAR-100", lab.scale.most_to_probe, split="train")
+    frozen: Any = _PUBLISHED
+    if lab.scale.name == "smoke":  # It needs no download.
+        frozen = lab.train(Training("CIFAR-100-frozen", images, "convnet", 0, {}))
+    folder = lab.out / "runs" / f"{lab.scale.name}-CIFAR-100-refined-{parts}-seed{lab.seed}"
+    size = _SIZE if frozen == _PUBLISHED else None
+    options: dict[str, Any] = {"views": "natural", "seed": lab.seed, "device": lab.device}
+    result = refine(
+        images, out=folder, encoder=frozen, image_size=size, dim=parts, resume=True, **options
+    )
+    warn(*result.warnings)
+    return folder
+
+
+def _scores(lab: Lab, trainings: dict[Any, Training]) -> dict[int, dict[str, float]]:
+    if lab.at_paper_scale or "CIFAR-100" not in lab.found:
+        return {
+            k: lab.linear_and_knn(lab.train(each), "CIFAR-100") for k, each in trainings.items()
+        }
+    return {k: lab.linear_and_knn(_refined(lab, k), "CIFAR-100", layer="head") for k in _PRINTED}
+
+
 def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
-    scores = {
-        parts: lab.linear_and_knn(lab.train(each), "CIFAR-100") for parts, each in trainings.items()
-    }
+    scores = _scores(lab, trainings)
     rows = [
         {
             "parts": parts,
@@ -65,7 +90,13 @@ def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
     )
     protocol = ["d* = K′, from random weights."]
     if not lab.at_paper_scale:
-        protocol.append(
-            "At this scale DM is our default, since a critic learns little in so few steps."
+        start = (
+            "a briefly trained convnet"
+            if lab.scale.name == "smoke"
+            else f"{_PUBLISHED} at {_SIZE} px"
         )
+        protocol = [
+            f"d* = K′. At this scale DM trains only `refine`'s head, by transport, on {start}, "
+            "which stays frozen. The probes see the head's K′ outputs."
+        ]
     return Outcome(Table(["K′", "linear", "knn"], lines), rows, [claim], protocol)

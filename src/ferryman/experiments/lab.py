@@ -139,11 +139,12 @@ class Lab:
         warn(*result.warnings)
         return folder
 
-    def linear_and_knn(self, encoder: Path, name: str) -> dict[str, float]:
+    def linear_and_knn(self, encoder: Path, name: str, layer: str = "backbone") -> dict[str, float]:
         train, test = (
             embed(
                 self.images(name, self.scale.most_to_probe, split=split),
                 encoder=encoder,
+                layer=layer,
                 device=self.device,
             )
             for split in ("train", "test")

@@ -2,13 +2,20 @@
 
 import numpy as np
 
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.warnings import warn
 from ferryman.inputs.classes import check_shared_classes, classes_of
 from ferryman.inputs.opening import Opened
 
 
-def check_probe_sets(train: Opened, test: Opened, shots: int | None, ways: int | None) -> None:
+def check_probe_sets(
+    opened: list[Opened], shots: int | None, ways: int | None, n_encoders: int
+) -> None:
+    """`opened` is the training set, and the test set if there is one."""
+    if n_encoders > 1 and (files := [data for data in opened if isinstance(data, Embeddings)]):
+        raise FerrymanError(f"{files[0].name} holds embeddings. To compare encoders, pass images.")
+    train, test = opened[0], opened[-1]
     known, tested = classes_of(train), classes_of(test)
     if len(known) < 2:
         raise FerrymanError(f"{train.name} has the single class {known[0]!r}. A probe needs two.")

@@ -59,6 +59,17 @@ def draw_tasks(
             yield rows, np.flatnonzero(tested)
 
 
+def cross_validated(name: str, data: Embeddings, folds: list[Task], seed: int) -> Score:
+    """Each row is tested once, so the interval is that of a share of the rows."""
+    right = np.concatenate(
+        [
+            fitted(name, data.take(rows), seed).predict(data.embeddings[held]) == data.labels[held]
+            for rows, held in folds
+        ]
+    )
+    return Score(float(right.mean()), *wilson(float(right.mean()), len(right)))
+
+
 def score(name: str, train: Embeddings, test: Embeddings, tasks: list[Task], seed: int) -> Score:
     """The interval covers both the choice of test images and, with several, the choice of tasks."""
     accuracies = [

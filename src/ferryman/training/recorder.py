@@ -16,6 +16,7 @@ from ferryman.training.learner import Learner
 from ferryman.training.run_folder import EVENTS_SUFFIX, append_metrics
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
+_AT_START, _NOTABLE_FALL = "initial_knn_accuracy", 0.02
 
 
 def tensorboard_writer() -> Callable[[Path, int], Any]:
@@ -41,7 +42,7 @@ class Recorder:
         board: Any = None,
     ) -> None:
         self.folder, self.latest = folder, latest
-        self._has_collapsed = False
+        self._has_collapsed = self._has_fallen = False
         self._checkpoint_every, self._validate, self._board = checkpoint_every, validate, board
         self._saved_at = time.monotonic()
 
@@ -52,6 +53,7 @@ class Recorder:
         row["head_spread"], row["head_rank"] = spread_and_rank(learner.outputs)
         if milestone and self._validate:
             row["knn_accuracy"] = self._validate(learner.encoder)
+            self._compare(learner.encoder.origin.get(_AT_START), row["knn_accuracy"], row["step"])
         append_metrics(self.folder, row)
         for name in row.keys() - {"step"} if self._board else ():
             self._board.add_scalar(name, row[name], row["step"])
@@ -61,6 +63,14 @@ class Recorder:
             self._has_collapsed = True
             warn(warning)
 
+    def _compare(self, at_start: float | None, now: float, step: int) -> None:
+        if at_start is not None and now < at_start - _NOTABLE_FALL and not self._has_fallen:
+            self._has_fallen = True
+            warn(
+                f"Validation accuracy has fallen from {at_start:.1%} at the start to {now:.1%} at "
+                f"step {step}. Lower --lr, or use `ferryman refine`, which keeps it frozen."
+            )
+
     def checkpoint_is_due(self, step: int) -> bool:
         if self._checkpoint_every:
             return step % self._checkpoint_every == 0
@@ -69,7 +79,10 @@ class Recorder:
     def save(self, learner: Learner, step: int, seconds: float, loss: float | None) -> None:
         if not learner.is_finite():
             raise self.divergence("The weights or the embeddings are", step)
-        learner.encoder.origin["steps"] = step
+        origin = learner.encoder.origin
+        origin["steps"] = step
+        if not step and self._validate and origin["init"] != "random":
+            origin[_AT_START] = self._validate(learner.encoder)
         description = describe(learner.encoder)
         checkpoint = Checkpoint(self.latest.plan, description, learner.state(), step, seconds, loss)
         save_checkpoint(checkpoint, self.folder)

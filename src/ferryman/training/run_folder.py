@@ -1,6 +1,7 @@
 """Who may write to a run folder, and its log of metrics."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,12 +16,13 @@ from ferryman.encoders.storage import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.training.checkpoints import CHECKPOINT_NAME
 
 METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"
+REFINEMENT_FILE, VIEWS_FOLDER = "refinement.json", ".ferryman-views"
 _LOCK_FILE = ".ferryman-lock"
 EVENTS_SUFFIX = ".ferryman"
 
 
 @contextmanager
-def claimed(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
+def claimed(folder: Path, resume: bool, overwrite: bool, refining: bool = False) -> Iterator[None]:
     """Hold the folder against other processes, once it is clear that nothing in it gets lost."""
     if resume and overwrite:
         raise FerrymanError("--resume and --overwrite contradict each other. Give only one.")
@@ -37,7 +39,7 @@ def claimed(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
     try:
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
-        _check_contents(folder, resume, overwrite)
+        _check_contents(folder, resume, overwrite, refining)
         yield
     finally:
         unused = not existed and all(path.name == _LOCK_FILE for path in folder.glob("*"))
@@ -49,14 +51,28 @@ def claimed(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
                 folder.rmdir()
 
 
-def _check_contents(folder: Path, resume: bool, overwrite: bool) -> None:
+def _check_contents(folder: Path, resume: bool, overwrite: bool, refining: bool) -> None:
     held = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
     if held and not (resume or overwrite):
         raise FerrymanError(
             f"{folder} already holds {listed(held, 3)}. Pass --resume to continue its run, "
             "--overwrite to replace it, or change --out."
         )
-    if resume and WEIGHTS_FILE in held and not any(map(CHECKPOINT_NAME.fullmatch, held)):
+    if (
+        resume
+        and (WEIGHTS_FILE in held or REFINEMENT_FILE in held)
+        and refining != (REFINEMENT_FILE in held)
+    ):
+        raise FerrymanError(
+            f"{folder} holds a run of {'pretrain' if refining else 'refine'}, which only that "
+            "command can resume. Change --out."
+        )
+    if (
+        resume
+        and not refining
+        and WEIGHTS_FILE in held
+        and not any(map(CHECKPOINT_NAME.fullmatch, held))
+    ):
         raise FerrymanError(
             f"{folder} holds an encoder but no checkpoint to resume from. "
             f"Start a new run from it with --init {folder} and another --out."
@@ -65,7 +81,8 @@ def _check_contents(folder: Path, resume: bool, overwrite: bool) -> None:
 
 def clear(folder: Path) -> None:
     """Remove an earlier run, and nothing else."""
-    ours = (WEIGHTS_FILE, DESCRIPTION_FILE, METRICS_FILE, CURVES_FILE)
+    ours = (WEIGHTS_FILE, DESCRIPTION_FILE, METRICS_FILE, CURVES_FILE, REFINEMENT_FILE)
+    shutil.rmtree(folder / VIEWS_FOLDER, ignore_errors=True)
     for path in [*folder.iterdir(), *folder.glob(f"tensorboard/events.*{EVENTS_SUFFIX}")]:
         if path.name in ours or CHECKPOINT_NAME.fullmatch(path.name) or path.parent != folder:
             path.unlink()

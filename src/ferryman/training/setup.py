@@ -26,7 +26,10 @@ from ferryman.training.differences import differences
 from ferryman.training.memory import step_fits
 from ferryman.training.own import Own, as_backbone
 from ferryman.training.plan import Plan, Request
+from ferryman.training.recipe import PACKAGED, Recipe, own_keys
 from ferryman.training.start import first_checkpoint
+
+_GENTLE = 0.02
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class TrainingSetup:
         arch = initial.architecture["name"] if initial else request.arch
         arch = arch or planning.default_arch(self.device)
         recipe = request.recipe_for(arch)
+        if initial and initial.origin.get("method") in (None, "refine") and not recipe.needs_labels:
+            recipe = self._gentle(recipe, arch)
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
         images, held_out = corpus.open(recipe)
@@ -134,6 +139,20 @@ class TrainingSetup:
                 "cannot be trained. In Python, pass the module itself as `init`."
             )
         return initial
+
+    def _gentle(self, recipe: Recipe, arch: str) -> Recipe:
+        """A rate that suits random weights soon undoes what published ones had learnt."""
+        spec, said = self.request.recipe, f"Training all of {self.request.init} can make it worse"
+        named = isinstance(spec, str) and spec in PACKAGED
+        if self.request.lr is None and not (
+            named or (spec and "optimiser.lr" in own_keys(spec, arch))
+        ):
+            recipe = replace(
+                recipe, optimiser=replace(recipe.optimiser, lr=recipe.optimiser.lr * _GENTLE)
+            )
+            said += f", so the rate is lowered to {recipe.optimiser.lr:.2g}"
+        warn(f"{said}. Follow it with --validate, or use `ferryman refine`, which keeps it frozen.")
+        return recipe
 
     def _batch_size(self, wanted: int, n: int) -> int:
         batch = min(wanted, n)

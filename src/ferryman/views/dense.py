@@ -11,8 +11,8 @@ from torch import Tensor
 from ferryman.views.colour import blend_, blend_coefficients, greyscale, turn_hue_
 from ferryman.views.sampling import HUE, ViewParameters
 
-# The box, the blends before and after the turn of hue, that turn, and four single choices.
-_WIDTHS = (4, 9, 9, 1, 1, 1, 1, 1)
+# The box, the blends before and after the turn of hue, that turn, and six single choices.
+_WIDTHS = (4, 9, 9, 1, 6)
 _NO_BLEND = (1.0, 0.0, 0.0)
 
 
@@ -27,19 +27,21 @@ def as_table(drawn: ViewParameters) -> np.ndarray:
         np.where(early, blends, _NO_BLEND).reshape(n, -1),
         np.where(early, _NO_BLEND, blends).reshape(n, -1),
         drawn.jitter[:, HUE],
-        *(drawn.flip, drawn.grey, drawn.blur_sigma, drawn.solarise),
+        *(drawn.flip, drawn.grey, drawn.blur_sigma, drawn.solarise, drawn.upend, drawn.transpose),
     )
     return np.column_stack(columns).astype(np.float32)
 
 
 def dense_views(pixels: Tensor, table: Tensor, size: int, blur_radius: int) -> Tensor:
     """Turn uint8 (N, H, W, 3) and a table (V, N, ·) into float (V × N, 3, size, size)."""
-    box, early, late, turns, flip, grey, sigma, solarise = table.flatten(0, 1).split(_WIDTHS, dim=1)
+    box, early, late, turns, choices = table.flatten(0, 1).split(_WIDTHS, dim=1)
+    flip, grey, sigma, solarise, upend, transpose = choices.split(1, dim=1)
     top, left, height, width = box.split(1, dim=1)
-    rows = _resampling(top, height, torch.zeros_like(flip), pixels.shape[1], size)
+    rows = _resampling(top, height, upend, pixels.shape[1], size)
     columns = _resampling(left, width, flip, pixels.shape[2], size)
     images = torch.einsum("vnsh,nhwc->vncsw", rows.unflatten(0, table.shape[:2]), pixels / 255)
     images = (images.flatten(0, 1).flatten(1, 2) @ columns.mT).unflatten(1, (3, size))
+    images = torch.where(transpose.view(-1, 1, 1, 1) > 0, images.mT, images)
     for coefficients in early.split(3, dim=1):
         images = blend_(images, coefficients)
     images = turn_hue_(images, turns)

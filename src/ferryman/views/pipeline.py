@@ -20,7 +20,7 @@ _ALL = slice(None)
 
 
 class RandomViews:
-    """Crop, flip, jitter, greyscale, blur and solarise, in that order. One view a setting."""
+    """Crop, flip, turn, jitter, greyscale, blur and solarise, in that order. One view a setting."""
 
     def __init__(self, settings: Sequence[ViewSettings], size: int) -> None:
         self.settings = settings
@@ -61,6 +61,8 @@ class RandomViews:
 
     def apply(self, pixels: Tensor, parameters: ViewParameters) -> Tensor:
         images = resized_crop(pixels, parameters.box, parameters.flip, self.size)
+        apply_where_(images, parameters.upend, lambda some: some.flip(2))
+        apply_where_(images, parameters.transpose, lambda some: some.mT.contiguous())
         jitter_(images, parameters.jitter, parameters.jitter_order)
         apply_where_(images, parameters.grey, greyscale)
         blurred = parameters.blur_sigma > 0

@@ -3,7 +3,7 @@
 The draws happen on the host, so choosing which images get an operation never waits for a GPU.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class ViewParameters:
     grey: np.ndarray
     blur_sigma: np.ndarray  # 0 for no blur
     solarise: np.ndarray
+    upend: np.ndarray  # a flip from top to bottom
+    transpose: np.ndarray
 
     def __getitem__(self, rows: slice) -> "ViewParameters":
         return ViewParameters(**{name: values[rows] for name, values in vars(self).items()})
@@ -43,7 +45,7 @@ def sample_parameters(
     factors = rng.uniform(
         [*np.maximum(0, 1 - strength), -settings.hue], [*(1 + strength), settings.hue], (n, 4)
     )
-    return ViewParameters(
+    drawn = ViewParameters(
         box=_sample_boxes(settings, shapes, rng) / np.tile(shapes, 2),
         flip=chance(settings.flip_probability),
         jitter=np.where(chance(settings.jitter_probability)[:, None], factors, NO_JITTER),
@@ -51,7 +53,16 @@ def sample_parameters(
         grey=chance(settings.grey_probability),
         blur_sigma=rng.uniform(*settings.blur_sigma, n) * chance(settings.blur_probability),
         solarise=chance(settings.solarise_probability),
+        upend=np.zeros(n, bool),
+        transpose=np.zeros(n, bool),
     )
+    if (
+        not settings.quarter_turns
+    ):  # Nothing more is drawn, so that older runs resume as they began.
+        return drawn
+    upend, transpose = chance(0.5), chance(0.5)
+    # An even number of reflections is a turn.
+    return replace(drawn, flip=drawn.flip ^ upend ^ transpose, upend=upend, transpose=transpose)
 
 
 def _sample_boxes(

@@ -14,6 +14,7 @@ class ViewSettings:
     crop_area: tuple[float, float] = (0.2, 1.0)
     crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip_probability: float = 0.5
+    quarter_turns: bool = False  # With the flip, all eight ways to lay a square down.
     jitter_probability: float = 0.8
     brightness: float = 0.4
     contrast: float = 0.4
@@ -38,13 +39,16 @@ class ViewSettings:
                 raise FerrymanError(f"views.{name} is {value}. Use at most {limit:g}.")
 
 
+_TRUE_COLOUR = {"hue": 0.0, "grey_probability": 0.0, "solarise_probability": 0.0}
 # What the kind of image rules out. These overrule a recipe.
 PRESETS: dict[str, dict[str, Any]] = {
     "natural": {},
     # A mirrored digit or letter, or a small piece of one, is another symbol.
     "upright": {"crop_area": (0.5, 1.0), "flip_probability": 0.0},
     # For classes that differ by colour: stains, ripeness, signs.
-    "true-colour": {"hue": 0.0, "grey_probability": 0.0, "solarise_probability": 0.0},
+    "true-colour": _TRUE_COLOUR,
+    # Satellites, microscopes and surfaces have no up, and their colours mean something.
+    "overhead": {"quarter_turns": True, "flip_probability": 0.5, **_TRUE_COLOUR},
 }
 _SMALLEST_BLURRED_SIZE = 64
 

@@ -57,7 +57,7 @@ class EmbedResult(Result):
 def embed(
     data: o.Data,
     *,
-    encoder: Annotated[Any, o.encoder_option()],
+    encoder: Annotated[Any, o.encoder_option("Default: DINOv2.")] = None,
     out: Annotated[
         PathLike | None, o.path_option("An .npz or .parquet file to write.", "FILE", required=True)
     ] = None,

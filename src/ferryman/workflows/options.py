@@ -26,8 +26,8 @@ def path_option(text: str, metavar: str, **more: Any) -> Option:
     return Option(text, metavar, "path", **more)
 
 
-def encoder_option(more: str = "") -> Option:
-    return Option(f"{_ENCODER} {more}".strip(), "ENCODER", _NETWORK, _OWN_ENCODER)
+def encoder_option(more: str = "", **others: Any) -> Option:
+    return Option(f"{_ENCODER} {more}".strip(), "ENCODER", _NETWORK, _OWN_ENCODER, **others)
 
 
 def model_option(opening: str, default: str = "") -> Option:
@@ -44,7 +44,7 @@ Labels = Annotated[Any, labels_option()]
 Split = Annotated[str | None, Option("Which split of {role} to read, or all.", "NAME")]
 Domain = Annotated[str | None, Option("Which domain of {role} to read, or all.", "NAME")]
 
-MaybeEncoder = Annotated[Any, encoder_option("Embedding files need none.")]
+MaybeEncoder = Annotated[Any, encoder_option("Default for images: DINOv2.")]
 ImageSize = Annotated[
     int | None, Option("Pixels a side. Default: the encoder's own.", "N", least=8)
 ]

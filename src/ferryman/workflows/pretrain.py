@@ -100,7 +100,8 @@ def pretrain(
     ] = None,
     dim: Annotated[int | None, Option("The width of the head's output.", "N", least=2)] = None,
     views: Annotated[
-        str | None, Option("natural (the default), upright (digits, text) or true-colour.", "NAME")
+        str | None,
+        Option("natural (the default), upright (digits, text), true-colour or overhead.", "NAME"),
     ] = None,
     recipe: Annotated[
         Any,

@@ -1,12 +1,11 @@
 """`probe`: how well simple classifiers do on an encoder's embeddings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import FerrymanError, require_choice
+from ferryman.core.errors import require_choice
 from ferryman.core.options import Option, names_in
-from ferryman.core.progress import progress
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import Settings, SharedOptions
 from ferryman.workflows import options as o
@@ -16,6 +15,16 @@ if TYPE_CHECKING:
     from ferryman.probes.tasks import Score
 
 
+@dataclass(frozen=True)
+class EncoderScores:
+    """`images_per_second` includes decoding. It is None if no image had to be embedded."""
+
+    name: str
+    dim: int
+    images_per_second: float | None
+    results: "dict[str, Score]"
+
+
 @dataclass
 class ProbeResult(Result):
     """What `probe` measured.
@@ -23,13 +32,16 @@ class ProbeResult(Result):
     Attributes
     ----------
     results : dict of str to Score
-        Each probe's `accuracy`, with the `low` and `high` ends of its 95% interval.
+        Each probe's `accuracy`, with the `low` and `high` ends of its 95% interval. With several
+        encoders, the last one's.
+    encoders : list of EncoderScores
+        For each its `name`, `dim`, `images_per_second` and `results`.
     n_train, n_test : int
-        How many labelled images each side has.
+        How many labelled images each side has. Without a test set, `n_test` is 0.
     shots, ways : int or None
         As given.
     draws : int
-        How many tasks were scored.
+        How many tasks or folds were scored.
     """
 
     results: "dict[str, Score]"
@@ -38,26 +50,47 @@ class ProbeResult(Result):
     shots: int | None
     ways: int | None
     draws: int
+    encoders: list[EncoderScores] = field(default_factory=list)
 
     def summary(self) -> list[str | Table]:
         task = [f"{n} {word}" for n, word in ((self.shots, "shots"), (self.ways, "ways")) if n]
         drawn = f"; {', '.join(task)}, {self.draws} draws" if task else ""
+        sides = f"{self.n_train:,} training and {self.n_test:,} test images{drawn}"
+        if not self.n_test:
+            sides = f"{self.n_train:,} labelled images{drawn or f', in {self.draws} folds'}"
+        if len(self.encoders) > 1:
+            header = ["encoder", "images/s", *self.results]
+            return [
+                f"{sides}; accuracy and its 95% interval",
+                Table(header, [*map(_row, self.encoders)]),
+            ]
         rows = [
             [name, percent(each.accuracy), f"{percent(each.low)} to {percent(each.high)}"]
             for name, each in self.results.items()
         ]
-        return [
-            f"{self.n_train:,} training and {self.n_test:,} test images{drawn}",
-            Table(["probe", "accuracy", "95% interval"], rows),
-        ]
+        return [sides, Table(["probe", "accuracy", "95% interval"], rows)]
+
+
+def _row(encoder: EncoderScores) -> list[str]:
+    speed, scores = encoder.images_per_second, encoder.results.values()
+    cells = (f"{percent(s.accuracy)} ({100 * s.low:.0f}–{100 * s.high:.0f})" for s in scores)
+    return [encoder.name, "n/a" if speed is None else f"{speed:,.0f}", *cells]
 
 
 @verb("train/ test/ --encoder run --shots 5")
 def probe(
     train: Annotated[Any, o.data_option("Labelled images or embeddings to fit on.", "TRAIN")],
-    test: Annotated[Any, o.data_option("Labelled images or embeddings to score on.", "TEST")],
+    test: Annotated[
+        Any,
+        o.data_option(
+            "Labelled images or embeddings to score on. Default: cross-validate.", "TEST"
+        ),
+    ] = None,
     *,
-    encoder: o.MaybeEncoder = None,
+    encoder: Annotated[
+        Any,
+        o.encoder_option("Repeat it to compare several. Default for images: DINOv2.", repeats=True),
+    ] = None,
     probes: Annotated[
         str | Sequence[str] | None,
         Option(f"Any of {o.PROBE_NAMES}, with commas.", "NAMES", "str or list of str"),
@@ -79,7 +112,7 @@ def probe(
     test_domain: o.Domain = None,
     **shared: Unpack[SharedOptions],
 ) -> ProbeResult:
-    """Compare simple classifiers on an encoder.
+    """Compare encoders, and simple classifiers on them.
 
     Images are embedded once. augmented-mean runs unasked only on embeddings that have views.
 
@@ -94,42 +127,39 @@ def probe(
     >>> list(result.results)
     ['mean', 'nearest-mean', 'knn', 'linear']
     """
-    import numpy as np
-
     from ferryman.embedding.embedder import Embedder
     from ferryman.inputs.classes import classes_of, on_classes
     from ferryman.inputs.opening import open_sources
     from ferryman.inputs.preparing import require_views, unit_length, warn_of_overlap
     from ferryman.inputs.probing import check_probe_sets
     from ferryman.inputs.source import LabelUse, Source
-    from ferryman.probes.tasks import PROBES, draw_tasks, score
+    from ferryman.probes.comparison import Protocol
+    from ferryman.probes.tasks import PROBES
 
     settings, names = Settings(**shared), names_in(probes)
     for name in names:
         require_choice("--probes", name, PROBES)
-    first, second = open_sources(
-        settings,
-        Source(train, train_labels, train_split, train_domain, "train", LabelUse.REQUIRED),
-        Source(test, test_labels, test_split, test_domain, "test", LabelUse.REQUIRED),
-    )
-    check_probe_sets(first, second, shots, ways)
-    has_views = getattr(first, "views", None) is not None
+    use = LabelUse.REQUIRED
+    sources = [Source(train, train_labels, train_split, train_domain, "train", use)]
+    if test is not None:
+        sources.append(Source(test, test_labels, test_split, test_domain, "test", use))
+    opened = open_sources(settings, *sources)
+    encoders = list(encoder or [None]) if isinstance(encoder, list | tuple) else [encoder]
+    check_probe_sets(opened, shots, ways, len(encoders))
+    has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
     if "augmented-mean" in names:
-        require_views(first)
-    embedder = Embedder(encoder, settings, image_size, layer)
-    embedded = embedder.embed_all(first, second, n_views=[n_views * ("augmented-mean" in names)])
-    warn_of_overlap(*embedded)
-    classes = classes_of(*embedded)
-    fit_on, test_on = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)
-    tasks = [(np.arange(len(fit_on)), np.arange(len(test_on)))]
-    if shots or ways:
-        tasks = list(draw_tasks(fit_on, test_on, shots, ways, draws, settings.seed))
-    if not tasks:
-        raise FerrymanError(f"No drawn task has an image in {test_on.name}. Raise --ways.")
-    results = {}
-    with progress("Probing", len(names)) as report:
-        for done, name in enumerate(names):
-            report(done, name)
-            results[name] = score(name, fit_on, test_on, tasks, settings.seed)
-    return ProbeResult(results, len(fit_on), len(test_on), shots, ways, len(tasks))
+        require_views(opened[0])
+    protocol, found = Protocol(names, shots, ways, draws, settings.seed), []
+    embedders = [Embedder(each, settings, image_size, layer) for each in encoders]
+    for embedder in embedders:  # A wrong name is refused before the first is run.
+        embedder.load_for(*opened)
+    for embedder in embedders:
+        embedded = embedder.embed_all(*opened, n_views=[n_views * ("augmented-mean" in names)])
+        warn_of_overlap(*embedded)
+        classes = classes_of(*embedded)
+        first, *second = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)
+        results, tasks = protocol.scores(first, second[0] if second else None)
+        name = first.meta.get("encoder", first.name)
+        found.append(EncoderScores(name, first.width, embedder.images_per_second, results))
+    return ProbeResult(results, len(first), sum(map(len, second)), shots, ways, tasks, found)

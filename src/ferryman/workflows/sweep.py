@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack, cast
 
 from ferryman.core.atomic import check_writable, write_json
-from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, number, percent
@@ -147,15 +146,13 @@ def sweep(
     settings, folder = Settings(**shared), None if out is None else Path(out)
     if folder:
         check_writable(folder, folder=True)
-    if encoder is None and model is None:
-        raise FerrymanError("The sweep has nothing to judge. Pass --encoder, --model or both.")
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     origin = Source(source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED)
     clean = Source(test, test_labels, test_split, test_domain, "test", LabelUse.REQUIRED, True)
     chosen = Corruptions(corruptions, severities, clean.path)
     known, *images = open_sources(settings, origin, *([] if chosen.published else [clean]))
     predictor = open_predictor(spec, encoder, settings, image_size, labelled=known)
-    predictor.embedder.follow(getattr(known, "meta", {}))
+    predictor.embedder.expect(known, *images)
     if images:
         variants = chosen.generated(cast("ImageSet", images[0]), predictor.side(), settings)
     else:

@@ -22,6 +22,10 @@ def own_encoder(module: Exported, family: str) -> Encoder:
         raise FerrymanError(
             f"The architecture of {encoder.name} is not one of {family}'s. {remedy}"
         )
+    if encoder.refiner:
+        raise FerrymanError(
+            f"{family} has no place for what `refine` added to {encoder.name}. {remedy}"
+        )
     if "stem" in encoder.architecture:
         raise FerrymanError(
             f"{encoder.name} has a stem for small images, which {family}'s "

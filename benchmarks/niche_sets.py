@@ -1,0 +1,65 @@
+"""The sets that `refine` is tuned and scored on. Run it to embed them at 224 px ahead of time."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import ferryman
+from benchmarks.common import ENCODERS, cached_embeddings, parser
+from ferryman.core.embeddings import Embeddings
+from ferryman.data.images import ImageSet
+
+POOL, TEST = 1_500, 1_000
+SIZES = {"resnet18": 64, "dinov2": 98}
+NICHE = ("eurosat", "fashion", "plants-lab", "plants-field", "sketch")
+SETS = (*NICHE, "cifar10")
+TUNING_SETS = ("eurosat", "fashion", "cifar10")
+_TUNING_ROWS = 3_000  # The first rows of each training split. No score uses them.
+_SINGLE_FILES = {
+    "plants-lab": "plants/lab.parquet",
+    "plants-field": "plants/field.parquet",
+    "sketch": "pacs/sketch.parquet",
+}
+
+
+def options(description: str | None) -> argparse.ArgumentParser:
+    known = parser(description)
+    known.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    known.add_argument("--encoders", nargs="+", default=list(SIZES), choices=list(SIZES))
+    known.add_argument("--sets", nargs="+", choices=SETS)
+    return known
+
+
+def pool_and_test(args: argparse.Namespace, name: str, tuning: bool = False) -> list[ImageSet]:
+    """The files are shuffled, so consecutive rows are a fair sample."""
+    if name in _SINGLE_FILES:
+        train = test = ferryman.load_images(args.data / _SINGLE_FILES[name])
+        starts = 0, POOL
+    else:
+        place = args.fashion if name == "fashion" else args.data / name
+        train = ferryman.load_images(place, split="train")
+        test = train if tuning else ferryman.load_images(place, split="test")
+        starts = (0, POOL) if tuning else (_TUNING_ROWS, 0)
+    return [
+        images.take(np.arange(len(images))[start : start + n])
+        for images, start, n in zip((train, test), starts, (POOL, TEST), strict=True)
+    ]
+
+
+def at_native_size(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
+    return [
+        cached_embeddings(
+            args.work / f"refining/{encoder}-{name}/{side}-224.npz",
+            lambda images=images: images,
+            encoder=ENCODERS[encoder],
+        )
+        for side, images in zip(("pool", "test"), pool_and_test(args, name), strict=True)
+    ]
+
+
+if __name__ == "__main__":
+    arguments = options(__doc__).parse_args()
+    for each in arguments.encoders:
+        for chosen in arguments.sets or SETS:
+            at_native_size(arguments, each, chosen)

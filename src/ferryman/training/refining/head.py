@@ -1,0 +1,77 @@
+"""Train the refiner's head on whitened views that were embedded once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ferryman.core.progress import progress
+from ferryman.encoders.refiner import Refiner
+from ferryman.objectives import DistributionMatching, Objective
+from ferryman.training.optimisers import build_optimiser, learning_rate
+from ferryman.training.recipe import Optimiser
+from ferryman.training.refining.whitening import neighbours_of
+
+_OPTIMISER = Optimiser("adamw", lr=0.002, weight_decay=0.05, warmup_share=0.05, decay="linear")
+_BATCH_SIZE, _DROPOUT = 256, 0.1
+_NEIGHBOURS, _HOPS, _HOP_PROBABILITY = 10, 2, 0.7
+_STEPS, _IMAGES_A_STEP = (300, 2_000), 10
+_LOG_EVERY = 10
+_MATCHERS: dict[str, dict] = {
+    "transport": {"temperature": 0.5, "match_weight": 2.0},
+    "critic": {"matcher": "critic", "critic_updates": 1.0, "match_weight": 1.0},
+}
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    """`objective` is made from the width of the head's output."""
+
+    objective: Callable[[int], Objective]
+    dim: int = 64
+    hidden: int = 512
+    weight: float = 0.5  # Beside the whitened stages, which count as 1.
+
+
+def distribution_matching(matcher: str = "transport") -> Callable[[int], Objective]:
+    return lambda dim: DistributionMatching(dim, **_MATCHERS[matcher])
+
+
+@torch.enable_grad()
+def train_head(refiner: Refiner, views: Tensor, objective: Objective) -> list[dict[str, float]]:
+    """`views` is (N, V, d), with the plain image first. Returns the log.
+
+    A pair is two views of one image, or of images that a short walk over neighbours joins. With so
+    few views of each, a head would otherwise learn them by heart.
+    """
+    n, count, _ = views.shape
+    near = torch.from_numpy(neighbours_of(views.mean(dim=1).numpy(), _NEIGHBOURS))
+    # Halfway to the plain image, which is all that the head will see afterwards.
+    views = torch.lerp(views, views[:, :1], 0.5)
+    steps = min(max(_STEPS[0], n // _IMAGES_A_STEP), _STEPS[1])
+    optimiser, log = build_optimiser(refiner.train().parameters(), _OPTIMISER), []
+    with progress("Training the head", steps) as report:
+        for step in range(1, steps + 1):
+            first = second = torch.randperm(n)[:_BATCH_SIZE]
+            for _ in range(_HOPS):
+                onward = near[second, torch.randint_like(second, near.shape[1])]
+                second = torch.where(torch.rand(len(first)) < _HOP_PROBABILITY, onward, second)
+            one = torch.randint_like(first, count)
+            other = (one + torch.randint_like(first, 1, count)) % count
+            pairs = functional.dropout(
+                torch.cat([views[first, one], views[second, other]]), _DROPOUT
+            )
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate(_OPTIMISER, (step - 0.5) / steps)
+            optimiser.zero_grad()
+            loss = objective(*refiner.through_head(pairs).chunk(2))
+            loss.backward()
+            optimiser.step()
+            if step % _LOG_EVERY == 0:
+                terms = {name: float(term) for name, term in objective.terms.items()}
+                log.append({"step": step, "loss": loss.item(), **terms})
+                report(step)
+    refiner.eval()
+    return log

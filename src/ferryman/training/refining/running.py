@@ -1,0 +1,167 @@
+"""A whole refinement, from the images and a frozen encoder to the run folder."""
+
+import math
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferryman.adaptation.comparison import Comparison, compare
+from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import present_classes
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+from ferryman.encoders.encoder import Encoder
+from ferryman.encoders.networks import output_width
+from ferryman.encoders.stages import Staged
+from ferryman.encoders.storage import check_storable, save_encoder
+from ferryman.training import run_folder
+from ferryman.training.refining.head import HeadSettings, distribution_matching
+from ferryman.training.refining.learning import learn_refiner, refined
+from ferryman.training.refining.orientation import NO_UP_BELOW
+from ferryman.training.refining.plan import RefinePlan
+from ferryman.training.refining.viewing import StageReader, require_enough, sample_of
+
+_FEWEST_FOR_A_HEAD = 500
+_SHARE_FOR_EMBEDDING = 0.8
+_CLEARLY_UP = 0.75
+
+
+@dataclass(frozen=True)
+class Outcome:
+    init: str
+    method: str
+    views: str
+    turn_accuracy: float | None
+    n: int
+    dim: int
+    comparison: Comparison | None
+    kept: str
+    seconds: float
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Outcome":
+        compared = stored["comparison"] and Comparison(**stored["comparison"])
+        return replace(cls(**stored), comparison=compared)
+
+
+def run_refinement(
+    images: ImageSet,
+    base: Encoder,
+    init: str,
+    plan: RefinePlan,
+    settings: Settings,
+    out: Path,
+) -> Outcome:
+    """`init` says where `base` came from. Only the final comparison reads `images.labels`."""
+    began = time.monotonic()
+    require_enough(images)
+    base = _unrefined(base)
+    reader = StageReader(base, settings)
+    check_storable(reader.encoder)
+    sample = sample_of(images, plan.minutes is not None, settings.seed)
+    prepared = reader.plain.prepare(sample)
+    require_enough(prepared.images)
+    turn_accuracy = reader.turn_accuracy(prepared.images)
+    plan = replace(plan, views=_advised(plan.views, turn_accuracy))
+    plan.save(out)
+    seconds = math.inf if plan.minutes is None else 60 * plan.minutes * _SHARE_FOR_EMBEDDING
+    views = reader.views(prepared, str(plan.views), out / run_folder.VIEWS_FOLDER, began + seconds)
+    if not np.ptp(views[:, 0, : reader.widths[0]], axis=0).any():
+        raise FerrymanError(
+            f"The images of {images.name} all embed alike. Check them and the encoder."
+        )
+    head = _head(plan, len(views))
+    refiner, log = learn_refiner(views, reader.widths, head, settings.seed)
+    used, comparison = prepared.images.take(np.arange(len(views))), None
+    if _can_compare(used):
+        before, after = np.array(views[:, 0, : reader.widths[0]]), refined(refiner, views[:, 0])
+        if not (comparison := compare(before, after, used.labels, settings.seed)):
+            warn(
+                "No class has two labels, so it cannot be told whether refining helped. Label more."
+            )
+    helped = comparison is None or comparison.after >= comparison.before
+    encoder = reader.encoder if helped else base
+    if helped:
+        encoder.set_refiner(refiner)
+    method, kept = "dm" if head else "whitening", "refined" if helped else "original"
+    encoder.origin = {
+        "method": "refine",
+        "init": init,
+        "init_origin": base.origin,
+        "data": {"name": images.name, "n": len(used), "fingerprint": prepared.fingerprint},
+        "seed": settings.seed,
+        "views": plan.views,
+        "learner": method,
+        "kept": kept,
+    }
+    run_folder.clear(out)  # Only now, so that a failure leaves an earlier encoder as it was.
+    save_encoder(encoder, out)
+    for row in log:
+        run_folder.append_metrics(out, row)
+    outcome = Outcome(
+        init,
+        method,
+        str(plan.views),
+        turn_accuracy,
+        len(views),
+        encoder.width,
+        comparison,
+        kept,
+        time.monotonic() - began,
+    )
+    plan.save(out, asdict(outcome))
+    return outcome
+
+
+def _unrefined(encoder: Encoder) -> Encoder:
+    """The network alone, without a head from pretraining or an earlier refinement."""
+    backbone, dropped = encoder.backbone, ("head", "refiner", "stages")
+    if encoder.refiner:
+        warn(
+            f"{encoder.name} is refined already. That is dropped, and its network is refined anew."
+        )
+    backbone = backbone.network if isinstance(backbone, Staged) else backbone
+    architecture = {k: v for k, v in encoder.architecture.items() if k not in dropped}
+    width = output_width(backbone, encoder.name, encoder.preprocessing.image_size)
+    plain = Encoder(backbone, width, encoder.preprocessing, architecture, encoder.origin)
+    plain.name = encoder.name
+    return plain
+
+
+def _advised(given: str | None, turn_accuracy: float | None) -> str:
+    if turn_accuracy is None:
+        return given or "natural"
+    no_up = turn_accuracy < NO_UP_BELOW
+    evidence = f"A probe tells turned images from the others {turn_accuracy:.0%} of the time"
+    if no_up and given not in (None, "overhead"):
+        warn(f"{evidence}, so they seem to have no up. --views overhead may do better.")
+    if turn_accuracy > _CLEARLY_UP and given == "overhead":
+        warn(f"{evidence}, so they seem to have an up. --views natural may do better.")
+    return given or ("overhead" if no_up else "natural")
+
+
+def _head(plan: RefinePlan, n: int) -> HeadSettings | None:
+    if plan.method == "whitening":
+        return None
+    if n < _FEWEST_FOR_A_HEAD and not (plan.method or plan.matcher or plan.dim):
+        warn(
+            f"{n:,} images are too few to train a head on, so only the closed form is used. "
+            "Expect a smaller gain, and pass more unlabelled images if you have them."
+        )
+        return None
+    head = HeadSettings(distribution_matching(plan.matcher or "transport"))
+    return replace(head, dim=plan.dim or head.dim)
+
+
+def _can_compare(images: ImageSet) -> bool:
+    classes = present_classes(images.labels, images.class_names)
+    if len(classes) == 1:
+        warn(
+            f"The labels have the single class {classes[0]!r}, so it cannot be told whether "
+            "refining helped. The refined encoder is kept. Label a second class."
+        )
+    return len(classes) > 1

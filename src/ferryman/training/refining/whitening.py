@@ -1,0 +1,71 @@
+"""The closed form: tone down what varies between views of one image, or between neighbours.
+
+It is linear discriminant analysis in which each image, and then its neighbourhood, is a class.
+"""
+
+import numpy as np
+
+from ferryman.stats.neighbours import nearest
+from ferryman.stats.vectors import normalised, row_blocks
+
+_VARIANCE_FLOOR = 0.05  # Of a part's mean variance, so that a dead channel is not blown up.
+_MOST_COMPONENTS = 1_024
+_SEARCH_DIMENSIONS = 64
+_DIMENSIONS = 256
+_SHRINKAGE = 0.5  # Times the mean variance, added in every direction.
+_NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 3.0
+_ROUNDS = 2  # Each finds the neighbours anew, in the last one's space.
+
+
+def fit_whitening(views: np.ndarray, widths: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and axes, most telling first. `views` is (N, V, Σ widths), and may be on disk."""
+    n, count, width = views.shape
+    blocks = list(row_blocks(n, count * width))
+    means = np.concatenate([views[block].mean(axis=1) for block in blocks])
+    centre = means.mean(axis=0, dtype=float).astype(np.float32)
+    scales = _scales(np.array(views[:, 0]), widths)
+    within = np.zeros((width, width), np.float32)
+    for block in blocks:
+        deviations = ((views[block] - means[block, None]) * scales).reshape(-1, width)
+        within += deviations.T @ deviations / (n * count)
+    means -= centre
+    means *= scales
+    between = means.T @ means / n
+    basis = _principal(between + within, _MOST_COMPONENTS)
+    points, scatter = means @ basis, basis.T @ within @ basis
+    total = np.trace(within)
+
+    def solved(extra: np.ndarray, extra_total: float) -> np.ndarray:
+        floor = _SHRINKAGE * (total + extra_total) / width + 1e-12
+        variances, axes = np.linalg.eigh(scatter + extra)
+        whitener = axes / np.sqrt(variances.clip(0) + floor)
+        whitened = points @ whitener
+        return whitener @ _principal(whitened.T @ whitened, min(_DIMENSIONS, n - 1))
+
+    axes = solved(np.zeros_like(scatter), 0.0)
+    for _ in range(_ROUNDS):
+        found = neighbours_of(points @ axes, _NEIGHBOURS)
+        weight = _NEIGHBOUR_WEIGHT / (2 * found.size)
+        gaps = (points - points[column] for column in found.T)
+        extra = weight * sum(gap.T @ gap for gap in gaps)
+        axes = solved(np.asarray(extra), float(np.trace(extra)))
+    return centre, (scales[:, None] * (basis @ axes)).astype(np.float32)
+
+
+def neighbours_of(whitened: np.ndarray, count: int) -> np.ndarray:
+    points = normalised(whitened[:, :_SEARCH_DIMENSIONS])
+    return nearest(points, points, count, skip_own=True)[1]
+
+
+def _scales(plain: np.ndarray, widths: list[int]) -> np.ndarray:
+    """They standardise each number, and give all parts the same weight."""
+    parts = np.split(plain.var(axis=0, dtype=float), np.cumsum(widths)[:-1])
+    floored = (len(part) * (part + _VARIANCE_FLOOR * part.mean()) for part in parts)
+    squares = np.concatenate(list(floored))
+    return np.divide(1, np.sqrt(squares), np.zeros_like(squares), where=squares > 1e-10).astype(
+        np.float32
+    )
+
+
+def _principal(covariance: np.ndarray, most: int) -> np.ndarray:
+    return np.linalg.eigh(covariance)[1][:, ::-1][:, :most].copy()
