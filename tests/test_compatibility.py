@@ -58,6 +58,16 @@ def test_an_audit_keeps_its_keys_and_its_measurements(stored):
         assert now["targets"][0][key] == pytest.approx(then["targets"][0][key], abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["module", "refined"])
+def test_other_kinds_of_run_give_their_stored_embeddings(name):
+    if name == "refined":
+        pytest.importorskip("transformers")
+    now = ferryman.embed(
+        FIXTURES / "format-1/images.npz", encoder=FIXTURES / f"runs-1/{name}", device="cpu"
+    )
+    np.testing.assert_allclose(now.embeddings, np.load(FIXTURES / f"runs-1/{name}.npy"), atol=1e-3)
+
+
 def test_every_released_argument_is_still_taken():
     for name, arguments in json.loads((FIXTURES / "arguments.json").read_text()).items():
         package, _, last = name.rpartition(".")

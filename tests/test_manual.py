@@ -34,7 +34,7 @@ def blocks(page, language):
 def shrunk(example, run):
     example = re.sub(r"--minutes \d+|--steps \d+", "--steps 2", example)
     example = re.sub(r"steps=\d+", "steps=2", example).replace("--budget 35", "--budget 9")
-    return example.replace("timm:resnet18.a1_in1k", str(run))
+    return re.sub("timm:resnet18.a1_in1k|hf:facebook/dinov2-small", str(run), example)
 
 
 def label(ids, path):
@@ -56,6 +56,11 @@ def desk(tmp_path, monkeypatch, photos, other_photos):
     for image in other_photos.glob("*/*"):
         shutil.copy(image, "field")
     label(sorted(path.name for path in Path("field").iterdir())[:12], "sample.csv")
+    few = (
+        f"{file.parent.name}/{file.name},{file.parent.name}\n"
+        for file in sorted(photos.glob("*/*"))[::3]
+    )
+    Path("few.csv").write_text("id,label\n" + "".join(few))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)

@@ -1,13 +1,17 @@
 """DM's Table 2: accuracy against the number of parts K′, on CIFAR-100."""
 
+import math
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from ferryman.core.results import Table
-from ferryman.core.warnings import warn
+from ferryman.core.settings import Settings
 from ferryman.experiments.lab import Claim, Lab, Outcome, Training, beside
-from ferryman.workflows.refine import refine
+from ferryman.training.refining.head import HeadSettings, distribution_matching
+from ferryman.training.refining.learning import refined, with_head
+from ferryman.training.refining.viewing import StageReader
+from ferryman.training.refining.whitening import fit_whitening
+from ferryman.workflows.load_encoder import load_encoder
 
 _PRINTED = {
     64: {"linear": 49.83, "knn": 32.73},
@@ -36,27 +40,39 @@ def plan(lab: Lab) -> dict[Any, Training]:
     }
 
 
-def _refined(lab: Lab, parts: int) -> Path:
-    images = lab.images("CIFAR-100", lab.scale.most_to_probe, split="train")
-    frozen: Any = _PUBLISHED
-    if lab.scale.name == "smoke":  # It needs no download.
-        frozen = lab.train(Training("CIFAR-100-frozen", images, "convnet", 0, {}))
-    folder = lab.out / "runs" / f"{lab.scale.name}-CIFAR-100-refined-{parts}-seed{lab.seed}"
-    size = _SIZE if frozen == _PUBLISHED else None
-    options: dict[str, Any] = {"views": "natural", "seed": lab.seed, "device": lab.device}
-    result = refine(
-        images, out=folder, encoder=frozen, image_size=size, dim=parts, resume=True, **options
+def _on_refined_heads(lab: Lab) -> dict[int, dict[str, float]]:
+    """`refine`'s steps, with the views and the closed form shared among the heads."""
+    train, test = (
+        lab.images("CIFAR-100", lab.scale.most_to_probe, split=s) for s in ("train", "test")
     )
-    warn(*result.warnings)
-    return folder
+    if lab.scale.name == "smoke":  # It needs no download.
+        frozen = load_encoder(lab.train(Training("CIFAR-100-frozen", train, "convnet", 0, {})))
+    else:
+        frozen = load_encoder(_PUBLISHED, image_size=_SIZE)
+    reader = StageReader(frozen, Settings(seed=lab.seed, device=lab.device))
+    folder = lab.out / "runs" / f"{lab.scale.name}-CIFAR-100-views-seed{lab.seed}"
+    views = reader.views(reader.plain.prepare(train), "natural", folder, math.inf)
+    unseen = reader.plain.collect(reader.plain.prepare(test))["embeddings"]
+    closed_form, scores = fit_whitening(views, reader.widths), {}
+    for parts in _PRINTED:
+        head = HeadSettings(distribution_matching(), parts)
+        refiner, _ = with_head(*closed_form, views, reader.widths[0], head, lab.seed)
+        sides = (
+            {
+                "embeddings": refined(refiner, stages)[:, -parts:],
+                "labels": images.labels,
+                "class_names": images.class_names,
+            }
+            for stages, images in ((views[:, 0], train), (unseen, test))
+        )
+        scores[parts] = lab.probed(*sides)
+    return scores
 
 
 def _scores(lab: Lab, trainings: dict[Any, Training]) -> dict[int, dict[str, float]]:
-    if lab.at_paper_scale or "CIFAR-100" not in lab.found:
-        return {
-            k: lab.linear_and_knn(lab.train(each), "CIFAR-100") for k, each in trainings.items()
-        }
-    return {k: lab.linear_and_knn(_refined(lab, k), "CIFAR-100", layer="head") for k in _PRINTED}
+    if "CIFAR-100" in lab.found and not lab.at_paper_scale:
+        return _on_refined_heads(lab)
+    return {k: lab.linear_and_knn(lab.train(each), "CIFAR-100") for k, each in trainings.items()}
 
 
 def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:

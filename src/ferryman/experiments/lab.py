@@ -139,16 +139,18 @@ class Lab:
         warn(*result.warnings)
         return folder
 
-    def linear_and_knn(self, encoder: Path, name: str, layer: str = "backbone") -> dict[str, float]:
+    def linear_and_knn(self, encoder: Path, name: str) -> dict[str, float]:
         train, test = (
             embed(
                 self.images(name, self.scale.most_to_probe, split=split),
                 encoder=encoder,
-                layer=layer,
                 device=self.device,
             )
             for split in ("train", "test")
         )
+        return self.probed(train, test)
+
+    def probed(self, train: Any, test: Any) -> dict[str, float]:
         results = probe(train, test, probes="linear,knn", seed=self.seed).results
         return {probe_name: score.accuracy for probe_name, score in results.items()}
 

@@ -128,6 +128,8 @@ def reproduce(
         f"{views / _EXAMPLE_SPEED / 3600:,.1f} hours if they go at {_EXAMPLE_SPEED:,} views a "
         "second. The progress bar shows your own speed. Repeat the command to resume it."
     )
+    if not trainings:
+        cost = "This trains no whole encoder."
     runs = {
         each.name: {"images": len(each.images), "init": "random"} | lab.settings(each)
         for each in trainings.values()

@@ -9,6 +9,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import Settings, SharedOptions
+from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -186,6 +187,7 @@ def refine(
     with run_folder.claimed(out, resume, overwrite, refining=True):
         plan = plan.continuing(out) if resume else plan
         if resume and (finished := earlier_outcome(out)):
+            warn(f"{out} is finished already, so nothing was done. --overwrite starts anew.")
             return RefineResult(out, **vars(Outcome.from_dict(finished)))
         settings = plan.applied_to(Settings(**shared))
         labels = plan.labels if labels is None else labels
