@@ -78,6 +78,9 @@ def test_training_a_published_encoder_is_gentle_and_watched(run, tmp_path, monke
 
     rate, said = trained()
     assert rate < 1e-4 and "ferryman refine" in said
+    assert torch.equal(
+        ferryman.load_encoder(tmp_path / "run").backbone.bn1.running_var, model.bn1.running_var
+    )
     assert (
         trained(lr=0.01)[0] == trained(recipe=SMALL_HEAD | {"optimiser": {"lr": 0.01}})[0] == 0.01
     )

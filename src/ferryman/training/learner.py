@@ -31,12 +31,18 @@ class WithHead(nn.Module):
 
 class Learner:
     def __init__(
-        self, encoder: Encoder, objective: Objective, settings: Optimiser, team: Team
+        self,
+        encoder: Encoder,
+        objective: Objective,
+        settings: Optimiser,
+        team: Team,
+        keeps_statistics: bool = False,
     ) -> None:
         self.encoder, self.team = encoder, team
         self.objective = objective.to(team.device)
         self.network: Any
-        self.network = WithHead(encoder).train()
+        self.network, self._keeps_statistics = WithHead(encoder), keeps_statistics
+        self._to_training_mode()
         family = encoder.architecture["family"]
         if team.size > 1:
             share_batch_norm(self.network)
@@ -75,6 +81,12 @@ class Learner:
         self.features, self.outputs = features.detach(), outputs.detach()
         return loss.detach()
 
+    def _to_training_mode(self) -> None:
+        self.encoder.train()
+        for module in self.encoder.backbone.modules() if self._keeps_statistics else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+
     def _whole_views(self, own: Tensor) -> list[Tensor]:
         return [self.team.gather(view) for view in own.chunk(2)]
 
@@ -88,7 +100,7 @@ class Learner:
         size, device = self.encoder.preprocessing.image_size, self.team.device
         noise = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
         embeddings = self.encoder.eval()(noise.to(device))
-        self.encoder.train()
+        self._to_training_mode()
         weights = self.encoder.state_dict().values()
         checks = [
             embeddings.abs().max() < _LARGEST_EMBEDDING,

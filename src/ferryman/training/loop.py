@@ -44,7 +44,7 @@ def follow(
     plan = Plan.from_dict(job.start.plan)
     with _own_random_state(team.device), deferred_stop() as stop_asked:
         encoder, objective = own.encoder_of(job.start), own.objective_of(plan)
-        learner = Learner(encoder, objective, plan.recipe.optimiser, team)
+        learner = Learner(encoder, objective, plan.recipe.optimiser, team, plan.keeps_statistics)
         learner.restore(job.start.state)
         stepper = Stepper(learner, Batches(pixels, job.shapes, job.labels, plan, team))
         run = _Run(plan, stepper, job.start)

@@ -80,6 +80,7 @@ class Plan:
     minutes: float | None
     seed: int
     data: dict[str, Any]  # `n`, `fingerprint`, `name` and the options that made the `selection`
+    keeps_statistics: bool = False  # The backbone's batch norms stay as they were published.
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":

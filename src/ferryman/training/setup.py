@@ -26,7 +26,7 @@ from ferryman.training.differences import differences
 from ferryman.training.memory import step_fits
 from ferryman.training.own import Own, as_backbone
 from ferryman.training.plan import Plan, Request
-from ferryman.training.recipe import PACKAGED, Recipe, own_keys
+from ferryman.training.recipe import PACKAGED, own_keys
 from ferryman.training.start import first_checkpoint
 
 _GENTLE = 0.02
@@ -62,8 +62,18 @@ class TrainingSetup:
         arch = initial.architecture["name"] if initial else request.arch
         arch = arch or planning.default_arch(self.device)
         recipe = request.recipe_for(arch)
-        if initial and initial.origin.get("method") in (None, "refine") and not recipe.needs_labels:
-            recipe = self._gentle(recipe, arch)
+        published = initial is not None and initial.origin.get("method") in (None, "refine")
+        gentle = published and not recipe.needs_labels and self._leaves_rate_open(arch)
+        if gentle:  # A rate that suits random weights soon undoes what published ones had learnt.
+            recipe = replace(
+                recipe, optimiser=replace(recipe.optimiser, lr=recipe.optimiser.lr * _GENTLE)
+            )
+        if published and not recipe.needs_labels:
+            warn(
+                f"Training all of {request.init} can make it worse"
+                + gentle * f", so the rate is lowered to {recipe.optimiser.lr:.2g}"
+                + ". Follow it with --validate, or use `ferryman refine`, which keeps it frozen."
+            )
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
         images, held_out = corpus.open(recipe)
@@ -89,6 +99,8 @@ class TrainingSetup:
                 minutes=request.minutes,
                 seed=corpus.settings.seed,
                 data=data | {"selection": corpus.selection()},
+                # Weights that barely move could not follow the statistics of other images.
+                keeps_statistics=gentle,
             )
             return first_checkpoint(plan, pixels.array, copy.deepcopy(initial), self.own, classes)
 
@@ -140,19 +152,11 @@ class TrainingSetup:
             )
         return initial
 
-    def _gentle(self, recipe: Recipe, arch: str) -> Recipe:
-        """A rate that suits random weights soon undoes what published ones had learnt."""
-        spec, said = self.request.recipe, f"Training all of {self.request.init} can make it worse"
-        named = isinstance(spec, str) and spec in PACKAGED
-        if self.request.lr is None and not (
-            named or (spec and "optimiser.lr" in own_keys(spec, arch))
-        ):
-            recipe = replace(
-                recipe, optimiser=replace(recipe.optimiser, lr=recipe.optimiser.lr * _GENTLE)
-            )
-            said += f", so the rate is lowered to {recipe.optimiser.lr:.2g}"
-        warn(f"{said}. Follow it with --validate, or use `ferryman refine`, which keeps it frozen.")
-        return recipe
+    def _leaves_rate_open(self, arch: str) -> bool:
+        spec = self.request.recipe
+        if self.request.lr is not None or (isinstance(spec, str) and spec in PACKAGED):
+            return False
+        return spec is None or "optimiser.lr" not in own_keys(spec, arch)
 
     def _batch_size(self, wanted: int, n: int) -> int:
         batch = min(wanted, n)
