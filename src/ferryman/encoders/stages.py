@@ -104,7 +104,14 @@ def _candidates(network: nn.Module) -> list[Tap] | None:
 
     def blocks(module: nn.Module, prefix: str) -> Iterator[Tap]:
         for name, child in module.named_children():
-            if isinstance(child, _CONTAINERS) or size(child) > _BULK * size(network):
+            holds_blocks = not isinstance(module, _CONTAINERS) and any(
+                isinstance(part, _CONTAINERS) for part in child.children()
+            )
+            if (
+                holds_blocks
+                or isinstance(child, _CONTAINERS)
+                or size(child) > _BULK * size(network)
+            ):
                 yield from blocks(child, f"{prefix}{name}.")
             if not isinstance(child, torch.jit.ScriptModule):
                 yield prefix + name
