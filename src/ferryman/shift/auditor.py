@@ -51,6 +51,7 @@ class _Audit:
         self.source, self.latent = target.source, reference.latent
         self.found = without_classes(target.name, target.ids, self.source, target.side, self.seed)
         self.found.classes = [self._class_row(label) for label in range(len(target.names))]
+        self.losses = copy.deepcopy(reference.losses)  # Each result owns its figures.
         self.guess = self._label_free()
 
     def finished(self) -> TargetAudit:
@@ -63,7 +64,7 @@ class _Audit:
             if len(labelled) < len(side):
                 known = Side(side.points[labelled], side.labels[labelled], side.n_classes)
                 found.warnings.append(f"Measured figures cover its {len(known):,} labelled images.")
-            measure(found, self.source, known, copy.deepcopy(self.reference.losses), self.seed)
+            measure(found, self.source, known, self.losses, self.seed)
         elif (guessed := self._guessed_side()) is not None:
             side = guessed
             self._estimate_geometry(side)
@@ -80,8 +81,7 @@ class _Audit:
         found.intra_class_deviation = finite(geometry.intra_class_deviation)
         found.source_max_mean_inner_product = finite(geometry.max_mean_inner_product)
         found.source_accuracy = geometry.accuracy
-        losses = copy.deepcopy(self.reference.losses)
-        found.hinge, found.logistic = losses["hinge"], losses["logistic"]
+        found.hinge, found.logistic = self.losses["hinge"], self.losses["logistic"]
 
     def _class_row(self, label: int) -> ClassAudit:
         n_source, n_target = int(self.source.counts[label]), int(self.target.side.counts[label])

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from ferryman.core.embeddings import Embeddings, check_comparable
-from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import relabel
 from ferryman.core.progress import progress, silenced
 from ferryman.core.warnings import warn
@@ -16,7 +15,7 @@ from ferryman.inputs.classes import classes_of
 from ferryman.inputs.preparing import warn_of_overlap
 from ferryman.shift import latent
 from ferryman.shift.geometry import class_shifts
-from ferryman.shift.reference import points_of
+from ferryman.shift.reference import check_predicts_any, points_of
 from ferryman.shift.side import Side
 
 
@@ -73,11 +72,7 @@ class _SweepReference:
         )
 
     def _predicted(self, data: Embeddings) -> np.ndarray:
-        if not set(data.logit_names) & set(self._names):
-            raise FerrymanError(
-                f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
-                f"{data.name}. Classes are matched by name: spell them alike, or give --classes."
-            )
+        check_predicts_any(data, self._names, data.name)
         return relabel(np.asarray(data.logits).argmax(axis=1), data.logit_names, self._names)
 
     def _side(self, data: Embeddings) -> Side:

@@ -122,12 +122,17 @@ class Reference:
             return None if self.latent else nearest_mean_scores(source, points)
         if data.logits is None:
             return None
-        if not self.latent and not set(data.logit_names) & {names[c] for c in source.classes}:
-            raise FerrymanError(
-                f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
-                f"{self.name}. Classes are matched by name: spell them alike, or give --classes."
-            )
+        if not self.latent:
+            check_predicts_any(data, [names[label] for label in source.classes], self.name)
         return placed_logits(data, names)
+
+
+def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None:
+    if not set(data.logit_names) & set(classes):
+        raise FerrymanError(
+            f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
+            f"{owner}. Classes are matched by name: spell them alike, or give --classes."
+        )
 
 
 def placed_logits(data: Embeddings, names: list[str]) -> np.ndarray:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _EACH = "Give it once, or once for each target."
 _STAND_INS = {
     "logits": "the logits in the embedding files",
-    "nearest-mean": "the nearest source mean, a stand-in since no model was given",
+    "nearest-mean": o.WITHOUT_MODEL,
     "none": "none, since each image is its own class",
 }
 

@@ -16,6 +16,7 @@ _MODEL = (
     "A folder from fit, a supervised run, an .onnx or .pt2 file, hf:NAME_OR_FOLDER or timm:NAME."
 )
 _OWN_MODEL = "Or a torch module, a fitted scikit-learn classifier, or what `load_network` returned."
+WITHOUT_MODEL = "the nearest source mean, a stand-in since no model was given"
 
 
 def data_option(text: str, metavar: str = "DATA", **more: Any) -> Option:

@@ -165,7 +165,7 @@ def sweep(
     ]
     corrupted = [point for point in points if point.severity]
     result = SweepResult(
-        predictor.name or "the nearest source mean, a stand-in since no model was given",
+        predictor.name or o.WITHOUT_MODEL,
         points,
         rank_correlation([(point.mean_shift, point.accuracy) for point in corrupted]),
         rank_correlation([(point.latent_mean_shift, point.accuracy) for point in corrupted]),
