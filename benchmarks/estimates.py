@@ -1,149 +1,148 @@
-"""The audit's estimates against the truth: accuracy, intervals from 50 labels, novelty, drift."""
+"""The audit and `fit --source` against the truth, under every condition of `conditions`.
 
-from itertools import permutations
+The audited classifier is in turn the nearest source mean, and a linear probe that was trained on
+half of the source, whose other half the audit gets.
+"""
+
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 
 import numpy as np
-from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import common, domains
+from benchmarks import common, conditions, domains
+from ferryman.core.atomic import write_json
+from ferryman.core.embeddings import Embeddings, from_arrays
+from ferryman.models.fitting import from_source
+from ferryman.probes import LinearProbe, NearestMeanClassifier
 from ferryman.shift.drift import drift_test
-from ferryman.shift.label_free import LabelFreeEstimator, nearest_mean_scores
-from ferryman.shift.side import Side
-from ferryman.stats.intervals import prediction_powered, wilson
+from ferryman.shift.labelled_sample import estimate_with_labels
+from ferryman.shift.reference import Reference
+from ferryman.stats.intervals import wilson
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.vectors import normalised, squared_distances
+from ferryman.stats.sampling_design import draw_for_accuracy
+
+LABELS, SAMPLES = 50, 50
+MANY_CLASSES = 100
+SLACK = 1e-9
 
 
-def side(data, rows=slice(None), classes=None) -> Side:
-    """Labels are renumbered within `classes`, and any other class gets the number after them."""
-    classes = np.arange(len(data.class_names)) if classes is None else np.sort(classes)
-    labels = data.labels[rows]
-    labels = np.where(np.isin(labels, classes), np.searchsorted(classes, labels), len(classes))
-    return Side(normalised(data.embeddings[rows]), labels, len(classes) + 1)
+def embeddings(points, labels=None, probe=None) -> Embeddings:
+    logits = probe and points @ probe.coef_.T + probe.intercept_
+    return from_arrays({"embeddings": points, "labels": labels, "logits": logits}, "case")
 
 
-def read(source: Side, target: Side, estimator=None):
-    estimator = estimator or LabelFreeEstimator(source, nearest_mean_scores(source), seed=0)
-    scores = nearest_mean_scores(source, target.points)
-    return estimator.predict(target.points, scores), scores.argmax(axis=1) == target.labels
-
-
-def errors(predictions) -> dict:
-    """Mean absolute errors in points, with their spread over the targets."""
-    guesses = [{"ours": r.estimate.accuracy, **r.baselines} for r, _ in predictions]
-    truth = [correct.mean() for _, correct in predictions]
-    table = {
-        name: common.spread(100 * abs(g[name] - t) for g, t in zip(guesses, truth, strict=True))
-        for name in guesses[0]
+def audited(case: conditions.Case) -> dict:
+    points, labels, probe = case.source, case.labels, None
+    if case.seed % 2 and labels.max() < MANY_CLASSES:
+        order = np.argsort(labels, kind="stable")
+        probe = LinearProbe(C=0.1).fit(points[order[::2]], labels[order[::2]])
+        points, labels = points[np.sort(order[1::2])], labels[np.sort(order[1::2])]
+    reference = Reference(embeddings(points, labels, probe), uses_logits=probe is not None)
+    target = reference.place(embeddings(case.target, probe=probe))
+    guess = reference.estimator.predict(target.side.points, target.answers)
+    estimate, novel = guess.reading.estimate, guess.reading.novel
+    truth = float((target.answers.predicted == case.truth).mean())
+    strangers = case.truth == conditions.NOVEL
+    row = {
+        "truth": truth,
+        "bias": estimate.accuracy - truth,
+        "error": abs(estimate.accuracy - truth),
+        **{name: abs(value - truth) for name, value in guess.baselines.items()},
+        "covered": estimate.low - SLACK <= truth <= estimate.high + SLACK,
+        "too_high": truth < estimate.low - SLACK,
+        "width": estimate.high - estimate.low,
+        "sampling_width": np.diff(wilson(truth, 1 / (1 / len(points) + 1 / len(case.truth))))[0],
+        "called_unrelated": guess.reading.unrelated is not None,
+        "novel_told": novel.value is not None,
+        "novel_covered": novel.low - 0.005 <= strangers.mean() <= novel.high + 0.005,
     }
-    inside = [r.estimate.low <= c.mean() <= r.estimate.high for r, c in predictions]
-    return {name: [row["mean"], row["sd"]] for name, row in table.items()} | {
-        "truth_inside_our_interval": np.mean(inside),
-        "its_width": np.mean([r.estimate.high - r.estimate.low for r, _ in predictions]),
-        "novel_share_where_none_is": np.mean([r.novel_share for r, _ in predictions]),
-    }
+    if novel.value is not None:
+        row["novel_error"] = abs(novel.value - strangers.mean())
+    if 0 < strangers.mean() < 1:
+        row["auroc"] = roc_auc_score(strangers, guess.novelty)
+        row["auroc_knn"] = roc_auc_score(strangers, nearest(case.target, points, 10)[0][:, -1])
+    if case.condition == "plain":
+        row["drift_alarm"] = drift_test(points, case.target, 0).p_value < 0.05
+    if case.condition in ("plain", "skewed", "10% novel") and len(case.truth) >= 4 * LABELS:
+        row |= with_labels(case, target.answers, guess, truth)
+    return row
 
 
-def fifty_labels(predictions, rng) -> dict:
-    covered, widths, plain_widths = [], [], []
-    for prediction, correct in predictions:
-        for _ in range(200):
-            chosen, rest = np.split(rng.permutation(len(correct)), [50])
-            expected = prediction.probability_correct
-            _, low, high = prediction_powered(correct[chosen], expected[chosen], expected[rest])
-            covered.append(low <= correct.mean() <= high)
-            widths.append(high - low)
-            plain_widths.append(np.diff(wilson(correct[chosen].mean(), 50))[0])
-    return {
-        "coverage": np.mean(covered),
-        "width": np.mean(widths),
-        "labels_alone": np.mean(plain_widths),
-    }
-
-
-def novelty(pairs) -> dict:
-    found: dict[str, list[float]] = {}
-    for before, after in pairs:
-        for held in range(len(before.class_names)):
-            known = np.setdiff1d(np.arange(len(before.class_names)), held)
-            source = side(before, np.flatnonzero(before.labels != held), known)
-            target, novel = side(after, classes=known), after.labels == held
-            prediction, _ = read(source, target)
-            centred = source.points - source.means[source.labels]
-            root = np.linalg.cholesky(LedoitWolf(assume_centered=True).fit(centred).precision_)
-            scores = {
-                "ours": prediction.novelty,
-                "knn": nearest(target.points, source.points, 10)[0][:, -1],
-                "mahalanobis": squared_distances(
-                    target.points @ root, source.means[:-1] @ root
-                ).min(1),
-            }
-            figures = {name: roc_auc_score(novel, values) for name, values in scores.items()}
-            figures |= {"novel_share": prediction.novel_share, "true_share": novel.mean()}
-            for name, value in figures.items():
-                found.setdefault(name, []).append(value)
-    return {name: [np.mean(values), np.std(values)] for name, values in found.items()}
-
-
-def false_alarms(data, rng) -> float:
-    points = normalised(data.embeddings)
-    halves = (np.split(rng.permutation(len(points))[:600], 2) for _ in range(200))
-    tests = [drift_test(points[a], points[b], seed) for seed, (a, b) in enumerate(halves)]
-    return np.mean([test.p_value < 0.05 for test in tests])
-
-
-def development(args, encoder, rng) -> dict:
-    predictions = []
-    for before, after in permutations(domains.styled_cifar100(args, encoder).values(), 2):
-        classes = rng.choice(domains.STYLE_CLASSES, 8, replace=False)
-        both = (
-            side(d, np.flatnonzero(np.isin(d.labels, classes)), classes) for d in (before, after)
+def with_labels(case, answers, guess, truth: float) -> dict:
+    n, found = len(case.truth), {}
+    true_labels = np.where(case.truth == conditions.NOVEL, answers.n_classes, case.truth)
+    for name, chances in (("selected", guess.probability_correct), ("random", np.full(n, 0.5))):
+        spans, alone = [], []
+        for seed in range(SAMPLES):
+            rows, drawn = draw_for_accuracy(chances, LABELS, seed)
+            labels, weights = np.full(n, -1), np.ones(n)
+            labels[rows], weights[rows] = true_labels[rows], drawn
+            spans.append(estimate_with_labels(labels, weights, answers, guess)[0])
+            alone.append(np.diff(wilson((answers.predicted == labels)[rows].mean(), LABELS))[0])
+        found[f"{name}_covered"] = np.mean(
+            [s.low - SLACK <= truth <= s.high + SLACK for s in spans]
         )
-        predictions.append(read(*both))
-    return {"styled_cifar100": errors(predictions), "fifty_labels": fifty_labels(predictions, rng)}
+        found[f"{name}_width"] = np.mean([s.high - s.low for s in spans])
+    return found | {"labels_alone_width": np.mean(alone)}
 
 
-def corruptions(args, encoder, rng) -> dict:
-    train, tests = domains.corrupted_cifar(args, encoder)
-    source = side(train)
-    estimator = LabelFreeEstimator(source, nearest_mean_scores(source), seed=0)
-    return {"cifar10": errors([read(source, side(test), estimator) for test in tests.values()])}
-
-
-def pacs(args, encoder, rng) -> dict:
-    sets = common.pacs(args, encoder)
-    pairs = list(permutations(sets.values(), 2))
-    plain = [read(side(source), side(target)) for source, target in pairs]
-    skewed = [
-        read(side(source), side(target, common.skewed_rows(target.labels, rng)))
-        for source, target in pairs
-        for _ in range(3)
-    ]
+def adapted(case: conditions.Case) -> dict:
+    if not (known := case.truth != conditions.NOVEL).any():
+        return {}
+    test = case.target[known], case.truth[known]
+    # Validating the penalty is too slow with so many classes, so the rival may use the truth.
+    penalties = [None] if case.labels.max() < MANY_CLASSES else [0.003, 0.03]
+    found = from_source(embeddings(case.source, case.labels), case.target, 0)
     return {
-        "pacs": errors(plain),
-        "pacs_skewed": errors(skewed),
-        "fifty_labels": fifty_labels(plain, rng),
-        "false_alarms": false_alarms(sets["photo"], rng),
+        "fit": (found.classifier.logits(test[0]).argmax(axis=1) == test[1]).mean(),
+        "nearest_mean": NearestMeanClassifier().fit(case.source, case.labels).score(*test),
+        "linear": max(LinearProbe(C).fit(case.source, case.labels).score(*test) for C in penalties),
     }
 
 
-def held_out_classes(args, encoder, rng) -> dict:
-    sets = list(common.pacs(args, encoder).values())
-    halves = [[d.take(np.arange(start, len(d), 2)) for start in (0, 1)] for d in sets]
-    return {"across_domains": novelty(permutations(sets, 2)), "within_a_domain": novelty(halves)}
+def observed(args, job: tuple[str, str]) -> list[dict]:
+    keys = ("data", "encoder", "condition", "pair", "shifted")
+    return [
+        {key: getattr(case, key) for key in keys}
+        | {key: float(value) for key, value in (audited(case) | adapted(case)).items()}
+        for case in conditions.cases(args, *job, args.draws)
+    ]
 
 
-PARTS = {part.__name__: part for part in (development, corruptions, pacs, held_out_classes)}
+def summary(rows: list[dict]) -> dict:
+    """Means in points, but for the widths' medians."""
+    keys = dict.fromkeys(key for row in rows for key, v in row.items() if isinstance(v, float))
+    values = {key: 100 * np.array([row[key] for row in rows if key in row]) for key in keys}
+    found = {key: each.mean() for key, each in values.items()}
+    found |= {key: np.median(values[key]) for key in ("width", "sampling_width")}
+    found |= {"n": len(rows), "error_sd": values["error"].std()}
+    if "fit" in values:
+        rival = max(values["nearest_mean"], values["linear"], key=np.mean)
+        gains = values["fit"] - rival
+        found |= {"gain": gains.mean(), "gain_sd": gains.std(), "lost": 100 * (gains < -2).mean()}
+    return {key: round(float(value), 1) for key, value in found.items()}
+
+
+def tables(rows: list[dict]) -> dict:
+    groups: dict[str, list[dict]] = {}
+    for row in rows:
+        side = "shifted" if row["shifted"] else "same"
+        names = ["all", side, row["data"], f"{row['condition']}, {side}"]
+        names += [f"{row['data']}, plain, {side}"] * (row["condition"] == "plain")
+        for name in names:
+            groups.setdefault(name, []).append(row)
+    return {name: summary(group) for name, group in groups.items()}
+
 
 if __name__ == "__main__":
     options = common.parser(__doc__)
-    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--part", choices=("tune", "score"), default="score")
+    options.add_argument("--draws", type=int, default=4)
     args = options.parse_args()
-    for part in args.parts:
-        results = {
-            f"{encoder} {name}": figures
-            for encoder in common.ENCODERS
-            for name, figures in PARTS[part](args, encoder, np.random.default_rng(0)).items()
-        }
-        common.publish(args, f"estimates-{part}", results)
+    jobs = product(domains.TUNE if args.part == "tune" else domains.SCORE, common.ENCODERS)
+    with ProcessPoolExecutor(2) as pool:
+        rows = [row for part in pool.map(partial(observed, args), jobs) for row in part]
+    write_json(common.results_folder(args) / f"estimates-{args.part}-cases.json", rows)
+    common.publish(args, f"estimates-{args.part}", tables(rows))

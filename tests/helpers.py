@@ -69,6 +69,14 @@ def blobs(n=300, classes=4, width=24, seed=0, shift=0.0, noise=1.0, shares=None)
     return points.astype(np.float32), labels
 
 
+def classes(n, k, gap, width=64, seed=0, noise=1.0, shares=None):
+    """Gaussian classes whose fixed means lie about `gap` deviations apart."""
+    means = np.random.default_rng(99).normal(size=(k, width)) * gap / np.sqrt(2 * width)
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % k if shares is None else rng.choice(k, n, p=shares)
+    return (0.3 + means[labels] + noise * rng.normal(size=(n, width))).astype(np.float32), labels
+
+
 def ferryman_command(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -35,7 +35,8 @@ def compare(
     others = others[sample_rows(len(others), _MOST_UNLABELLED, seed)]
     classes, truth = np.unique(labels[known], return_inverse=True)
     rng = np.random.default_rng(seed)
-    folds = [fold for _ in range(_REPEATS) for fold in stratified_folds(truth, _FOLDS, rng)]
+    rounds = (stratified_folds(truth, _FOLDS, rng, points=before[known]) for _ in range(_REPEATS))
+    folds = [fold for each in rounds for fold in each]
     if not folds:
         return None
     tested = np.unique(np.concatenate([held for _, held in folds]))

@@ -8,6 +8,7 @@ from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.graph import NeighbourGraph
 from ferryman.stats.vectors import softmax
 
+MOST_CLASSES = 100  # With more, least squares ranks classes too poorly to teach itself.
 _PENALTY = 0.5
 _ROUNDS = 7
 _PSEUDO_LABEL_WEIGHT = 0.5

@@ -1,4 +1,4 @@
-"""A target's class shares, from how far and in which direction its mean moved."""
+"""A target's class shares, from how its mean moved or from a classifier's answers."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ferryman.stats.whitening import whitener
 _PRIOR_SPREAD = 0.6  # Of each share, relative to an equal one.
 _SHIFT_ALONG_MEANS = 2.0  # A change of style also tends to run along the class means.
 _LEAST_SHARE = 0.1
+_ROUNDS = 40
 
 
 def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -30,3 +31,25 @@ def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray)
     system = directions @ directions.T + np.eye(k) * noise / (_PRIOR_SPREAD / k) ** 2
     shares = (prior + np.linalg.solve(system, directions @ move)).clip(_LEAST_SHARE / k)
     return shares / shares.sum()
+
+
+def shares_from_logits(logits: np.ndarray, held_out: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The likeliest shares if no class moved, drawn towards `prior` as far as chance explains them.
+
+    `logits` are the target's and `held_out` the source's. Both assume equal shares.
+    """
+    k, sizes = len(prior), np.array([[len(logits)], [len(held_out)]])
+    counts = np.array(
+        [np.bincount((each + np.log(prior)).argmax(1), minlength=k) for each in (logits, held_out)]
+    )
+    counts = counts[:, counts.any(axis=0)]
+    expected = sizes * counts.sum(axis=0) / sizes.sum()
+    pearson, freedom = (np.square(counts - expected) / expected).sum(), counts.shape[1] - 1
+    trust = 1 - (freedom + 2 * np.sqrt(2 * freedom)) / pearson if pearson else 0.0
+    if trust <= 0:
+        return prior
+    odds, shares = np.exp(logits - logits.max(axis=1, keepdims=True)), prior
+    for _ in range(_ROUNDS):
+        current = shares.astype(odds.dtype)
+        shares = (current * (1 / (odds @ current) @ odds) + prior) / (len(logits) + 1)
+    return prior + trust * (shares - prior)

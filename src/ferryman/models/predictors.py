@@ -18,6 +18,7 @@ from ferryman.embedding.network import Arrays, NetworkSpec, Role
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
 from ferryman.inputs.remembered import images_of
+from ferryman.inputs.training_record import TrainingRecord
 from ferryman.models.estimators import estimator_classes, estimator_logits, is_estimator
 from ferryman.models.naming import merged, names_for_numbers
 from ferryman.models.stored import Model, is_model, load_model
@@ -48,6 +49,7 @@ class Predictor:
 
     def __init__(self, embedder: Embedder, name: str | None = None) -> None:
         self.embedder, self.name = embedder, name
+        self.record: TrainingRecord | None = None
 
     def scored(self, *opened: Opened) -> list[Embeddings]:
         """The features of each, with this classifier's logits."""
@@ -121,11 +123,12 @@ class _OnEmbeddings(Predictor):
     ) -> None:
         super().__init__(embedder, name)
         self._classes, self._logits, self._stored = classes, logits, stored
+        self.record = stored.record if stored else None
 
     def scored(self, *opened: Opened) -> list[Embeddings]:
         self._require_encoder(*opened)
         embedded = self.embedder.embed_all(*opened)
-        return [data.with_logits(*merged(self._logits(data), self._classes)) for data in embedded]
+        return [data.with_logits(*self._all_logits(data)) for data in embedded]
 
     def predictions(self, opened: Opened) -> Iterator[Predictions]:
         self._require_encoder(opened)
@@ -134,10 +137,18 @@ class _OnEmbeddings(Predictor):
             novel = self._stored.detector.is_novel(batch.embeddings) if self._stored else None
             yield Predictions(batch.ids, logits, classes, novel)
 
+    def _all_logits(self, data: Embeddings) -> tuple[np.ndarray, list[str]]:
+        classes = list(dict.fromkeys(self._classes))
+        logits, done = np.empty((len(data), len(classes)), np.float32), 0
+        for batch in self._batches(data):
+            logits[done : done + len(batch)] = merged(self._logits(batch), self._classes)[0]
+            done += len(batch)
+        return logits, classes
+
     def _batches(self, opened: Opened) -> Iterator[Embeddings]:
         if isinstance(opened, Embeddings):
-            rows = np.arange(len(opened))
-            return (opened.take(rows[part]) for part in row_blocks(len(opened), 4 * opened.width))
+            blocks = row_blocks(len(opened), max(4 * opened.width, len(self._classes)))
+            return (opened.take(np.arange(len(opened))[block]) for block in blocks)
         return (self.embedder.wrap(*pair) for pair in _streamed(self.embedder, opened))
 
     def _require_encoder(self, *opened: Opened) -> None:

@@ -15,13 +15,15 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.options import PathLike
 from ferryman.inputs import remembered
+from ferryman.inputs.training_record import TrainingRecord
 from ferryman.models.classifier import Classifier
-from ferryman.models.novelty import NoveltyDetector
+from ferryman.stats.novelty import NoveltyDetector
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
 
 MODEL_FILE, _CLASSIFIER_FILE = "model.json", "classifier.safetensors"
+_RECORD_FILE = "fitted_on.safetensors"
 _ENCODER_FILES = ("encoder.json", "encoder.safetensors")
 
 
@@ -33,6 +35,7 @@ class Model:
     class_names: list[str]
     method: str
     meta: dict[str, Any]  # Of the embeddings that it was fitted on.
+    record: TrainingRecord | None = None  # The first release stored none.
 
     @property
     def width(self) -> int:
@@ -70,7 +73,6 @@ def check_model_destination(folder: Path) -> None:
 
 
 def save_model(model: Model, encoder: "Encoder | None") -> None:
-    arrays = {name: np.ascontiguousarray(values) for name, values in model.arrays().items()}
     description = {
         "format": FORMAT,
         "class_names": model.class_names,
@@ -78,15 +80,21 @@ def save_model(model: Model, encoder: "Encoder | None") -> None:
         "reach": model.detector.radius,
         "embeddings": model.meta,
     }
-    with atomic_folder(model.folder, (MODEL_FILE, _CLASSIFIER_FILE, *_ENCODER_FILES)) as folder:
-        write_bytes(
-            folder / _CLASSIFIER_FILE, safetensors.numpy.save(arrays, {"format": str(FORMAT)})
-        )
+    own_files = (MODEL_FILE, _CLASSIFIER_FILE, _RECORD_FILE, *_ENCODER_FILES)
+    with atomic_folder(model.folder, own_files) as folder:
+        _write_arrays(folder / _CLASSIFIER_FILE, model.arrays())
+        if model.record:
+            _write_arrays(folder / _RECORD_FILE, model.record.arrays())
         write_json(folder / MODEL_FILE, description)
         if encoder is not None:
             from ferryman.encoders.storage import save_encoder
 
             save_encoder(encoder, folder)
+
+
+def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
+    write_bytes(path, safetensors.numpy.save(arrays, {"format": str(FORMAT)}))
 
 
 def load_model(path: PathLike) -> Model:
@@ -98,11 +106,13 @@ def load_model(path: PathLike) -> Model:
         classifier, names = Classifier(**arrays), description["class_names"]
         if len(names) != len(classifier.offsets):
             raise ValueError("they differ in their number of classes")
-        return Model(
-            folder, classifier, detector, names, description["method"], description["embeddings"]
-        )
+        record = None
+        if (folder / _RECORD_FILE).exists():
+            record = TrainingRecord(**safetensors.numpy.load_file(folder / _RECORD_FILE))
+        method, meta = description["method"], description["embeddings"]
+        return Model(folder, classifier, detector, names, method, meta, record)
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
-            f"{folder}: {MODEL_FILE} or {_CLASSIFIER_FILE} is damaged ({error}). "
+            f"{folder}: {MODEL_FILE} or a .safetensors file is damaged ({error}). "
             "Restore the folder, or fit the model again."
         ) from error

@@ -10,6 +10,7 @@ from ferryman.core.labels import UNLABELLED
 from ferryman.core.warnings import warn
 from ferryman.inputs.classes import check_shared_classes, classes_of, on_classes
 from ferryman.inputs.opening import Opened
+from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.models import fitting
 
 _FEWEST_TO_ADAPT_TO = 10
@@ -43,25 +44,53 @@ class TrainingData:
             None if source is None else on_classes(source, classes),
         )
 
-    def fit(self, probe: str | None, seed: int) -> fitting.Fitted:
+    @property
+    def teacher(self) -> Embeddings:
+        """The labelled images that cross-validation holds out."""
+        return self.labelled if len(self.labelled) or self.source is None else self.source
+
+    def fit(self, probe: str | None, seed: int, balanced: bool) -> fitting.Fitted:
+        found = self._fit(probe, seed, balanced)
+        if found.validation:
+            found.validation.warn_of_duplicates(self.teacher)
+            found.validation.warn_of_missed_classes(self.classes, balanced)
+        return found
+
+    def record(self, found: fitting.Fitted) -> TrainingRecord:
+        points, held_out = self.teacher.embeddings, found.held_out(len(self.teacher))
+        if found.method == "adapted" and self.source is not None and len(self.labelled):
+            points = np.concatenate([points, self.source.embeddings])
+            held_out = np.append(held_out, np.full(len(self.source), NOT_HELD_OUT))
+        return TrainingRecord.of(points, held_out)
+
+    def _fit(self, probe: str | None, seed: int, balanced: bool) -> fitting.Fitted:
         labelled, source, pool = self.labelled, self.source, self.pool
         if source is not None and not len(labelled):
-            if probe or len(pool) < _FEWEST_TO_ADAPT_TO:
+            if probe or len(pool) < _FEWEST_TO_ADAPT_TO or len(source) == len(self.classes):
                 warn("The classifier is fitted on the source alone: unadapted, and unverified.")
-                return fitting.from_probe(probe or "linear", source, seed)
+                return fitting.from_probe(probe or "linear", source, seed, balanced)
+            found = fitting.from_source(source, pool, seed, balanced)
             warn(
                 "The target has no labels, so the adaptation and its confidence are unverified. "
                 "Label a few images with `ferryman select`, and fit again."
             )
-            return fitting.from_source(source, pool, seed)
+            if found.adapted and found.adapted.unrelated:
+                warn(
+                    f"The target {found.adapted.unrelated} unrelated to the source's classes, or "
+                    "changed beyond recognition. Look at its images."
+                )
+            return found
         if probe:
             if source is not None or len(pool):
                 warn(f"--probe {probe} learns from the target's labelled images alone.")
-            found = fitting.from_probe(probe, labelled, seed)
+            found = fitting.from_probe(probe, labelled, seed, balanced)
         else:
-            found = fitting.from_labels(labelled, source, pool, seed)
+            found = fitting.from_labels(labelled, source, pool, seed, balanced)
         if not found.validated:
-            warn("No class has two labels, so the classifier and its confidence are unverified.")
+            warn(
+                "No class has two labelled images that differ, so the classifier and its "
+                "confidence are unverified."
+            )
         elif source is not None and not probe and found.method != "adapted":
             warn(f"The source did not help in cross-validation, so {found.method} is used.")
         return found

@@ -45,7 +45,8 @@ class Protocol:
             if test is None:  # A task that drew every image would be tested on its own.
                 tasks = [(rows, held) for rows, held in tasks if not np.isin(held, rows).any()]
         elif test is None:
-            tasks = stratified_folds(train.labels, _FOLDS, np.random.default_rng(self.seed))
+            rng = np.random.default_rng(self.seed)
+            tasks = stratified_folds(train.labels, _FOLDS, rng, points=train.embeddings)
         else:
             tasks = [(np.arange(len(train)), np.arange(len(test)))]
         if tasks:

@@ -96,7 +96,7 @@ class LinearProbe(AffineProbe):
 
     def _chosen_c(self, points: np.ndarray, labels: np.ndarray) -> float:
         rng = np.random.default_rng(self.random_state)
-        folds = stratified_folds(labels, 5, rng, _MOST_ROWS_TO_CHOOSE_WITH)
+        folds = stratified_folds(labels, 5, rng, _MOST_ROWS_TO_CHOOSE_WITH, points)
         folds = folds[:1] if len(labels) >= _ENOUGH_FOR_ONE_FOLD else folds
         models = [LogisticRegression(max_iter=100, warm_start=True) for _ in folds]
         best, least = _UNVALIDATED_C, np.inf

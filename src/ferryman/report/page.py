@@ -49,6 +49,8 @@ def render(
             "found": target,
             "grade": verdict.grade(target, source.accuracy),
             "steps": verdict.next_steps(target, source.accuracy),
+            "novel": verdict.novel_in_words(target),
+            "tells_nothing": verdict.tells_nothing(target.estimate),
             "measured": verdict.is_measured(target),
             "ranked": verdict.by_damage(target),
             "map": target.sketch and embedding_map.lay_out(target.sketch),

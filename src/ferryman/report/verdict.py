@@ -2,47 +2,79 @@
 
 from ferryman.core.errors import listed
 from ferryman.core.results import percent
-from ferryman.shift.findings import ClassAudit, TargetAudit
+from ferryman.shift.findings import ClassAudit, Estimate, TargetAudit
 
 _SMALL_LOSS, _LARGE_LOSS = 0.03, 0.15
 _WIDE_INTERVAL = 0.15
-_NOTABLE_NOVELTY = 0.03
+_TELLS_NOTHING = 0.75  # The width of a range.
+_OPENINGS = {
+    "holds": "Accuracy holds.",
+    "weakens": "Accuracy falls.",
+    "breaks": "Accuracy falls sharply.",
+    "unclear": "It is unclear whether accuracy holds.",
+    "unknown": "",
+}
 
 
 def grade(target: TargetAudit, source_accuracy: float | None) -> str:
-    """`holds`, `weakens`, `breaks`, `unclear` or `unknown`, against accuracy on the source."""
-    estimate = target.estimate
-    if estimate.accuracy is None or estimate.low is None or source_accuracy is None:
-        return "unknown"
-    loss = source_accuracy - estimate.accuracy
-    if loss > _SMALL_LOSS and (estimate.high or 0) < source_accuracy:
-        return "breaks" if loss > _LARGE_LOSS else "weakens"
-    close = loss <= _SMALL_LOSS and source_accuracy - estimate.low <= _LARGE_LOSS
-    return "holds" if close else "unclear"
+    """`holds`, `weakens`, `breaks`, `unclear` or `unknown`. What fails its gate never holds."""
+    outcome = _against_source(target, source_accuracy)
+    return "unclear" if outcome == "holds" and target.passed is False else outcome
 
 
-def verdict(target: TargetAudit, source_accuracy: float | None) -> str:
+def verdict(target: TargetAudit, source_accuracy: float | None, gate: float | None) -> str:
     estimate = target.estimate
     if estimate.accuracy is None:
-        return f"No accuracy can be given. {_drift(target)}".strip()
-    span = f"({percent(estimate.low)} to {percent(estimate.high)})"
+        failed = "" if gate is None else f"It fails the gate of {percent(gate)}. "
+        return f"No accuracy can be given. {failed}{_drift(target)}".strip()
+    figure = f"{percent(estimate.accuracy)} ({percent(estimate.low)} to {percent(estimate.high)})"
+    if tells_nothing(estimate):
+        figure = f"anywhere from {estimate.low:.0%} to {estimate.high:.0%}"
     basis = {
         "labels": f"Measured on {target.n_labelled:,} labels",
         "prediction-powered": f"Estimated with {target.n_labelled:,} labels",
         "label-free": "Estimated without labels",
     }[str(estimate.method)]
-    figure = f"{basis}: {percent(estimate.accuracy)} {span}"
-    opening = {
-        "holds": "Accuracy holds.",
-        "weakens": "Accuracy falls.",
-        "breaks": "Accuracy falls sharply.",
-        "unclear": "It is unclear whether accuracy holds.",
-        "unknown": "",
-    }[grade(target, source_accuracy)]
-    against = (
-        "" if source_accuracy is None else f", against {percent(source_accuracy)} on the source"
-    )
-    return f"{opening} {figure}{against}.".strip()
+    against = ""
+    if target.unseen_source_accuracy is not None:
+        against = f", against about {target.unseen_source_accuracy:.0%} on unseen source images"
+    elif source_accuracy is not None:
+        against = f", against {percent(source_accuracy)} on the source"
+    opening = _opening(target, source_accuracy, gate)
+    return f"{opening} {basis}: {figure}{against}.".strip()
+
+
+def tells_nothing(estimate: Estimate) -> bool:
+    """Then its single figure would only mislead."""
+    wide = (estimate.high or 0) - (estimate.low or 0) > _TELLS_NOTHING
+    return wide and estimate.method == "label-free"
+
+
+def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
+    estimate, usual = target.estimate, target.unseen_source_accuracy or source_accuracy
+    if target.unrelated:
+        return "breaks" if target.unrelated == "seems" else "unclear"
+    if estimate.accuracy is None or estimate.low is None or usual is None:
+        return "unknown"
+    loss = usual - estimate.accuracy
+    if loss > _SMALL_LOSS and (estimate.high or 0) < usual:
+        return "breaks" if loss > _LARGE_LOSS else "weakens"
+    return "holds" if loss <= _SMALL_LOSS and usual - estimate.low <= _LARGE_LOSS else "unclear"
+
+
+def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | None) -> str:
+    outcome = _against_source(target, source_accuracy)
+    change = _OPENINGS[outcome]
+    if target.unrelated:
+        change = f"The target {target.unrelated} unrelated to the source's classes."
+    if gate is None:
+        return change
+    if target.passed:
+        return f"It passes the gate of {percent(gate)}. {change * (outcome != 'unclear')}".strip()
+    reason = "."
+    if target.n_labelled < target.n and (target.estimate.high or 0) >= gate:
+        reason = ", since its range reaches below that."
+    return f"It fails the gate of {percent(gate)}{reason} {change * (outcome != 'holds')}".strip()
 
 
 def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
@@ -50,12 +82,14 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
     outcome = grade(target, source_accuracy)
     if estimate.method == "label-free" or estimate.accuracy is None:
         steps.append(
-            "Label 50 target images picked at random, and audit again with `--target-labels`. "
-            "Without labels nothing is guaranteed."
+            "Label the 50 images that `ferryman select --for audit` draws, and audit again with "
+            "`--target-labels`. Without labels nothing is guaranteed."
         )
     elif (estimate.high or 1) - (estimate.low or 0) > _WIDE_INTERVAL:
-        steps.append("Label more target images, picked at random, to narrow the interval.")
-    if outcome in ("weakens", "breaks"):
+        steps.append("Label a larger sample to narrow the interval.")
+    if target.unrelated:
+        steps.append("Look at its images, and check that they are the ones you meant.")
+    elif outcome in ("weakens", "breaks"):
         steps.append(
             "Adapt the classifier: `ferryman select` picks images to label, and "
             "`ferryman fit --source` uses them together with the source."
@@ -72,12 +106,23 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
                 f"Even the target's own class means reach only {percent(refit)}. Try another "
                 "encoder, or `ferryman pretrain` on the target's images."
             )
-    if (target.novel_share or 0) >= _NOTABLE_NOVELTY:
+    if "novel" in target.causes and target.novel_share:
         steps.append(
             f"{percent(target.novel_share)} of the target seems to belong to no source class. "
             "Check the novel images, and add classes if they are real."
         )
+    if target.passed is False and not steps:
+        steps.append("The classifier is too weak for this gate. Improve it with `ferryman fit`.")
     return steps or ["Nothing needs changing. Audit again when the data changes."]
+
+
+def novel_in_words(target: TargetAudit) -> str:
+    span = target.intervals.get("novel_share")
+    if span is None:
+        return percent(target.novel_share)
+    if target.novel_share is None:
+        return "cannot tell"
+    return f"~{target.novel_share:.0%} ({span['low']:.0%} to {span['high']:.0%})"
 
 
 def is_measured(target: TargetAudit) -> bool:

@@ -10,8 +10,10 @@ from ferryman.core.warnings import warn
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
 from ferryman.inputs.preparing import warn_of_overlap
+from ferryman.inputs.training_record import TrainingRecord
 from ferryman.shift.auditor import audit_target
 from ferryman.shift.findings import SourceAudit, TargetAudit
+from ferryman.shift.labelled_sample import fair_sample
 from ferryman.shift.reference import Reference, check_classes, check_varied, files_have_logits
 from ferryman.shift.views import ViewAudit
 
@@ -44,10 +46,13 @@ def run_audit(
     embedder: "Embedder",
     model: str | None,
     plan: AuditPlan,
+    record: TrainingRecord | None,
+    label_files: list[object],
 ) -> tuple[str, SourceAudit, list[TargetAudit]]:
     """The kind of classifier that was judged, and the findings. The source comes first.
 
-    `model` names the classifier whose logits `embedded` carry, if the user gave one.
+    `model` names the classifier whose logits `embedded` carry, if the user gave one, and
+    `record` is what that was fitted on. `label_files` are what was given as each target's labels.
     """
     source, *targets = embedded
     check_varied(source)
@@ -69,14 +74,16 @@ def run_audit(
         n_clusters=plan.latent_classes or (named if named > 1 else None),
         negatives=plan.negatives,
         seed=plan.seed,
+        record=record,
     )
+    reference.warn_of_flaws()
     if model:
         reference.warn_if_misread(model)
     summary, findings = reference.summary(), []
     summary.dm = views.against_parts(source, reference)
     with progress("Auditing", len(targets)) as report:
-        for both in others:
-            findings.append(audit_target(reference, both[1]))
+        for both, labels in zip(others, label_files, strict=True):
+            findings.append(audit_target(reference, fair_sample(both[1], labels, record)))
             views.certify(findings[-1], both, plan.view_epsilon, plan.sigma)
             report(len(findings))
     return kind, summary, findings

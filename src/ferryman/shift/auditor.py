@@ -4,20 +4,22 @@ import copy
 
 import numpy as np
 
-from ferryman.core.embeddings import Embeddings
 from ferryman.core.labels import natural_order
 from ferryman.shift import bootstrap, highlights
+from ferryman.shift.answers import Answers
 from ferryman.shift.distances import marginal_distance
 from ferryman.shift.drift import drift_test
-from ferryman.shift.findings import ClassAudit, Estimate, TargetAudit, finite
-from ferryman.shift.label_free import LabelFreePrediction
+from ferryman.shift.findings import ClassAudit, TargetAudit, finite
+from ferryman.shift.label_free import FEWEST_TO_ESTIMATE, LabelFreePrediction
+from ferryman.shift.labelled_sample import Sample, estimate_with_labels
 from ferryman.shift.latent import matched_clusters
 from ferryman.shift.measured import compare_means, measure
-from ferryman.shift.reference import Reference, Target
+from ferryman.shift.reading import NovelShare
+from ferryman.shift.reference import Reference
 from ferryman.shift.side import Side
-from ferryman.stats.intervals import prediction_powered
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.intervals import wilson
 
-_FEWEST_TO_ESTIMATE = 10
 _FEWEST_DIMENSIONS = 8
 _LABELLED_ENOUGH_TO_MEASURE = 0.5
 _FROM_GUESSED_CLASSES = (
@@ -26,8 +28,8 @@ _FROM_GUESSED_CLASSES = (
 )
 
 
-def audit_target(reference: Reference, data: Embeddings) -> TargetAudit:
-    return _Audit(reference, reference.place(data)).finished()
+def audit_target(reference: Reference, sample: Sample) -> TargetAudit:
+    return _Audit(reference, sample).finished()
 
 
 def without_classes(
@@ -46,10 +48,13 @@ def without_classes(
 
 
 class _Audit:
-    def __init__(self, reference: Reference, target: Target) -> None:
-        self.reference, self.target, self.seed = reference, target, reference.seed
+    def __init__(self, reference: Reference, sample: Sample) -> None:
+        self.reference, self.seed = reference, reference.seed
+        self.target = target = reference.place(sample.data)
+        self.weights = np.ones(len(target.side)) if sample.weights is None else sample.weights
         self.source, self.latent = target.source, reference.latent
         self.found = without_classes(target.name, target.ids, self.source, target.side, self.seed)
+        self.found.warnings += sample.warnings
         self.found.classes = [self._class_row(label) for label in range(len(target.names))]
         self.losses = copy.deepcopy(reference.losses)  # Each result owns its figures.
         self.guess = self._label_free()
@@ -71,6 +76,7 @@ class _Audit:
         else:
             found.warnings.append("It has too few labels for the class figures, which are null.")
         self._highlight(side)
+        self._novelty()
         rows = {r.name: r for r in found.classes if r.n_source or (r.n_target and not self.latent)}
         found.classes = [rows[name] for name in (rows if self.latent else natural_order(rows))]
         return found
@@ -85,26 +91,31 @@ class _Audit:
 
     def _class_row(self, label: int) -> ClassAudit:
         n_source, n_target = int(self.source.counts[label]), int(self.target.side.counts[label])
-        status, scores = "shared" if n_source else "novel", self.reference.scores
-        row = ClassAudit(self.target.names[label], status, n_source, n_target)
-        if n_source and scores is not None and not self.latent:
-            row.source_accuracy = float((scores[self.source.rows[label]].argmax(1) == label).mean())
+        row = ClassAudit(
+            self.target.names[label], "shared" if n_source else "novel", n_source, n_target
+        )
+        if n_source:
+            row.source_accuracy = self.reference.accuracy(self.source.rows[label])
         return row
 
     def _label_free(self) -> LabelFreePrediction | None:
-        found, side = self.found, self.target.side
-        if min(len(side), len(self.source)) < _FEWEST_TO_ESTIMATE:
-            reason = f"A side has fewer than {_FEWEST_TO_ESTIMATE} images"
-        elif self.source.counts.max() < 2:
+        found, side, estimator = self.found, self.target.side, self.reference.estimator
+        if min(len(side), len(self.source)) < FEWEST_TO_ESTIMATE:
+            reason = f"A side has fewer than {FEWEST_TO_ESTIMATE} images"
+        elif estimator is None:
             reason = "No source class has two images"
         elif (side.points == side.points[0]).all():
             reason = "Its images are all identical"
+            if estimator.detector.is_novel(side.points[:1])[0]:
+                found.warnings.append(f"{reason}, and like no source class. Check the feed.")
+                found.novel_share, found.causes = 1.0, ["novel"]
+                return None
         else:
-            scores = self.target.scores
-            if scores is None or self.latent:
-                scores = side.dot(self.source.means)
-            guess = self.reference.estimator.predict(side.points, scores)
-            found.novelty = guess.novelty
+            answers = None if self.latent else self.target.answers
+            guess = estimator.predict(
+                side.points, answers or Answers.from_nearest_mean(self.source, side.points)
+            )
+            found.novelty, found.causes = guess.novelty, list(guess.reading.causes)
             if side.points.shape[1] < _FEWEST_DIMENSIONS:
                 found.warnings.append(
                     "The label-free estimate compares directions, and is unreliable with so few "
@@ -121,43 +132,41 @@ class _Audit:
                 "The source has no labels, so its classes are clusters, and accuracy is null "
                 "unless there are both a classifier and target labels."
             )
-        if target.scores is None:
+        if target.answers is None:
             return
-        labels, predicted = target.side.labels, target.scores.argmax(axis=1)
-        known, k = labels >= 0, target.side.n_classes
+        labels, predicted = target.side.labels, target.answers.predicted
         if guess is not None:
-            self._estimate_accuracy(guess, predicted)
-        if not known.any():
+            self._estimate_accuracy(guess)
+        if not (known := labels >= 0).any():
             return
-        correct = (predicted == labels).astype(float)
-        found.accuracy = float(correct[known].mean())
+        correct, weights = predicted == labels, self.weights
+        found.accuracy = float(np.average(correct[known], weights=weights[known]))
         found.intervals["accuracy"] = bootstrap.share_interval(
-            found.accuracy, known.sum(), self.seed
+            found.accuracy, round(effective_size(weights[known])), self.seed
         )
-        expected = np.zeros(len(labels)) if guess is None else guess.probability_correct
-        method = "labels" if known.all() or guess is None else "prediction-powered"
-        found.estimate = Estimate(
-            *prediction_powered(correct[known], expected[known], expected[~known]), method
-        )
+        found.estimate, noticed = estimate_with_labels(labels, weights, target.answers, guess)
+        found.warnings += noticed
         for label in target.side.classes:
-            found.classes[label].accuracy = float(correct[target.side.rows[label]].mean())
+            rows = target.side.rows[label]
+            found.classes[label].accuracy = float(np.average(correct[rows], weights=weights[rows]))
         if known.mean() >= _LABELLED_ENOUGH_TO_MEASURE:
-            counts = np.bincount(labels[known] * k + predicted[known], minlength=k * k)
-            found.confusions = highlights.confusions(counts.reshape(k, k), target.names)
+            counts = np.zeros((len(target.names),) * 2, np.float32)
+            np.add.at(counts, (labels[known], predicted[known]), 1)
+            found.confusions = highlights.confusions(counts, target.names)
 
-    def _estimate_accuracy(self, guess: LabelFreePrediction, predicted: np.ndarray) -> None:
-        found, names = self.found, self.target.names
-        found.estimate = found.label_free_estimate = guess.estimate
+    def _estimate_accuracy(self, guess: LabelFreePrediction) -> None:
+        found, table = self.found, guess.confusion
+        found.estimate = found.label_free_estimate = guess.reading.estimate
         found.signals, found.baselines = guess.signals, guess.baselines
-        table = np.zeros((len(names), len(names)))
-        np.add.at(table.T, predicted, guess.probabilities)
-        found.confusions = highlights.confusions(table, names)
+        found.unseen_source_accuracy = guess.reading.source_accuracy
+        found.confusions = highlights.confusions(table, self.target.names)
         for label in self.source.classes:
             row, mass = found.classes[label], table[label].sum()
             row.estimated_share = finite(mass / found.n)
             row.estimated_accuracy = finite(table[label, label] / mass) if mass else None
-        if guess.signals_disagree and not found.n_labelled:
-            found.warnings.append("The label-free signals disagree, so the interval is wider.")
+        if not found.n_labelled:
+            found.unrelated = guess.reading.unrelated
+            found.warnings += guess.reading.warnings
 
     def _guessed_side(self) -> Side | None:
         side = self.target.side
@@ -165,9 +174,8 @@ class _Audit:
             return matched_clusters(self.source, side.points, self.seed)
         if self.guess is None:
             return None
-        probabilities = self.guess.probabilities
-        guesses = np.where(probabilities.any(axis=1), probabilities.argmax(axis=1), -1)
-        return Side(side.points, np.where(side.labels >= 0, side.labels, guesses), side.n_classes)
+        labels = np.where(side.labels >= 0, side.labels, self.guess.classes)
+        return Side(side.points, labels, side.n_classes)
 
     def _estimate_geometry(self, guessed: Side) -> None:
         found = self.found
@@ -179,30 +187,50 @@ class _Audit:
             *["estimated_share"] * self.latent,
             "confusions",
         ]
-        found.warnings.append(
-            "Its class means and shifts are estimates. Bounds and the other figures that need its "
-            "labels are null."
-        )
 
     def _highlight(self, side: Side) -> None:
-        found, source, target, guess = self.found, self.source, self.target, self.guess
+        found, source, target = self.found, self.source, self.target
         if len(side.classes):
             found.sketch = highlights.sketch(source, side, target.names, self.seed)
         for label in np.intersect1d(source.classes, side.classes):
             found.classes[label].most_shifted = highlights.furthest(
                 side, label, source.means[label], target.ids
             )
+
+    def _novelty(self) -> None:
+        found, source, target, guess = self.found, self.source, self.target, self.guess
         labels = target.side.labels
-        rows = np.flatnonzero((labels >= 0) & (source.counts[labels] == 0) & (not self.latent))
-        if found.n_labelled == found.n and not self.latent:
+        known = (labels >= 0) & (not self.latent)
+        novel = known & (source.counts[labels] == 0)
+        rows = np.flatnonzero(novel)
+        if known.all():
             found.novel_share = len(rows) / found.n
         elif guess is not None:
+            share = guess.reading.novel
+            if found.estimate.method == "prediction-powered":
+                share = _with_sample(share, novel[known], self.weights[known])
             found.estimated.append("novel_share")
-            most = np.argsort(-guess.novelty, kind="stable")[: round(guess.novel_share * found.n)]
-            rows = np.union1d(rows, most)
-            found.novel_share = len(rows) / found.n
+            found.novel_share = share.value
+            found.intervals["novel_share"] = {"low": share.low, "high": share.high}
+            most = np.argsort(-guess.novelty, kind="stable")
+            rows = np.union1d(rows, most[: round((guess.reading.novel.value or 0) * found.n)])
+        if known.all() or novel.any():
+            found.causes = [cause for cause in found.causes if cause != "novel"]
+            found.causes += ["novel"] * bool(novel.any())
         if guess is not None:
             rows = rows[np.argsort(-guess.novelty[rows], kind="stable")]
         found.novel_groups = highlights.novel_groups(
-            source, side.points, rows, target.ids, self.seed
+            source, target.side.points, rows, target.ids, self.seed
         )
+
+
+def _with_sample(guess: NovelShare, novel: np.ndarray, weights: np.ndarray) -> NovelShare:
+    """Random labels tell the share, unless the label-free one agrees and is more precise."""
+    value = float(np.average(novel, weights=weights))
+    low, high = wilson(value, effective_size(weights))
+    sharper = guess.high - guess.low < high - low
+    return (
+        guess
+        if sharper and guess.value and low <= guess.value <= high
+        else NovelShare(value, low, high)
+    )

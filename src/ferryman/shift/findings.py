@@ -135,6 +135,8 @@ class TargetAudit:
     n_labelled: int
     warnings: list[str] = field(default_factory=list)
     verdict: str = ""
+    passed: bool | None = None
+    causes: list[str] = field(default_factory=list)
     accuracy: float | None = None
     estimate: Estimate = Estimate()
     label_free_estimate: Estimate = Estimate()
@@ -174,11 +176,18 @@ class TargetAudit:
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    # For the verdict: accuracy on unseen source images, if the classifier has seen these.
+    unseen_source_accuracy: float | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    unrelated: str | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
 
     @property
     def gated_accuracy(self) -> float | None:
         """What `--fail-under` compares."""
         return self.accuracy if self.n_labelled == self.n else self.estimate.low
+
+    def reaches(self, gate: float | None) -> bool | None:
+        accuracy = self.gated_accuracy
+        return None if gate is None else accuracy is not None and accuracy >= gate
 
 
 def finite(value: float | np.floating | None) -> float | None:

@@ -18,12 +18,12 @@ _SKETCHED = 500
 
 def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
     """The commonest errors of a table with a row for each true class."""
-    errors = table * (1 - np.eye(len(table)))
-    order = np.argsort(-errors, axis=None, kind="stable")[:_MOST_CONFUSIONS]
+    trues, takens = np.nonzero(table >= 0.5)
+    trues, takens = trues[trues != takens], takens[trues != takens]
+    order = np.argsort(-table[trues, takens], kind="stable")[:_MOST_CONFUSIONS]
     return [
-        Confusion(names[true], names[taken], float(errors[true, taken] / table[true].sum()))
-        for true, taken in zip(*np.unravel_index(order, errors.shape), strict=True)
-        if errors[true, taken] >= 0.5
+        Confusion(names[true], names[taken], float(table[true, taken]) / float(table[true].sum()))
+        for true, taken in zip(trues[order], takens[order], strict=True)
     ]
 
 

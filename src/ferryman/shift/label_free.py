@@ -1,117 +1,123 @@
 """What can be said of a target without its labels. All of it is estimated, and none a bound."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferryman.adaptation.unsupervised import Adapted, graph_inverse_temperature
+from ferryman.adaptation.source_model import SourceModel
+from ferryman.adaptation.unsupervised import Adapted, Change
 from ferryman.core.sampling import sample_rows
+from ferryman.shift.answers import Answers
 from ferryman.shift.baselines import confidence_baselines, confidence_transport
-from ferryman.shift.findings import Estimate
-from ferryman.shift.novelty import Outliers, find_outliers, novelty_scores
+from ferryman.shift.held_out import Judged
+from ferryman.shift.novelty import find_outliers, novelty_scores
+from ferryman.shift.reading import Reading, chance_of
+from ferryman.shift.same_domain import NEARLY_PERFECT, Outcomes, read_same_domain
+from ferryman.shift.shifted_domain import expected_by, read_shifted
 from ferryman.shift.side import Side
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
-from ferryman.stats.folds import sample_every_class
-from ferryman.stats.intervals import wilson
+from ferryman.stats.novelty import NoveltyDetector
+from ferryman.stats.vectors import row_blocks
 
-_SAMPLE = 2_500
-_UNCERTAINTY_PER_DISAGREEMENT = 0.12  # Set on restyled CIFAR-100 and on Gaussian classes.
-_WIDE_DISAGREEMENT = 0.1
+FEWEST_TO_ESTIMATE = 10
+_MOST_SCORES = 2_500_000  # For the baselines, whose transport is slow.
+_FAR_BELOW = 0.9
 
 
 @dataclass(frozen=True)
 class LabelFreePrediction:
     """One target as the label-free signals see it. Arrays have a row for each of its points."""
 
-    estimate: Estimate
+    reading: Reading
     signals: dict[str, float]
     baselines: dict[str, float]
-    probabilities: np.ndarray  # Of each class.
+    classes: np.ndarray  # The likeliest, or -1 for a novel point.
     probability_correct: np.ndarray
     novelty: np.ndarray
-    novel_share: float
-
-    @property
-    def signals_disagree(self) -> bool:
-        return bool(np.ptp(list(self.signals.values())) > _WIDE_DISAGREEMENT)
+    confusion: np.ndarray  # Expected counts, with a row for each true class.
 
 
 class LabelFreeEstimator:
-    """`scores` are the audited classifier's on the source, held out if that is possible."""
+    """`judged` are the audited classifier's answers on the source, if there are any."""
 
-    def __init__(self, source: Side, scores: np.ndarray | None, seed: int) -> None:
-        rows = sample_every_class(source.labels, _SAMPLE, np.random.default_rng(seed))
-        self._classes, self._seed = source.classes, seed
-        self._points, self._true = source.points[rows], source.labels[rows]
-        self._labels = np.searchsorted(source.classes, self._true)
-        self._graph_scale = graph_inverse_temperature(self._points, self._labels, seed)
-        self._scores = None if scores is None else scores[rows]
-        self._inverse_temperature = (
-            1.0 if scores is None else fit_inverse_temperature(scores[rows], self._true)
-        )
+    def __init__(self, model: SourceModel, source: Side, judged: Judged | None, seed: int) -> None:
+        self._model, self._classes, self._judged, self._seed = model, source.classes, judged, seed
+        self.detector = NoveltyDetector.around(*model.taught)
+        self._most = max(500, _MOST_SCORES // source.n_classes)
+        self._outcomes, self._inverse_temperature = None, 1.0
+        if judged is not None:
+            rows = model.rows[sample_rows(len(model.rows), self._most, seed)]
+            scores, self._true = judged.answers.scores(rows), source.labels[rows]
+            self._inverse_temperature = fit_inverse_temperature(scores, self._true)
+            self._on_source = calibrated(scores, self._inverse_temperature)
+            places = np.flatnonzero(judged.predicted[model.rows] >= 0)
+            if len(places) >= FEWEST_TO_ESTIMATE:
+                rows = model.rows[places]
+                predicted = self._positions(judged.predicted[rows])
+                self._outcomes = Outcomes(places, predicted, judged.answers.margins[rows])
 
-    def predict(self, points: np.ndarray, scores: np.ndarray) -> LabelFreePrediction:
-        """`scores` are the audited classifier's on the target. No target label gets this far."""
-        sample = sample_rows(len(points), _SAMPLE, self._seed)
-        outliers = find_outliers(self._points, self._labels, points[sample])
-        usual = sample[~outliers.clear]
-        adapted = Adapted(self._points, self._labels, points[usual], self._graph_scale)
-        recentred, trained = np.zeros((2, *scores.shape))
-        recentred[:, self._classes] = adapted.recentred(points)
-        trained[:, self._classes] = adapted.self_trained(points)
-        trained[usual[:, None], self._classes] = adapted.graph_probabilities
-        predicted = scores.argmax(axis=1)
-        confidence = calibrated(scores[sample], self._inverse_temperature)
+    def predict(self, points: np.ndarray, answers: Answers) -> LabelFreePrediction:
+        """`answers` are the audited classifier's on the target. No target label gets this far."""
+        adapted = Adapted(self._model, points, self._seed)
+        sample, predicted = adapted.sample, self._positions(answers.predicted)
+        reading = self._read(adapted, points[sample], predicted[sample], answers.margins[sample])
+        novelty = novelty_scores(adapted, points)
+        known = np.ones(len(points))
+        known[
+            np.argsort(-novelty, kind="stable")[: round((reading.novel.value or 0) * len(points))]
+        ] = 0
 
-        agreement = float((trained.argmax(axis=1) == predicted)[usual].mean())
-        # Uncertainty grows where the classifiers disagree, on single points or on the class shares.
-        share_gap = float(
-            np.abs(adapted.graph_probabilities.mean(axis=0) - adapted.alignment.shares).sum()
-        )
-        uncertainty = _UNCERTAINTY_PER_DISAGREEMENT * (1 - agreement + 2 * share_gap)
+        classes, correct = np.empty(len(points), int), np.empty(len(points))
+        confusion = np.zeros((answers.n_classes,) * 2, np.float32)
+        for block in row_blocks(len(points), max(points.shape[1], len(self._classes))):
+            chances = reading.judge(points[block]) * known[block, None].astype(np.float32)
+            classes[block] = self._classes[chances.argmax(axis=1)]
+            correct[block] = chance_of(chances, predicted[block])
+            for answer in np.unique(answers.predicted[block]):
+                confusion[self._classes, answer] += chances[answers.predicted[block] == answer].sum(
+                    0
+                )
+        classes[known == 0] = -1
+
+        some = sample[sample_rows(len(sample), self._most, self._seed)]
+        confidence = calibrated(answers.scores(some), self._inverse_temperature)
         signals = {
-            "recentred": float(recentred[usual, predicted[usual]].mean()),
-            "self_trained": float(trained[usual, predicted[usual]].mean()),
-            "transport": confidence_transport(confidence[~outliers.clear], trained[usual].sum(0)),
+            name: expected_by(getattr(adapted, name), adapted, points[sample], predicted[sample])
+            for name in ("unadapted", "recentred", "self_trained")
         }
-        known_share = len(usual) / len(sample)  # Clear outliers can only be errors.
-        signals = {name: value * known_share for name, value in signals.items()}
-        probabilities = (recentred + trained) / 2
-        probabilities[sample[outliers.clear]] = 0
+        signals["transport"] = confidence_transport(confidence, confusion.sum(axis=1) + 1e-9)
         baselines = {}
-        if self._scores is not None:
-            on_source = calibrated(self._scores, self._inverse_temperature)
-            baselines = confidence_baselines(on_source, self._true, confidence)
+        if self._judged is not None:
+            baselines = confidence_baselines(self._on_source, self._true, confidence)
         return LabelFreePrediction(
-            self._estimate(signals, uncertainty, outliers),
-            signals,
-            baselines,
-            probabilities,
-            probabilities[np.arange(len(points)), predicted],
-            novelty_scores(self._points, points, sample, adapted.alignment, adapted.ridge),
-            outliers.share,
+            reading, signals, baselines, classes, correct.clip(0, 1), novelty, confusion
         )
 
-    def _estimate(
-        self, signals: dict[str, float], uncertainty: float, outliers: Outliers
-    ) -> Estimate:
-        # Transport rests on the audited classifier's own confidence, so it only gets to dissent.
-        value = (signals["recentred"] + signals["self_trained"]) / 2
-        low, high = wilson(value, 1 / (1 / len(outliers.clear) + 1 / len(self._points)))
-        uncertainty += np.ptp(list(signals.values())) / 2
-        perhaps_novel = max(0.0, outliers.share - outliers.clear.mean()) * value
-        low = value - np.hypot(value - low, uncertainty) - perhaps_novel
-        high = value + np.hypot(high - value, uncertainty)
-        return Estimate(value, max(0.0, float(low)), min(1.0, float(high)), "label-free")
+    def _read(
+        self, adapted: Adapted, points: np.ndarray, predicted: np.ndarray, margins: np.ndarray
+    ) -> Reading:
+        model, fair = self._model, self._judged is None or self._judged.fair
+        outliers = find_outliers(model.points, model.means, points)
+        if not adapted.shifted:
+            on_target = Outcomes(adapted.sample, predicted, margins)
+            most = float(outliers.away.mean())
+            # The audited classifier sees a displacement, so its record on the source is no guide.
+            on_source = self._outcomes if adapted.change is Change.NONE else None
+            return read_same_domain(adapted, points, on_target, on_source, fair, most)
+        flagged = float(self.detector.is_novel(points).mean())
+        reading = read_shifted(adapted, points, predicted, outliers, flagged)
+        if fair or self._outcomes is None:
+            return reading
+        own = (self._outcomes.predicted == model.labels[self._outcomes.rows]).mean()
+        held_out = float((model.held_out.argmax(axis=1) == model.labels).mean())
+        if own > NEARLY_PERFECT and held_out < _FAR_BELOW:
+            reading.warnings.append(
+                "The classifier makes almost no error on the source, and has probably been trained "
+                f"on it. Its features get {held_out:.0%} of held-out source images right."
+            )
+            return replace(reading, source_accuracy=held_out)
+        return reading
 
-
-def nearest_mean_scores(source: Side, points: np.ndarray | None = None) -> np.ndarray:
-    """Minus the squared distance to each source mean, which a source point is left out of."""
-    side = source if points is None else Side(points, np.zeros(len(points), int), 1)
-    scores = 2 * side.dot(source.means) - np.square(source.means).sum(axis=1)
-    scores -= np.einsum("nd,nd->n", side.points, side.points, dtype=float)[:, None]
-    if points is None:
-        stretch = source.counts / np.maximum(1, source.counts - 1)
-        scores[np.arange(len(source)), source.labels] *= stretch[source.labels] ** 2
-    scores[:, source.counts == 0] = -np.inf
-    return scores
+    def _positions(self, labels: np.ndarray) -> np.ndarray:
+        """Among the source's classes, with -1 for any other."""
+        return np.where(np.isin(labels, self._classes), np.searchsorted(self._classes, labels), -1)

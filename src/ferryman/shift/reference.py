@@ -5,16 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from ferryman.adaptation.source_model import SourceModel
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import natural_order, relabel
 from ferryman.core.warnings import warn
 from ferryman.inputs.classes import check_shared_classes, classes_of
 from ferryman.inputs.opening import Opened
+from ferryman.inputs.training_record import TrainingRecord
 from ferryman.shift import latent
+from ferryman.shift.answers import Answers
 from ferryman.shift.findings import LossFigures, SourceAudit
 from ferryman.shift.geometry import SourceGeometry, source_geometry
-from ferryman.shift.label_free import LabelFreeEstimator, nearest_mean_scores
+from ferryman.shift.held_out import Judged, without_duplicates, without_training_images
+from ferryman.shift.label_free import FEWEST_TO_ESTIMATE, LabelFreeEstimator
 from ferryman.shift.loss_bounds import source_losses
 from ferryman.shift.side import Side
 from ferryman.stats.vectors import normalised
@@ -26,7 +30,7 @@ _SUSPICIOUS_GAP = 0.25
 class Target:
     """A target beside the source. Its `names` are the reference's, and then its own new ones.
 
-    `side.labels` may be -1. `scores` are the audited classifier's, if there is one.
+    `side.labels` may be -1. `answers` are the audited classifier's, if there is one.
     """
 
     name: str
@@ -34,13 +38,14 @@ class Target:
     names: list[str]
     source: Side
     side: Side
-    scores: np.ndarray | None
+    answers: Answers | None
 
 
 class Reference:
     """The audited classifier is the one whose logits the data carry, or else the nearest mean.
 
-    A source without labels is `latent`: its classes are then `n_clusters` clusters.
+    A source without labels is `latent`: its classes are then `n_clusters` clusters. `record` tells
+    which images the classifier was fitted on.
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class Reference:
         n_clusters: int | None = None,
         negatives: int = 2,
         seed: int = 0,
+        record: TrainingRecord | None = None,
     ) -> None:
         self.name, self.negatives, self.seed = source.name, negatives, seed
         self._uses_logits, self._normalize = uses_logits, normalize
@@ -64,7 +70,8 @@ class Reference:
             labels = len(self.names) + latent.clustered(points, count, seed).labels
             self.names += [f"cluster {number + 1}" for number in range(count)]
         self.source = Side(points, labels, len(self.names))
-        self.scores = self._scores(source, self.names, self.source, None)
+        self.answers = self._answers(source, self.names, self.source, None)
+        self.judged = None if self.latent else self._held_out(source, record)
 
     def place(self, data: Embeddings) -> Target:
         own = {*classes_of(data), *self._columns(data)}
@@ -74,8 +81,8 @@ class Reference:
             source = replace(source, n_classes=len(names))
         labels = relabel(data.labels, data.class_names, names)
         side = Side(points_of(data, self._normalize), labels, len(names))
-        scores = self._scores(data, names, source, side.points)
-        return Target(data.name, data.ids, names, source, side, scores)
+        answers = self._answers(data, names, source, side.points)
+        return Target(data.name, data.ids, names, source, side, answers)
 
     @cached_property
     def geometry(self) -> SourceGeometry:
@@ -86,26 +93,53 @@ class Reference:
         return source_losses(self.source, self.geometry, self.negatives, self.seed)
 
     @cached_property
-    def estimator(self) -> LabelFreeEstimator:
-        return LabelFreeEstimator(self.source, None if self.latent else self.scores, self.seed)
+    def model(self) -> SourceModel | None:
+        """None if the source is too small to learn from."""
+        side = self.source
+        if len(side) < FEWEST_TO_ESTIMATE or side.counts.max() < 2 or len(side.classes) < 2:
+            return None
+        return SourceModel(side.points, np.searchsorted(side.classes, side.labels), self.seed)
+
+    @cached_property
+    def estimator(self) -> LabelFreeEstimator | None:
+        if self.model is None:
+            return None
+        return LabelFreeEstimator(self.model, self.source, self.judged, self.seed)
+
+    def accuracy(self, rows: np.ndarray | slice = slice(None)) -> float | None:
+        """The audited classifier's on the source, held out as far as that is possible."""
+        if self.judged is None or not (counted := self.judged.predicted[rows] >= 0).any():
+            return None
+        return float((self.judged.predicted == self.source.labels)[rows][counted].mean())
 
     def summary(self) -> SourceAudit:
         side = self.source
         counts = {self.names[label]: int(side.counts[label]) for label in side.classes}
-        if self.latent or self.scores is None:
-            return SourceAudit(
-                self.name, len(side), counts, "kmeans" if self.latent else None, None
+        made_up = "kmeans" if self.latent else None
+        return SourceAudit(self.name, len(side), counts, made_up, self.accuracy())
+
+    def warn_of_flaws(self) -> None:
+        if self.latent or self.model is None:
+            return
+        if self.model.wrong_share:
+            warn(
+                f"About {self.model.wrong_share:.0%} of the labels of {self.name} look wrong, so "
+                "the accuracy measured there is too low. The estimate allows for it."
             )
-        return SourceAudit(self.name, len(side), counts, None, side.accuracy(self.scores.argmax(1)))
+        if self.model.duplicate_share:
+            warn(
+                f"{self.model.duplicate_share:.0%} of {self.name} are near duplicates of other "
+                "images there. Each group of them counts as one image."
+            )
 
     def warn_if_misread(self, classifier: str) -> None:
         """A head that does far worse than its features allow has probably been set up wrongly."""
-        if self.latent or self.scores is None:
+        if self.latent or self.answers is None:
             return
-        own = self.source.accuracy(self.scores.argmax(axis=1))
-        if lacking := [self.names[c] for c in self.source.classes if self.scores[0, c] == -np.inf]:
+        own, first = self.source.accuracy(self.answers.predicted), self.answers.scores(np.arange(1))
+        if lacking := [self.names[c] for c in self.source.classes if first[0, c] == -np.inf]:
             warn(f"{classifier} never predicts {listed(lacking)}, so those images count as errors.")
-        possible = self.source.accuracy(nearest_mean_scores(self.source).argmax(axis=1))
+        possible = self.source.accuracy(Answers.from_nearest_mean(self.source).predicted)
         if own < possible - _SUSPICIOUS_GAP:
             warn(
                 f"{classifier} gets {own:.0%} of {self.name} right, where the nearest class mean "
@@ -115,16 +149,23 @@ class Reference:
     def _columns(self, data: Embeddings) -> list[str]:
         return data.logit_names if self._uses_logits else []
 
-    def _scores(
+    def _answers(
         self, data: Embeddings, names: list[str], source: Side, points: np.ndarray | None
-    ) -> np.ndarray | None:
+    ) -> Answers | None:
         if not self._uses_logits:
-            return None if self.latent else nearest_mean_scores(source, points)
+            return None if self.latent else Answers.from_nearest_mean(source, points)
         if data.logits is None:
             return None
         if not self.latent:
             check_predicts_any(data, [names[label] for label in source.classes], self.name)
-        return placed_logits(data, names)
+        return Answers.from_logits(data, names)
+
+    def _held_out(self, data: Embeddings, record: TrainingRecord | None) -> Judged | None:
+        if self.answers is None:
+            return None
+        if not self._uses_logits:
+            return without_duplicates(self.answers, self.source, self.model)
+        return without_training_images(self.answers, data, self.names, record)
 
 
 def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None:
@@ -133,13 +174,6 @@ def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None
             f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
             f"{owner}. Classes are matched by name: spell them alike, or give --classes."
         )
-
-
-def placed_logits(data: Embeddings, names: list[str]) -> np.ndarray:
-    """One column for each of `names`. A class that the classifier lacks is never predicted."""
-    placed = np.full((len(data), len(names)), -np.inf)
-    placed[:, relabel(np.arange(len(data.logit_names)), data.logit_names, names)] = data.logits
-    return placed
 
 
 def points_of(data: Embeddings, normalize: bool) -> np.ndarray:

@@ -6,34 +6,61 @@ from scipy.optimize import minimize_scalar
 from ferryman.stats.vectors import softmax
 
 _LOG_SPREAD = 0.15
+_USUAL_PERCENT_WRONG = 3  # Fewer look wrong even in clean sets, which have odd images.
+_CLEAR_GAIN = 3.0  # In the log likelihood.
 
 
 def fit_inverse_temperature(
-    scores: np.ndarray, truth: np.ndarray, prior: float | None = None
+    scores: np.ndarray,
+    truth: np.ndarray,
+    prior: float | None = None,
+    weights: np.ndarray | None = None,
 ) -> float:
     """The factor on `scores` whose softmax best predicts `truth`: labels, or probabilities.
 
     One imagined error in all the rows keeps the factor finite where no real error was seen.
     Scores of minus infinity mark classes that cannot be predicted. `prior` is the factor to
-    expect for scores of this kind, which a few rows cannot move far.
+    expect for scores of this kind, which a few rows cannot move far. `weights` are the rows'.
     """
-    n, k = scores.shape
-    possible = np.isfinite(scores)
-    targets = (np.eye(k)[truth] if truth.ndim == 1 else truth) * possible
-    targets = targets * n + targets.sum(axis=1, keepdims=True) * possible / possible.sum(
-        axis=1, keepdims=True
-    )
-    gaps = scores - scores.max(axis=1, keepdims=True)
+    n, possible = len(scores), np.isfinite(scores)
+    gaps = scores - scores.max(axis=1, keepdims=True).astype(float)
     finite_gaps = np.where(possible, gaps, 0)
-    unit = -finite_gaps.mean() or 1.0
+    unit = -float(finite_gaps.mean()) or 1.0
+    if truth.ndim == 1:
+        mass, own = possible[np.arange(n), truth], finite_gaps[np.arange(n), truth]
+    else:
+        mass, own = (truth * possible).sum(axis=1), (truth * finite_gaps).sum(axis=1)
+    own = (n * own + mass * finite_gaps.sum(axis=1) / possible.sum(axis=1)) / (n + 1)
+    weights = np.ones(n) if weights is None else weights / weights.mean()
 
     def loss(log_factor: float) -> float:
-        factor = np.exp(log_factor) / unit
-        normaliser = np.log(np.exp(factor * gaps).sum(axis=1, keepdims=True))
+        factor = float(np.exp(log_factor)) / unit
+        normaliser = np.log(np.exp(factor * gaps).sum(axis=1))
         surprise = 0.0 if prior is None else (np.log(factor / prior) / _LOG_SPREAD) ** 2 / 2
-        return float((targets * (normaliser - factor * finite_gaps)).sum() / (n + 1) + surprise)
+        return float(weights @ (mass * normaliser - factor * own) + surprise)
 
     return float(np.exp(minimize_scalar(loss, bounds=(-5, 7), method="bounded").x) / unit)
+
+
+def wrong_label_share(
+    scores: np.ndarray, labels: np.ndarray, class_shares: np.ndarray
+) -> tuple[float, float]:
+    """The share of labels that look drawn at random, and the inverse temperature of the rest.
+
+    Held-out `scores` explain a hard image's label by a narrow margin, and a wrong one not at all.
+    They assume equal shares. The result is 0 unless the likelihood clearly asks for one.
+    """
+    plain = fit_inverse_temperature(scores, labels, weights=1 / class_shares[labels])
+    n, k = scores.shape
+    shares = np.linspace(0, 0.4, 41)[:, None] + 0.5 / n
+    factors = plain * np.geomspace(1, 8, 13)
+    prior = np.log(class_shares).astype(scores.dtype)
+    own = (softmax(scores * float(factor) + prior)[np.arange(n), labels] for factor in factors)
+    fits = np.array([np.log((1 - shares) * p + shares * (1 - p) / (k - 1)).sum(1) for p in own])
+    row, column = np.unravel_index(fits.argmax(), fits.shape)
+    if fits.max() - fits[:, :_USUAL_PERCENT_WRONG].max() < _CLEAR_GAIN:
+        return 0.0, plain
+    return float(shares[column, 0]), float(factors[row])
 
 
 def calibrated(scores: np.ndarray, inverse_temperature: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 Z_95 = 1.959964
+_SURPRISE, _UNSEEN = 0.1, 2.3  # In labels.
 
 
 def wilson(share: float, n: float) -> tuple[float, float]:
@@ -14,24 +15,34 @@ def wilson(share: float, n: float) -> tuple[float, float]:
 
 
 def prediction_powered(
-    correct: np.ndarray, expected: np.ndarray, expected_elsewhere: np.ndarray
+    correct: np.ndarray,
+    expected: np.ndarray,
+    expected_elsewhere: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> tuple[float, float, float]:
     """An accuracy and its interval from a random labelled sample, helped by a model's guesses.
 
     `expected` is the guessed chance that each labelled point is correct, and `expected_elsewhere`
-    the same for the unlabelled ones. The guesses get the weight that the sample shows them to
-    deserve, so bad ones cost nothing. The interval is Wilson's, for the sample size that would
-    be as precise, which keeps it honest for small samples and accuracies near 0 or 1.
+    the same for the unlabelled ones. `weights` are the inverse chances of being drawn, if those
+    differ. The guesses count as far as the sample shows them to deserve, so bad ones cost little.
+    The interval is Wilson's, for the sample size that would be as precise.
     """
-    n, others = len(correct), len(expected_elsewhere)
-    observed = float(correct.mean())
-    if n < 10 or others < 2 or not expected.var() > 1e-12:
-        return observed, *wilson(observed, n)
-    covariance = ((correct - observed) * expected).mean()
-    weight = float(np.clip(covariance / expected.var() * others / (n + others), 0, 1))
-    value = float(np.clip(observed + weight * (expected_elsewhere.mean() - expected.mean()), 0, 1))
-    # Both variances count one surprise that the sample may have missed.
-    plain = (n * observed * (1 - observed) + 1) / (n - 1)
-    helped = (n * (correct - weight * expected).var() + 1) / (n - 2)
-    helped += weight**2 * expected_elsewhere.var() * n / others
-    return value, *wilson(value, n * max(1.0, plain / helped))
+    n, everywhere = len(correct), np.concatenate([expected, expected_elsewhere])
+    weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    observed, size = float(weights @ correct), 1 / float(weights @ weights)
+    if n < 10 or len(expected_elsewhere) < 2 or not expected.var() > 1e-12:
+        return observed, *wilson(observed, size)
+    guesses = expected - weights @ expected
+    covariance, variance = weights @ (correct * guesses), weights @ guesses**2
+    slope = float(np.clip(covariance / variance, 0, 1))
+    value = float(np.clip(observed + slope * (everywhere.mean() - weights @ expected), 0, 1))
+    squares = np.square(correct - observed - slope * guesses) * n / (n - 2)
+    # Few labels may show less scatter than the guesses themselves foresee.
+    foreseen = slope * expected * (1 - expected)
+    spread = max(weights**2 @ squares, weights**2 @ (squares + foreseen) / 2)
+    spread = (spread + _SURPRISE / (n * size)) * (1 - n / len(everywhere))
+    inside = np.clip(value, 0.5 / n, 1 - 0.5 / n)
+    low, high = wilson(value, inside * (1 - inside) / spread)
+    # However sure the guesses are, errors that are rarer than this may not have been drawn.
+    unseen = _UNSEEN / size * (1 - n / len(everywhere))
+    return value, min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)

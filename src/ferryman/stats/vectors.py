@@ -33,6 +33,14 @@ def class_means(points: np.ndarray, labels: np.ndarray, n_classes: int) -> np.nd
     return means
 
 
+def fresh_point_factor(counts: np.ndarray) -> np.ndarray:
+    """From a point's squared distance to its class's mean, to what a new point's would be.
+
+    Merely leaving it out overshoots: its own mean would then be noisier than its rivals are.
+    """
+    return (counts + 1) / np.maximum(1, counts - 1)
+
+
 def rows_by_class(labels: np.ndarray, n_classes: int) -> list[np.ndarray]:
     order = np.argsort(labels, kind="stable")
     starts = np.searchsorted(labels[order], np.arange(n_classes + 1))

@@ -7,6 +7,7 @@ import numpy as np
 from ferryman.stats.vectors import normalised, row_blocks
 
 _SHRINKAGE = 0.8
+_WIDEST = 2_048
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,18 @@ def whitener(centred: np.ndarray, shrinkage: float) -> np.ndarray:
     variances = variances.clip(0)
     shrunk = (1 - shrinkage) * variances + shrinkage * max(variances.mean(), 1e-12)
     return axes / np.sqrt(shrunk) @ axes.T
+
+
+def random_axes(width: int) -> np.ndarray | None:
+    """Columns that nearly keep all distances, for a width whose covariance is too large to hold."""
+    if width <= _WIDEST:
+        return None
+    return np.random.default_rng(0).normal(0, _WIDEST**-0.5, (width, _WIDEST)).astype(np.float32)
+
+
+def directions(width: int) -> Projection:
+    """The projection that only scales points to length 1, if they are not too wide."""
+    axes = random_axes(width)
+    return Projection(
+        np.zeros(width, np.float32), np.eye(width, dtype=np.float32) if axes is None else axes
+    )

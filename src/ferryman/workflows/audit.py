@@ -36,7 +36,7 @@ class AuditResult(Result):
     source : SourceAudit
         Its `name`, `n`, `classes` and the classifier's `accuracy` there.
     targets : list of TargetAudit
-        For each its `accuracy`, `estimate`, `verdict`, `classes` and all else of audit.json.
+        For each its `estimate`, `verdict`, `passed`, `causes` and all else of audit.json.
     classifier : {'model', 'logits', 'nearest-mean', 'none'}
         Which kind of classifier that was.
     encoder : str or None
@@ -75,18 +75,19 @@ class AuditResult(Result):
 
 
 def _row(target: "TargetAudit") -> list[str]:
+    from ferryman.report.verdict import novel_in_words, tells_nothing
+
     guess = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
     span = "" if guess.accuracy is None else f" ({guess.low:.0%} to {guess.high:.0%})"
-    shift, novel = ("~" * (name in target.estimated) for name in ("mean_shift", "novel_share"))
     return [
         target.name,
         f"{target.n:,}",
         percent(target.accuracy),
-        percent(guess.accuracy) + span,
-        shift + number(target.mean_shift),
+        ("cannot tell" if tells_nothing(guess) else percent(guess.accuracy)) + span,
+        "~" * ("mean_shift" in target.estimated) + number(target.mean_shift),
         number(target.mean_shift_floor),
         number(target.drift.p_value),
-        novel + percent(target.novel_share),
+        novel_in_words(target),
     ]
 
 
@@ -170,8 +171,8 @@ def audit(
 ) -> AuditResult:
     """Tell what accuracy to expect, what moved and what is new.
 
-    A target may have all, some or none of its labels. A few labels must be a random sample for
-    the interval to be valid.
+    A target may have all, some or none of its labels. A few labels must be a random sample, as
+    `select --for audit` draws. Those that the model was fitted on are left out.
 
     Returns
     -------
@@ -196,10 +197,11 @@ def audit(
         check_writable(folder, folder=True)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     given = [*targets, *([] if target is None else [target])]
+    sources = target_sources(given, target_labels, target_split, target_domain)
     opened = open_sources(
         settings,
         Source(source, source_labels, source_split, source_domain, "source", LabelUse.ALL_OR_NONE),
-        *target_sources(given, target_labels, target_split, target_domain),
+        *sources,
     )
     plan = AuditPlan(
         normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, settings.seed
@@ -207,12 +209,20 @@ def audit(
     check_sets(opened, plan)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
     embedded = predictor.scored(*opened)
-    kind, summary, findings = run_audit(opened, embedded, predictor.embedder, predictor.name, plan)
+    kind, summary, findings = run_audit(
+        opened,
+        embedded,
+        predictor.embedder,
+        predictor.name,
+        plan,
+        predictor.record,
+        [each.labels for each in sources],
+    )
     for found in findings:
-        found.verdict = verdict(found, summary.accuracy)
+        found.passed = found.reaches(fail_under)
+        found.verdict = verdict(found, summary.accuracy, fail_under)
         warn(*(f"{found.name}: {warning}" for warning in found.warnings))
-    gated = [found.gated_accuracy for found in findings]
-    passed = None if fail_under is None else all(a is not None and a >= fail_under for a in gated)
+    passed = None if fail_under is None else all(found.passed for found in findings)
     name, made_by = _STAND_INS.get(kind, str(predictor.name)), embedded[0].meta.get("encoder")
     result = AuditResult(
         name,

@@ -1,6 +1,6 @@
 """`fit`: a few labels, a source, unlabelled images, or any mix of them, to a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
@@ -10,6 +10,8 @@ from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import Settings, SharedOptions
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
+
+_CLASSES_SHOWN = 10
 
 
 @dataclass
@@ -27,7 +29,13 @@ class FitResult(Result):
     n_labelled, n_unlabelled, n_source : int
         How many images of each kind it was given.
     cross_validation : dict of str to float
-        Each tried method's accuracy on held-out target labels.
+        Each tried method's accuracy on held-out target labels. With `balanced`, the mean recall.
+    interval : dict of str to float, or None
+        `low` and `high` of a 95% interval around the chosen method's figure.
+    recall : dict of str to float
+        The share of each class's held-out labels that the chosen method got right.
+    balanced : bool
+        As given.
     """
 
     out: Path
@@ -37,19 +45,30 @@ class FitResult(Result):
     n_unlabelled: int
     n_source: int
     cross_validation: dict[str, float]
+    interval: dict[str, float] | None = None
+    recall: dict[str, float] = field(default_factory=dict)
+    balanced: bool = False
 
     def __fspath__(self) -> str:
         return str(self.out)
 
     def summary(self) -> list[str | Table]:
+        chosen = "chosen"
+        if self.interval:
+            chosen += f", probably {self.interval['low']:.0%} to {self.interval['high']:.0%}"
         rows = [
-            [name, percent(accuracy), "chosen" if name == self.method else ""]
+            [name, percent(accuracy), chosen if name == self.method else ""]
             for name, accuracy in self.cross_validation.items()
         ]
+        measure = "cross-validated " + ("mean recall" if self.balanced else "accuracy")
+        weakest = sorted(self.recall.items(), key=lambda pair: pair[1])[:_CLASSES_SHOWN]
+        recalls = [[name, percent(recall)] for name, recall in weakest]
+        heading = "weakest classes" if len(weakest) < len(self.recall) else "class"
         return [
             f"Fitted {len(self.classes)} classes ({self.method}), given {self.n_labelled:,} "
             f"labelled, {self.n_unlabelled:,} unlabelled and {self.n_source:,} source images.",
-            *([Table(["method", "cross-validated accuracy", ""], rows)] if rows else []),
+            *([Table(["method", measure, ""], rows)] if rows else []),
+            *([Table([heading, "recall"], recalls)] if recalls else []),
             f"The model is in {self.out}.",
         ]
 
@@ -63,6 +82,9 @@ def fit(
     probe: Annotated[
         str | None, Option(f"Fit just one of {o.PROBE_NAMES}, unadapted.", "NAME")
     ] = None,
+    balanced: Annotated[
+        bool, Option("Count every class alike, however rare, as when looking for defects.")
+    ] = False,
     source: Annotated[Any, o.data_option("Labelled images from another domain.")] = None,
     unlabelled: Annotated[
         Any, o.data_option("More images of the target, whose labels are never read.")
@@ -132,10 +154,18 @@ def fit(
     sets = dict(zip(opened, embedder.embed_all(*opened.values(), n_views=views), strict=True))
     network = embedder.encoder_to_store(*sets.values())
     data = TrainingData.of(sets["target"], sets.get("source"), sets.get("unlabelled"), not probe)
-    found = data.fit(probe, settings.seed)
-    meta = model_meta(*sets.values())
+    found = data.fit(probe, settings.seed, balanced)
+    meta, record = model_meta(*sets.values()), data.record(found)
     save_model(
-        Model(folder, found.classifier, found.detector, data.classes, found.method, meta), network
+        Model(folder, found.classifier, found.detector, data.classes, found.method, meta, record),
+        network,
     )
     counts = len(data.labelled), len(data.pool), len(data.source or ())
-    return FitResult(folder, found.method, data.classes, *counts, found.validated)
+    result = FitResult(
+        folder, found.method, data.classes, *counts, found.validated, balanced=balanced
+    )
+    if found.validated and found.validation:
+        low, high = found.validation.interval(data.teacher.embeddings)
+        result.interval = {"low": low, "high": high}
+        result.recall = found.validation.recall(data.classes)
+    return result

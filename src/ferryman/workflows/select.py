@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 from ferryman.core.atomic import check_writable, refuse_to_replace_input
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import Settings, SharedOptions
-from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -21,20 +20,29 @@ class SelectResult(Result):
     Attributes
     ----------
     ids : list of str
-        The images, the most useful first.
+        The images. For training, the most useful come first.
     out : Path or None
         As given.
+    purpose : {'training', 'audit'}
+        As given.
+    weights : list of float, or None
+        For an audit, how many images each one stands for.
     """
 
     ids: list[str]
     out: Path | None
+    purpose: str = "training"
+    weights: list[float] | None = None
 
     def summary(self) -> list[str | Table]:
         if self.out is None:
             return [Table(["id"], [[image_id] for image_id in self.ids])]
+        use = "`ferryman fit` as --labels"
+        if self.purpose == "audit":
+            use = "`ferryman audit` as --target-labels, with its other columns kept"
         return [
             f"Chose {len(self.ids):,} images. Fill in the label column of {self.out}, "
-            "and pass it to `ferryman fit` as --labels."
+            f"and pass it to {use}."
         ]
 
 
@@ -46,7 +54,18 @@ def select(
     out: Annotated[
         PathLike | None, o.path_option("The CSV file to write.", "FILE", required=True)
     ] = None,
+    purpose: Annotated[
+        str,
+        Option(
+            "What the labels are for: training, or measuring accuracy in an audit.",
+            "PURPOSE",
+            choices=("training", "audit"),
+            flags=("--for",),
+        ),
+    ] = "training",
     encoder: o.MaybeEncoder = None,
+    source: Annotated[Any, o.data_option("For an audit: its labelled source.")] = None,
+    model: Annotated[Any, o.model_option("For an audit: the classifier to audit.")] = None,
     pictures: Annotated[
         PathLike | None, o.path_option("Copy the chosen images here, to look at.", "DIR")
     ] = None,
@@ -54,12 +73,16 @@ def select(
     labels: o.Labels = None,
     split: o.Split = None,
     domain: o.Domain = None,
+    source_labels: o.Labels = None,
+    source_split: o.Split = None,
+    source_domain: o.Domain = None,
     **shared: Unpack[SharedOptions],
 ) -> SelectResult:
     """Pick the images most worth labelling.
 
-    They are typical and varied, and have no label yet. Labels from `labels` are copied into `out`,
-    so that the newest file of several rounds has them all.
+    For training they are typical and varied, and have no label yet. Labels from `labels` are
+    copied into `out`, so that the newest file of several rounds has them all. For an audit they
+    are a random sample that is denser where the classifier may be wrong.
 
     Returns
     -------
@@ -71,46 +94,53 @@ def select(
     >>> len(ferryman.select("field", encoder="run", budget=9, out="to_label.csv").ids)
     9
     """
-    import numpy as np
-
-    from ferryman.core.csv_files import csv_rows
-    from ferryman.core.labels import UNLABELLED
-    from ferryman.embedding.embedder import Embedder
     from ferryman.inputs.opening import open_sources
     from ferryman.inputs.remembered import images_of
     from ferryman.inputs.source import LabelUse, Source
-    from ferryman.inputs.to_label import copy_pictures, refuse_to_lose_labels
+    from ferryman.inputs.to_label import SheetToFill, copy_pictures, refuse_to_lose_labels
+    from ferryman.models.predictors import first_labelled, model_spec, open_predictor
     from ferryman.probes.selection import most_informative
+    from ferryman.shift.to_label import chances_correct
+    from ferryman.stats.sampling_design import draw_for_accuracy
 
     settings, out = Settings(**shared), None if out is None else Path(out)
+    if purpose == "training" and (source is not None or model is not None):
+        raise FerrymanError("--source and --model guide a sample for an audit. Add --for audit.")
     if out:
         check_writable(out)
-        refuse_to_replace_input(out, data)
+        refuse_to_replace_input(out, data, source)
         refuse_to_lose_labels(out)
     use = LabelUse.AS_FOUND if labels is None else LabelUse.SCARCE
-    (opened,) = open_sources(settings, Source(data, labels, split, domain, label_use=use))
+    teacher = Source(
+        source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED
+    )
+    given = [Source(data, labels, split, domain, label_use=use), *[teacher] * (source is not None)]
+    opened = open_sources(settings, *given)
     if pictures is not None:
         check_writable(Path(pictures), folder=True)
         try:
-            images = images_of(opened)
+            images = images_of(opened[0])
         except FerrymanError as error:
             raise FerrymanError(f"{error} --pictures needs images: pass those.") from error
-    (embedded,) = Embedder(encoder, settings, image_size).embed_all(opened)
-    labelled = embedded.labels != UNLABELLED
-    if labelled.all() and labels is None:
-        warn(f"{embedded.name} is wholly labelled. The choice ignores its labels.")
-        labelled = ~labelled
-    if budget > (waiting := int((~labelled).sum())):
-        raise FerrymanError(f"--budget is {budget}, but {waiting:,} images lack a label. Lower it.")
-    rows = most_informative(embedded.embeddings, labelled, budget, settings.seed)
+    labelled = first_labelled(*opened[::-1])
+    predictor = open_predictor(model_spec(model), encoder, settings, image_size, labelled=labelled)
+    embedded, *others = predictor.scored(*opened)
+    sheet = SheetToFill.around(embedded, keeps_labels=labels is not None, budget=budget)
+    if purpose == "audit":
+        guide = others[0] if others else None
+        chances = chances_correct(
+            embedded, guide, model is not None, predictor.record, settings.seed
+        )
+        rows, weights = draw_for_accuracy(chances[sheet.waiting], budget, settings.seed)
+        rows = sheet.waiting[rows]
+    else:
+        rows, weights = (
+            most_informative(embedded.embeddings, sheet.done, budget, settings.seed),
+            None,
+        )
     ids = [embedded.ids[row] for row in rows]
     if out:
-        earlier = np.flatnonzero(labelled & (labels is not None))
-        with csv_rows(out, ["id", "label"]) as write:
-            write(
-                (embedded.ids[row], embedded.class_names[embedded.labels[row]]) for row in earlier
-            )
-            write((image_id, "") for image_id in ids)
+        sheet.write(out, ids, weights)
     if pictures is not None:
         copy_pictures(images.with_ids(ids), Path(pictures))
-    return SelectResult(ids, out)
+    return SelectResult(ids, out, purpose, None if weights is None else weights.tolist())

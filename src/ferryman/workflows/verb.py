@@ -77,8 +77,8 @@ def _with_resources_explained(work: Callable[[], R]) -> R:
         if not is_out_of_memory(error):
             raise
         raise RunFailedError(
-            "Out of memory. Lower --image-size or --limit, or, when pretraining, "
-            "--batch-size: halving it about halves the memory of a step."
+            "Out of memory. Use fewer rows with --limit. For images, also lower --image-size, or, "
+            "when pretraining, --batch-size: halving it about halves the memory of a step."
         ) from error
     except OSError as error:
         raise RunFailedError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.stats.vectors import class_means, normalised, squared_distances
+from ferryman.stats.vectors import class_means, normalised, row_blocks, squared_distances
 
 _KNOWN_SHARE = 0.975
 
@@ -31,5 +31,9 @@ class NoveltyDetector:
         return cls(centres, float(min(most, upper + 3 * (upper - lower))) + 1e-5)
 
     def is_novel(self, embeddings: np.ndarray) -> np.ndarray:
-        distances = squared_distances(normalised(embeddings), self.class_centres)
-        return distances.min(axis=1) > self.radius**2
+        blocks = row_blocks(len(embeddings), max(self.class_centres.shape))
+        nearest = (
+            squared_distances(normalised(embeddings[block]), self.class_centres).min(axis=1)
+            for block in blocks
+        )
+        return np.concatenate(list(nearest)) > self.radius**2

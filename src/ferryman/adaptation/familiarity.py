@@ -1,0 +1,103 @@
+"""How much of a target could have come from the source.
+
+New classes make a part of it unfamiliar, and a shift nearly all of it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from ferryman.adaptation.source_model import SourceModel
+from ferryman.core.sampling import sample_rows
+from ferryman.stats.contamination import Contamination, contamination, weighted_ranks
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.vectors import fresh_point_factor, squared_distances
+from ferryman.stats.whitening import whitening_projection
+
+_MOST_SOURCE = 1_500
+_DIMENSIONS = 96
+_NEIGHBOURS = 5
+_KERNEL_SHARPNESS, _PENALTY = 2.0, 3.0
+_WEIGHT_OF_DISTANCE = 0.35
+_FLAGGED, _STEEP = 2.0, 4.0  # In deviations.
+_MOST_NOVEL = 0.65
+_EVIDENCE_OF_SHIFT = (0.0, 0.25, 0.55), (3.5, 1.0, -2.0)
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`ranks` place each of the target's distinct points among the source's, with 1 for alien."""
+
+    ranks: np.ndarray
+    unfamiliar: Contamination
+    separation: float  # Of the two sides as a whole, in the source's deviations.
+
+    @property
+    def same_domain(self) -> bool:
+        share, all_moved = self.unfamiliar.quantile(0.5), self.unfamiliar.all_moved
+        # The larger the unfamiliar part, the less evidence it takes to call it a shift.
+        return share <= _MOST_NOVEL and all_moved < float(np.interp(share, *_EVIDENCE_OF_SHIFT))
+
+
+def familiarity(
+    source: SourceModel,
+    target: np.ndarray,
+    members: np.ndarray,
+    shares: np.ndarray,
+    tolerance: float = 0.0,
+) -> Familiarity:
+    """`target` has no near duplicates: `members` maps each original point to its row there.
+
+    Every score treats source and target points alike, and leaves the point itself out. The source
+    is weighted to the target's class `shares`, so that new shares are not taken for a change.
+    """
+    rows = sample_rows(len(source.points), _MOST_SOURCE, 0)
+    n, weights = len(rows), (shares / source.shares)[source.labels[rows]]
+    pooled = np.concatenate([source.points[rows], target])
+    points = whitening_projection(pooled, _DIMENSIONS)(pooled).astype(np.float32)
+    cosines = points @ points.T
+
+    def standardised(scores: np.ndarray) -> np.ndarray:
+        scores = scores - np.average(scores[:n], weights=weights)
+        return scores / (np.sqrt(np.average(np.square(scores[:n]), weights=weights)) + 1e-9)
+
+    to_source = cosines[:, :n].copy()
+    np.fill_diagonal(to_source, -1)
+    count = min(_NEIGHBOURS, n - 1)
+    far = standardised(-np.partition(to_source, -count, axis=1)[:, -count:].mean(axis=1))
+    model = source.discriminant
+    logits = model.scores(model.whiten(target)) * source.inverse_temperature
+    logits = np.concatenate([source.held_out[rows], logits])
+    unclaimed = standardised(logits.mean(axis=1) - logits.max(axis=1))
+    told_apart = standardised(_two_sample_scores(cosines, weights))
+    # What `predict` flags is unfamiliar here too, even a lone image that nothing else can tell.
+    beyond = standardised(_to_nearest_mean(source, pooled, source.labels[rows])) - _FLAGGED
+    scores = told_apart + _WEIGHT_OF_DISTANCE * (far + unclaimed) + _STEEP * beyond.clip(0)
+    ranks = weighted_ranks(scores[:n], weights, scores[n:])
+    size = 1 / (1 / len(target) + 1 / effective_size(weights))
+    return Familiarity(
+        ranks, contamination(ranks[members], size, tolerance), float(told_apart[n:].mean())
+    )
+
+
+def _to_nearest_mean(source: SourceModel, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The first points are the source's, with these `labels`, and are left out of their means."""
+    squares = squared_distances(points, source.means.astype(points.dtype))
+    squares[np.arange(len(labels)), labels] *= fresh_point_factor(
+        source.discriminant.counts[labels]
+    )
+    return np.sqrt(squares.min(axis=1))
+
+
+def _two_sample_scores(cosines: np.ndarray, source_weights: np.ndarray) -> np.ndarray:
+    """Leave-one-out kernel ridge regression, onto −1 for the source and 1 for the target."""
+    total, n = len(cosines), len(source_weights)
+    weights = np.append(source_weights / source_weights.sum(), np.full(total - n, 1 / (total - n)))
+    sides = np.where(np.arange(total) < n, -1, 1).astype(np.float32)
+    kernel = np.exp(_KERNEL_SHARPNESS * (cosines - 1))
+    kernel[np.diag_indices(total)] += _PENALTY / (weights * total / 2).clip(1e-3)
+    root = solve_triangular(
+        cholesky(kernel, lower=True), np.eye(total, dtype=np.float32), lower=True
+    )
+    return sides - root.T @ (root @ sides) / np.square(root).sum(axis=0)

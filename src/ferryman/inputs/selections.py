@@ -1,0 +1,69 @@
+"""How labelled images came to be chosen, which decides whether they can measure accuracy.
+
+A sheet for an audit carries each image's weight in a column. One for training keeps to its two
+columns, so its images are listed in a file beside it.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from ferryman.core.atomic import write_json
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
+from ferryman.core.formats import FORMAT, read_versioned_json
+from ferryman.data.label_files import is_id_column, match_rows
+from ferryman.data.tables import read_sheet
+
+WEIGHT_COLUMN = "sampling_weight"
+_ENDING = ".training.json"
+
+
+def remember_training_choice(sheet: Path, ids: list[str]) -> None:
+    write_json(_beside(sheet), {"format": FORMAT, "ids": ids})
+
+
+def forget_training_choice(sheet: Path) -> None:
+    _beside(sheet).unlink(missing_ok=True)
+
+
+def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
+    """Which labelled rows `select` picked for training. The sheet may have been renamed."""
+    chosen = np.zeros(len(data), bool)
+    if not isinstance(labels, str | os.PathLike) or (labelled := data.labels >= 0).all():
+        return chosen
+    sheet = Path(labels)
+    for path in sheet.parent.glob(f"*{_ENDING}"):
+        ids = read_versioned_json(path).get("ids", [])
+        found = np.isin(data.ids, ids) & labelled
+        # Another choice's images may turn up by chance, but hardly more often than others do.
+        if found.sum() > len(ids) * (1 + labelled.mean()) / 2 or found.sum() == labelled.sum():
+            chosen |= found
+    return chosen
+
+
+def sampling_weights(labels: object, data: Embeddings) -> np.ndarray | None:
+    """How many images each labelled one stands for, if its sheet says. One added later is 1."""
+    if not isinstance(labels, str | os.PathLike):
+        return None
+    sheet = read_sheet(Path(labels).read_bytes(), os.fspath(labels), is_id_column)
+    if WEIGHT_COLUMN not in sheet.columns:
+        return None
+    cells, weights = sheet.column(WEIGHT_COLUMN), np.ones(len(data))
+    rows, _ = match_rows(sheet, [None] * len(cells), data.ids, os.fspath(labels))
+    for image, row in rows.items():
+        try:
+            weights[image] = float(cells[row].replace(",", ".") or 1)
+        except ValueError:
+            weights[image] = np.nan
+        if not 0 < weights[image] < np.inf:
+            raise FerrymanError(
+                f"{labels}, line {sheet.lines[row]}: the {WEIGHT_COLUMN} {cells[row]!r} is not a "
+                "positive number. Restore the column as `ferryman select` wrote it."
+            )
+    return weights
+
+
+def _beside(sheet: Path) -> Path:
+    return sheet.with_name(sheet.name + _ENDING)

@@ -1,0 +1,72 @@
+"""Which of a target's labels may measure the classifier, and what they measure."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.labels import UNLABELLED
+from ferryman.inputs.selections import chosen_for_training, sampling_weights
+from ferryman.inputs.training_record import UNSEEN, TrainingRecord
+from ferryman.shift.answers import Answers
+from ferryman.shift.findings import Estimate
+from ferryman.shift.label_free import LabelFreePrediction
+from ferryman.stats.intervals import prediction_powered
+from ferryman.stats.sampling_design import looks_random
+
+_REMEDY = "Label others, from `ferryman select --for audit`."
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A target without the labels that would flatter. `weights` are its sampling weights."""
+
+    data: Embeddings
+    weights: np.ndarray | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) -> Sample:
+    """`given` is what the user passed as its labels."""
+    labelled, warnings = data.labels != UNLABELLED, []
+    fitted = labelled & (record is not None and record.recall(data.embeddings) != UNSEEN)
+    chosen = chosen_for_training(given, data) & ~fitted
+    for rows, reason in (
+        (fitted, "the model was fitted on those images"),
+        (chosen, "they were chosen for training and are no random sample"),
+    ):
+        if rows.any():
+            remedy = "" if (labelled & ~fitted & ~chosen).any() else f" {_REMEDY}"
+            warnings.append(f"{rows.sum():,} labels are left out, since {reason}.{remedy}")
+    data = replace(data, labels=np.where(fitted | chosen, UNLABELLED, data.labels))
+    return Sample(data, None if labelled.all() else sampling_weights(given, data), warnings)
+
+
+def estimate_with_labels(
+    labels: np.ndarray, weights: np.ndarray, answers: Answers, guess: LabelFreePrediction | None
+) -> tuple[Estimate, list[str]]:
+    """And warnings. Labels that are plainly no random sample speak for their own images alone."""
+    known = labels != UNLABELLED
+    correct = (answers.predicted == labels)[known].astype(float)
+    if known.all() or guess is None:
+        nothing = np.zeros(len(correct)), np.zeros(0)
+        return Estimate(*prediction_powered(correct, *nothing, weights[known]), "labels"), []
+    expected = guess.probability_correct
+    traits = [answers.margins, expected, guess.novelty]
+    if looks_random(np.flatnonzero(known), weights[known], traits, answers.predicted):
+        figures = prediction_powered(correct, expected[known], expected[~known], weights[known])
+        return Estimate(*figures, "prediction-powered"), []
+    blind, right = guess.reading.estimate, correct.sum() / len(labels)
+    value, low, high = (
+        float(right + (~known).mean() * (each or 0.0))
+        for each in (blind.accuracy, blind.low, blind.high)
+    )
+    # They still are evidence, and may show that the label-free range is far off.
+    _, least, most = prediction_powered(correct, expected[known], expected[~known])
+    if most < low:
+        value, low = float(correct.mean()), least
+    return Estimate(value, low, high, "label-free"), [
+        f"Its {known.sum():,} labelled images differ from the others more than a random sample "
+        "would. They may have been picked by hand, or used in training, so the estimate does not "
+        f"rest on them. {_REMEDY}"
+    ]

@@ -1,0 +1,51 @@
+"""Near duplicates, such as a video's frames, which count as one image wherever chance is judged."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ferryman.stats.neighbours import nearest
+from ferryman.stats.vectors import norms, rows_by_class
+
+MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
+_NEAR = 0.25  # Of the distance between two unrelated images of one class.
+_FEWEST_DIMENSIONS = 8  # With fewer, distinct images come that near by chance.
+_LINKS = 12
+
+
+def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
+    """The distance within which two points are near duplicates."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    pairs = np.flatnonzero(labels[order[1:]] == labels[order[:-1]])
+    if not len(pairs):
+        return 0.0
+    # A high quantile, since many such pairs may be duplicates themselves.
+    apart = np.quantile(norms(points[order[pairs]] - points[order[pairs + 1]]), 0.75)
+    return float(apart) * (_NEAR if points.shape[1] >= _FEWEST_DIMENSIONS else 1e-4)
+
+
+def linked_groups(points: np.ndarray, radius: float) -> np.ndarray:
+    """For each row, the first row that a chain of steps shorter than `radius` leads to."""
+    n = len(points)
+    if n < 2:
+        return np.arange(n)
+    distances, found = nearest(points, points, _LINKS, skip_own=True)
+    starts, links = np.nonzero(distances < radius)
+    graph = sparse.coo_array((np.ones(len(starts)), (starts, found[starts, links])), (n, n))
+    components = connected_components(graph, directed=False)[1]
+    return np.unique(components, return_index=True)[1][components]
+
+
+def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """As `linked_groups`, within each class."""
+    radius, groups = duplicate_radius(points, labels), np.arange(len(labels))
+    for rows in rows_by_class(labels, labels.max() + 1):
+        groups[rows] = rows[linked_groups(points[rows], radius)]
+    return groups
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """How many equally weighted draws would give a mean as precise."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
