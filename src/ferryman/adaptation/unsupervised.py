@@ -27,7 +27,7 @@ _FEWEST_DISTINCT = 10
 _MISLEADING_NOVELTY = 0.2
 _SELF_TRAINING = (-0.9, 0.0), (0.7, 0.15)  # Its weight, which grows as the classes' variety fades.
 _LEFT_BY_NORMALISING = 0.55  # Unit vectors are never displaced quite alike.
-_MOST_LEFT_OVER = 0.5
+_MOST_LEFT_OVER, _PLAINLY_NOVEL = 0.5, -8.0
 _UNRELATED = (0.45, "seems"), (0.18, "may be")
 
 
@@ -170,7 +170,9 @@ class Adapted:
         if (points := moved_back(self.source, self.points, best)) is None:
             return Change.SHIFTED
         undone = self._familiarity(points, best.shares, _LEFT_BY_NORMALISING)
-        if not undone.same_domain or undone.unfamiliar.quantile(0.975) > _MOST_LEFT_OVER:
+        left = undone.unfamiliar
+        unclear = left.quantile(0.5) > 0 and left.all_moved > _PLAINLY_NOVEL
+        if unclear or not undone.same_domain or left.quantile(0.975) > _MOST_LEFT_OVER:
             return Change.SHIFTED
         self.familiarity, self._exact, self._shares = undone, best.classifier, best.shares
         return Change.DISPLACED

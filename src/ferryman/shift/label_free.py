@@ -7,12 +7,13 @@ import numpy as np
 from ferryman.adaptation.source_model import SourceModel
 from ferryman.adaptation.unsupervised import Adapted, Change
 from ferryman.core.sampling import sample_rows
+from ferryman.shift.anchor import Outcomes, anchor
 from ferryman.shift.answers import Answers
 from ferryman.shift.baselines import confidence_baselines, confidence_transport
 from ferryman.shift.held_out import Judged
 from ferryman.shift.novelty import find_outliers, novelty_scores
 from ferryman.shift.reading import Reading, chance_of
-from ferryman.shift.same_domain import NEARLY_PERFECT, Outcomes, read_same_domain
+from ferryman.shift.same_domain import read_same_domain
 from ferryman.shift.shifted_domain import expected_by, read_shifted
 from ferryman.shift.side import Side
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
@@ -20,8 +21,8 @@ from ferryman.stats.novelty import NoveltyDetector
 from ferryman.stats.vectors import row_blocks
 
 FEWEST_TO_ESTIMATE = 10
+_WORTH_A_WARNING = 0.08
 _MOST_SCORES = 2_500_000  # For the baselines, whose transport is slow.
-_FAR_BELOW = 0.9
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class LabelFreeEstimator:
             if len(places) >= FEWEST_TO_ESTIMATE:
                 rows = model.rows[places]
                 predicted = self._positions(judged.predicted[rows])
-                self._outcomes = Outcomes(places, predicted, judged.answers.margins[rows])
+                self._outcomes = Outcomes(
+                    places, predicted, judged.answers.margins[rows], judged.fair
+                )
 
     def predict(self, points: np.ndarray, answers: Answers) -> LabelFreePrediction:
         """`answers` are the audited classifier's on the target. No target label gets this far."""
@@ -96,27 +99,30 @@ class LabelFreeEstimator:
     def _read(
         self, adapted: Adapted, points: np.ndarray, predicted: np.ndarray, margins: np.ndarray
     ) -> Reading:
-        model, fair = self._model, self._judged is None or self._judged.fair
+        model, unchanged = self._model, adapted.change is Change.NONE
         outliers = find_outliers(model.points, model.means, points)
-        if not adapted.shifted:
-            on_target = Outcomes(adapted.sample, predicted, margins)
+        found = anchor(adapted, self._outcomes, margins if unchanged else None)
+        if adapted.shifted:
+            flagged = float(self.detector.is_novel(points).mean())
+            reading = read_shifted(adapted, points, predicted, found, outliers, flagged)
+        else:
             most = float(outliers.away.mean())
-            # The audited classifier sees a displacement, so its record on the source is no guide.
-            on_source = self._outcomes if adapted.change is Change.NONE else None
-            return read_same_domain(adapted, points, on_target, on_source, fair, most)
-        flagged = float(self.detector.is_novel(points).mean())
-        reading = read_shifted(adapted, points, predicted, outliers, flagged)
-        if fair or self._outcomes is None:
-            return reading
-        own = (self._outcomes.predicted == model.labels[self._outcomes.rows]).mean()
-        held_out = float((model.held_out.argmax(axis=1) == model.labels).mean())
-        if own > NEARLY_PERFECT and held_out < _FAR_BELOW:
+            reading = read_same_domain(adapted, points, predicted, found, most)
+        if found.suspect and found.excess > _WORTH_A_WARNING:
             reading.warnings.append(
-                "The classifier makes almost no error on the source, and has probably been trained "
-                f"on it. Its features get {held_out:.0%} of held-out source images right."
+                "The classifier does better on the source than its features explain. If it was "
+                "trained on those images, its accuracy there is too high, and so is the estimate."
             )
-            return replace(reading, source_accuracy=held_out)
-        return reading
+        if not found.memorised:
+            return reading
+        warning = (
+            "The classifier seems to have been trained on the source's images, since it does far "
+            "better there than its features allow. Its accuracy there is not used."
+        )
+        # On an unchanged target, its own estimate is the best guess for unseen source images.
+        own = (reading.estimate.accuracy or 0) / (1 - (reading.novel.value or 0))
+        usual = own if unchanged else found.accuracy
+        return replace(reading, warnings=[*reading.warnings, warning], source_accuracy=usual)
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         """Among the source's classes, with -1 for any other."""

@@ -1,6 +1,6 @@
 """Accuracy on a shifted target, which no method can know. The range spans what may be the case.
 
-The constants minimise the pinball loss of the range's ends on the data sets that are tuned on.
+Its constants were set on the benchmark's tuning part, most by the pinball loss of the range's ends.
 """
 
 import math
@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from ferryman.adaptation.unsupervised import Adapted
+from ferryman.shift.anchor import Anchor
 from ferryman.shift.findings import Estimate
 from ferryman.shift.novelty import Outliers
 from ferryman.shift.reading import DRAWS, NovelShare, Reading, chance_of
@@ -15,9 +16,10 @@ from ferryman.stats.affine import Affine
 from ferryman.stats.vectors import softmax
 
 _TAIL = 0.07
+_RATIOS = 0.9, 1.25  # Of accuracy to what the judge expects, as far as the source is believed.
 _FREEDOM = 4  # Of Student's t, since large misses are not rare.
-_LOPSIDED_WEIGHT = (0.1, 0.6), (0.0, 1.0)
-_UNRELATED_WEIGHT = (0.3, 0.6), (0.0, 1.0)
+_LOPSIDED_WEIGHT = (0.2, 0.7), (0.0, 1.0)
+_UNRELATED_WEIGHT = (0.35, 0.65), (0.0, 1.0)
 _MOST_HIDDEN_NOVELTY = 0.45
 _CLEAR_GROUP, _NEGLIGIBLE = 0.05, 0.03
 
@@ -31,12 +33,17 @@ def expected_by(
 
 
 def read_shifted(
-    adapted: Adapted, points: np.ndarray, predicted: np.ndarray, outliers: Outliers, flagged: float
+    adapted: Adapted,
+    points: np.ndarray,
+    predicted: np.ndarray,
+    anchor: Anchor,
+    outliers: Outliers,
+    flagged: float,
 ) -> Reading:
     """`flagged` is the share of points that lie beyond every source class, as they are."""
     clear = float(outliers.clear.mean()) * (outliers.clear.mean() >= _CLEAR_GROUP)
     usual = ~outliers.clear if 0 < clear < 1 else np.ones(len(points), bool)
-    estimate = _estimate(adapted, points[usual], predicted[usual], clear)
+    estimate = _estimate(adapted, points[usual], predicted[usual], anchor, clear)
     most = min(adapted.familiarity.unfamiliar.quantile(0.975), float(outliers.away.mean()))
     novel, warnings = NovelShare(clear, clear / 2, max(most, clear)), []
     if adapted.unrelated:
@@ -70,12 +77,13 @@ def read_shifted(
 
 
 def _estimate(
-    adapted: Adapted, points: np.ndarray, predicted: np.ndarray, clear: float
+    adapted: Adapted, points: np.ndarray, predicted: np.ndarray, anchor: Anchor, clear: float
 ) -> Estimate:
     """Each composition of the target has its own accuracy and doubt, and is drawn by its chance."""
     rng, chances, mixture = np.random.default_rng(0), adapted.composition, adapted.mixture
+    ratio = float(np.clip(anchor.ratio, *_RATIOS))
     even, unadapted = (
-        expected_by(each, adapted, points, predicted)
+        min(1.0, ratio * expected_by(each, adapted, points, predicted))
         for each in (adapted.evenly, adapted.unadapted)
     )
     agrees = mixture.classifier.with_shares(mixture.shares)(points).argmax(axis=1) == predicted

@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy.special import bdtr, bdtrc, ndtr
-from scipy.stats import rankdata
 
+from ferryman.stats.contamination import weighted_ranks
 from ferryman.stats.duplicates import effective_size
 
 _EVEN_PART = 0.5  # Of the draws, so that a confident error can still be found.
@@ -39,7 +39,7 @@ def looks_random(
     """Whether `rows` resemble the whole set, in each trait and in their predicted classes."""
     size, p_values = effective_size(weights), []
     for trait in traits:
-        ranks = rankdata(trait)
+        ranks = weighted_ranks(trait, np.ones(len(trait)), trait)
         gap = np.average(ranks[rows], weights=weights) - ranks.mean()
         error = ranks.std() * np.sqrt((1 - len(rows) / len(ranks)) / size)
         p_values.append(2 * ndtr(-abs(gap) / error) if error else 1.0)
