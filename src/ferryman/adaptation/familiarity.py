@@ -21,6 +21,7 @@ _NEIGHBOURS = 5
 _KERNEL_SHARPNESS, _PENALTY = 2.0, 3.0
 _WEIGHT_OF_DISTANCE = 0.35
 _FLAGGED, _STEEP = 2.0, 4.0  # In deviations.
+_REPEATED = 0.05
 _MOST_NOVEL = 0.65
 _EVIDENCE_OF_SHIFT = (0.0, 0.25, 0.55), (3.5, 1.0, -2.0)
 
@@ -75,6 +76,9 @@ def familiarity(
     beyond = standardised(_to_nearest_mean(source, pooled, source.labels[rows])) - _FLAGGED
     scores = told_apart + _WEIGHT_OF_DISTANCE * (far + unclaimed) + _STEEP * beyond.clip(0)
     ranks = weighted_ranks(scores[:n], weights, scores[n:])
+    # A frame that fills much of the target is judged alone, so `predict`'s flag decides.
+    repeated = np.bincount(members, minlength=len(target)) >= max(5, _REPEATED * len(members))
+    ranks[repeated & source.detector.is_novel(target)] = 1
     size = 1 / (1 / len(target) + 1 / effective_size(weights))
     return Familiarity(
         ranks, contamination(ranks[members], size, tolerance), float(told_apart[n:].mean())

@@ -7,6 +7,7 @@ from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.discriminant import Discriminant
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, duplicate_radius
 from ferryman.stats.folds import sample_every_class
+from ferryman.stats.novelty import NoveltyDetector
 from ferryman.stats.vectors import class_means, softmax
 
 _MOST_FITTED, _MOST_HELD_OUT = 20_000, 2_500
@@ -36,6 +37,7 @@ class SourceModel:
         if self.wrong_share:
             self._fit(points, labels, self._trusted(points, labels))
         self.means = class_means(*self.taught, self.n_classes)
+        self.detector = NoveltyDetector.around(*self.taught)
 
     def true_classes(self) -> np.ndarray:
         """For each of `rows` the probability of each class, given its label too."""

@@ -7,6 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ferryman.stats.vectors import row_blocks
+
 _FLOATS = (np.float64, np.float32)
 
 
@@ -26,8 +28,9 @@ class Probe(ClassifierMixin, BaseEstimator):
         ndarray of shape (n,)
             Labels from `classes_`.
         """
-        scores = self._scores(self._queries(X))
-        return self.classes_[scores.argmax(axis=1)]
+        points = self._queries(X)
+        blocks = row_blocks(len(points), len(self.classes_))
+        return self.classes_[np.concatenate([self._scores(points[b]).argmax(1) for b in blocks])]
 
     def _scores(self, points: np.ndarray) -> np.ndarray:
         raise NotImplementedError

@@ -72,7 +72,7 @@ def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | N
     if target.passed:
         return f"It passes the gate of {percent(gate)}. {change * (outcome != 'unclear')}".strip()
     reason = "."
-    if target.n_labelled < target.n and (target.estimate.high or 0) >= gate:
+    if target.n_labelled < target.n and (target.estimate.accuracy or 0) >= gate:
         reason = ", since its range reaches below that."
     return f"It fails the gate of {percent(gate)}{reason} {change * (outcome != 'holds')}".strip()
 

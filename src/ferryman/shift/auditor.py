@@ -17,7 +17,7 @@ from ferryman.shift.measured import compare_means, measure
 from ferryman.shift.reading import NovelShare
 from ferryman.shift.reference import Reference
 from ferryman.shift.side import Side
-from ferryman.stats.duplicates import effective_size
+from ferryman.stats.duplicates import all_alike, effective_size
 from ferryman.stats.intervals import wilson
 
 _FEWEST_DIMENSIONS = 8
@@ -102,12 +102,12 @@ class _Audit:
         found, side, estimator = self.found, self.target.side, self.reference.estimator
         if min(len(side), len(self.source)) < FEWEST_TO_ESTIMATE:
             reason = f"A side has fewer than {FEWEST_TO_ESTIMATE} images"
-        elif estimator is None:
+        elif estimator is None or (model := self.reference.model) is None:
             reason = "No source class has two images"
-        elif (side.points == side.points[0]).all():
-            reason = "Its images are all identical"
-            if estimator.detector.is_novel(side.points[:1])[0]:
-                found.warnings.append(f"{reason}, and like no source class. Check the feed.")
+        elif all_alike(side.points, model.duplicate_radius):
+            reason = "Its images are identical, or nearly"
+            if model.detector.is_novel(side.points).mean() > 0.5:
+                found.warnings.append(f"{reason}, and like no source class. Check their origin.")
                 found.novel_share, found.causes = 1.0, ["novel"]
                 return None
         else:

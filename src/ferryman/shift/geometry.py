@@ -8,6 +8,8 @@ from ferryman.shift.side import Side, shared_classes
 from ferryman.stats.hull import hull_residuals
 from ferryman.stats.vectors import norms
 
+_MOST_HULL_RESIDUALS = 3_000
+
 
 @dataclass(frozen=True)
 class SourceGeometry:
@@ -55,16 +57,19 @@ def shift_floors(source: Side, target: Side) -> np.ndarray:
 
 
 def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
-    residuals = np.full(source.n_classes, np.nan)
-    residuals[target.classes] = hull_residuals(
-        target.means[target.classes], source.means[source.classes]
-    )
+    """With thousands of classes, only of the novel ones and those that moved most."""
+    residuals, classes = np.full(source.n_classes, np.nan), target.classes
+    if len(classes) > _MOST_HULL_RESIDUALS:
+        shifts = np.nan_to_num(class_shifts(source, target)[classes], nan=np.inf)
+        classes = classes[np.isinf(shifts) | (shifts >= np.sort(shifts)[-100])]
+    residuals[classes] = hull_residuals(target.means[classes], source.means[source.classes])
     return residuals
 
 
 def max_inner_product(means: np.ndarray) -> float:
-    products = (means @ means.T)[np.triu_indices(len(means), 1)]
-    return float(products.max()) if len(products) else np.nan
+    products = means @ means.T
+    np.fill_diagonal(products, -np.inf)
+    return float(products.max()) if len(means) > 1 else np.nan
 
 
 def _widest_deviation(points: np.ndarray) -> float:

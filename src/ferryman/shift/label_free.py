@@ -17,7 +17,6 @@ from ferryman.shift.same_domain import read_same_domain
 from ferryman.shift.shifted_domain import expected_by, read_shifted
 from ferryman.shift.side import Side
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
-from ferryman.stats.novelty import NoveltyDetector
 from ferryman.stats.vectors import row_blocks
 
 FEWEST_TO_ESTIMATE = 10
@@ -43,7 +42,6 @@ class LabelFreeEstimator:
 
     def __init__(self, model: SourceModel, source: Side, judged: Judged | None, seed: int) -> None:
         self._model, self._classes, self._judged, self._seed = model, source.classes, judged, seed
-        self.detector = NoveltyDetector.around(*model.taught)
         self._most = max(500, _MOST_SCORES // source.n_classes)
         self._outcomes, self._inverse_temperature = None, 1.0
         if judged is not None:
@@ -103,7 +101,7 @@ class LabelFreeEstimator:
         outliers = find_outliers(model.points, model.means, points)
         found = anchor(adapted, self._outcomes, margins if unchanged else None)
         if adapted.shifted:
-            flagged = float(self.detector.is_novel(points).mean())
+            flagged = float(model.detector.is_novel(points).mean())
             reading = read_shifted(adapted, points, predicted, found, outliers, flagged)
         else:
             most = float(outliers.away.mean())

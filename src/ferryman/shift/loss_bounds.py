@@ -104,7 +104,8 @@ def _weighted(source: Side, against_each: Callable[[int], np.ndarray]) -> float:
 
 def _margins(side: Side, source: Side, rows: np.ndarray, label: int) -> np.ndarray:
     """z·(row_c − row_j) for the side's points z of class c, and each source class j."""
-    return side.of(label) @ (rows[label] - rows[source.classes]).T
+    products = side.of(label) @ rows.T
+    return products[:, [label]] - products[:, source.classes]
 
 
 def _supervised_loss(side: Side, source: Side, rows: np.ndarray, loss: MarginLoss) -> float:

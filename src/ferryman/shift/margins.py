@@ -3,20 +3,24 @@
 import numpy as np
 
 from ferryman.shift.side import Side, shared_classes
-from ferryman.stats.transport import drop, euclidean_cost
+from ferryman.stats.transport import drop
 
 # For each shared class, the margins of its source points and of its target points.
 Margins = dict[int, tuple[np.ndarray, np.ndarray]]
 
 
 def class_margins(source: Side, target: Side) -> Margins:
-    margins = {}
+    margins, means, squares = {}, source.means, np.square(source.means).sum(axis=1)
     for label in shared_classes(source, target):
-        own, others = source.means[label], source.means[np.setdiff1d(source.classes, label)]
-        lengths = euclidean_cost(others, own[None])
-        normals = (own - others) / np.where(lengths > 0, lengths, np.inf)
+        others = source.classes[source.classes != label]
+        lengths = np.sqrt(
+            (squares[others] + squares[label] - 2 * (means @ means[label])[others]).clip(0)
+        )
+        lengths[lengths**2 <= 1e-13 * (squares[others] + squares[label])] = np.inf
+        products = (side.of(label) @ means.T for side in (source, target))
         before, after = (
-            (side.of(label) @ normals.T).min(axis=1).clip(0) for side in (source, target)
+            ((each[:, [label]] - each[:, others]) / lengths).min(axis=1).clip(0)
+            for each in products
         )
         margins[int(label)] = before, after
     return margins

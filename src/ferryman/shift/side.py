@@ -55,11 +55,11 @@ class Side:
     def nearest_mean(self, other: "Side") -> np.ndarray:
         """For each point, the class of `other` whose mean is nearest."""
         means = other.means[other.classes]
-        return other.classes[(self.dot(means) - norms(means) ** 2 / 2).argmax(axis=1)]
+        return other.classes[self._largest(means, -(norms(means) ** 2) / 2)]
 
     def best_mean(self, other: "Side") -> np.ndarray:
         """For each point, the class of `other` whose mean has the largest dot product."""
-        return other.classes[self.dot(other.means[other.classes]).argmax(axis=1)]
+        return other.classes[self._largest(other.means[other.classes], 0.0)]
 
     def accuracy(self, predicted: np.ndarray) -> float:
         return float((predicted == self.labels).mean())
@@ -68,8 +68,13 @@ class Side:
         """Random numbers for one class that do not depend on its name or number."""
         return np.random.default_rng([seed, self.rows[label][0]])
 
-    def _blocks(self) -> Iterator[np.ndarray]:
-        return (self.points[block].astype(float) for block in row_blocks(*self.points.shape))
+    def _largest(self, rows: np.ndarray, offsets: np.ndarray | float) -> np.ndarray:
+        scores = (block @ rows.T + offsets for block in self._blocks(len(rows)))
+        return np.concatenate([each.argmax(axis=1) for each in scores])
+
+    def _blocks(self, columns: int = 0) -> Iterator[np.ndarray]:
+        blocks = row_blocks(len(self), max(columns, self.points.shape[1]))
+        return (self.points[block].astype(float) for block in blocks)
 
 
 def shared_classes(source: Side, target: Side) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The left side of SHIFT's Theorem B.1: the mean classifier's loss over random tasks."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import combinations
 from math import comb
 
@@ -17,12 +18,13 @@ def task_loss(
     source: Side, rows: np.ndarray, loss: MarginLoss, negatives: int, seed: int
 ) -> Measured:
     """A task is the set of classes among one positive and k negatives that avoid its class."""
-    scores, shares = source.dot(rows), source.shares
+    shares = source.shares
+    columns = cache(lambda label: source.of(label) @ rows.T)
 
     def summed_loss(task: Sequence[int]) -> float:
         total = 0.0
         for position, label in enumerate(task):
-            own = scores[source.rows[label][:, None], np.array(task)]
+            own = columns(label)[:, np.array(task)]
             total += loss.value(own[:, [position]] - np.delete(own, position, axis=1)).mean()
         return total
 

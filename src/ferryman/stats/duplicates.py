@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.vectors import norms, rows_by_class
+from ferryman.stats.vectors import norms, row_blocks, rows_by_class
 
 MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
 _NEAR = 0.25  # Of the distance between two unrelated images of one class.
@@ -44,6 +44,12 @@ def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for rows in rows_by_class(labels, labels.max() + 1):
         groups[rows] = rows[linked_groups(points[rows], radius)]
     return groups
+
+
+def all_alike(points: np.ndarray, radius: float) -> bool:
+    """Whether every point is a near duplicate of the typical one."""
+    centre = np.median(points[:1000], axis=0)
+    return all(norms(points[block] - centre).max() <= radius for block in row_blocks(*points.shape))
 
 
 def effective_size(weights: np.ndarray) -> float:
