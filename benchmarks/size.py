@@ -138,7 +138,24 @@ def embed(args, folder: Path) -> dict:
     return figures | {"largest_difference": f"{np.abs(found['ours'] - found['theirs']).max():.0e}"}
 
 
-PARTS = {part.__name__: part for part in (start_up, audit, many_images, large_views, embed)}
+def many_classes(args, folder: Path) -> dict:
+    rng, labels = np.random.default_rng(0), np.arange(20_000) % 5_000
+    means = 0.8 * rng.normal(size=(5_000, 128))
+    source, target, model = folder / "s.npz", folder / "t.npz", folder / "model"
+    for path, more in ((source, {"labels": labels}), (target, {})):
+        points = means[labels] + rng.normal(size=(20_000, 128))
+        np.savez(path, embeddings=points.astype(np.float32), **more)
+    return {
+        "fit": command("fit", source, "--out", model),
+        "fit --source": command("fit", target, "--source", source, "--out", model),
+        "predict": command("predict", target, "--model", model, "--out", folder / "p.csv"),
+        "audit --model": command("audit", source, target, "--model", model),
+    }
+
+
+PARTS = {
+    part.__name__: part for part in (start_up, audit, many_classes, many_images, large_views, embed)
+}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ferryman
+from ferryman.models.stored import load_model
 from tests.helpers import ROOT, assert_same_weights, metrics_of
 from tests.interface import interface
 
@@ -66,6 +67,19 @@ def test_other_kinds_of_run_give_their_stored_embeddings(name):
         FIXTURES / "format-1/images.npz", encoder=FIXTURES / f"runs-1/{name}", device="cpu"
     )
     np.testing.assert_allclose(now.embeddings, np.load(FIXTURES / f"runs-1/{name}.npy"), atol=1e-3)
+
+
+def test_a_stored_record_and_stored_sheets_keep_their_meaning(monkeypatch):
+    monkeypatch.chdir(FIXTURES / "labels-1")
+    training, audit = (
+        ferryman.audit("source.npz", "target.npz", model="model", target_labels=f"{name}.csv")
+        for name in ("training", "audit")
+    )
+    assert "fitted on 60" in training.warnings[0] and training.targets[0].n_labelled == 0
+    ids, labels, weights = np.loadtxt("audit.csv", delimiter=",", skiprows=1).T
+    points = np.load("target.npz")["embeddings"][ids.astype(int)]
+    right = load_model("model").classifier.logits(points).argmax(axis=1) == labels
+    assert audit.targets[0].accuracy == pytest.approx(np.average(right, weights=weights))
 
 
 def test_every_released_argument_is_still_taken():

@@ -1,15 +1,19 @@
 """Away from its comfort, an audit may say that it cannot tell. It may not be sure and wrong."""
 
 import csv
+import json
 import re
 import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import ferryman
 from ferryman import FerrymanError
+from ferryman.models.stored import load_model
 from tests.helpers import classes, ferryman_command
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -168,6 +172,19 @@ def test_labels_that_the_model_was_fitted_on_measure_nothing(recorded, tmp_path)
     assert ("fitted on" if recorded else "used in training") in found.warnings[0]
 
 
+def test_the_other_labels_still_measure_and_a_sample_avoids_the_fitted_ones(tmp_path):
+    source, (points, labels) = classes(300, 5, 3), classes(300, 5, 3, seed=1)
+    model = ferryman.fit((points[:100], labels[:100]), probe="linear", out=tmp_path / "model")
+    rest = ferryman.audit(source, (points[100:], labels[100:]), model=model).targets[0]
+    found = ferryman.audit(source, (points, labels), model=model).targets[0]
+    assert found.estimate == rest.estimate and "100 labels are left out" in found.warnings[0]
+    assert (
+        min(map(int, ferryman.select(points, budget=60, purpose="audit", model=model).ids)) >= 100
+    )
+    with pytest.raises(FerrymanError, match="fitted on all but 200"):
+        ferryman.select(points, budget=201, purpose="audit", model=model)
+
+
 def test_labels_chosen_for_training_are_no_random_sample(tmp_path):
     source, (points, labels) = classes(600, 5, 3), classes(600, 5, 3, seed=1)
     ferryman.select(points, budget=30, out=tmp_path / "todo.csv")
@@ -193,7 +210,9 @@ def test_an_audit_honours_the_design_of_its_sample(tmp_path, delimiter):
     sheet = tmp_path / "sample.csv"
     ferryman.select(points, budget=9, purpose="audit", source=source, out=sheet)
     chosen = ferryman.select(points, budget=400, purpose="audit", source=source, out=sheet)
-    assert len(set(chosen.ids)) == 400 and sum(chosen.weights) == pytest.approx(2000, rel=0.05)
+    assert len(set(chosen.ids)) == 400 and sum(chosen.sampling_weights) == pytest.approx(
+        2000, rel=0.05
+    )
     whole = ferryman.audit(source, (points, labels)).targets[0]
     rows = list(map(int, chosen.ids))
     unweighted = ferryman.audit(source, (points[rows], labels[rows])).targets[0].accuracy
@@ -214,3 +233,28 @@ def test_select_for_an_audit_on_the_command_line(tmp_path):
     assert "Add --for audit" in ferryman_command(*start, cwd=tmp_path).stderr
     assert "--target-labels" in ferryman_command(*start, "--for", "audit", cwd=tmp_path).stdout
     assert len((tmp_path / "s.csv").read_text().splitlines()) == 21
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    n=st.integers(10, 40),
+    m=st.sampled_from([10, 13, 120]),
+    k=st.integers(2, 9),
+    width=st.sampled_from([1, 2, 3, 8, 50]),
+    noise=st.sampled_from([0, 1e-3, 1]),
+    move=st.sampled_from([0, 1, 30]),
+    labelled=st.sampled_from([0, 1, 9]),
+)
+def test_any_small_input_gives_figures_in_order(
+    tmp_path_factory, n, m, k, width, noise, move, labelled
+):
+    source, (points, labels) = (
+        classes(n, k, 5, width, noise=noise),
+        classes(m, k, 5, width, 1, noise),
+    )
+    result = ferryman.audit(source, (points + move, np.where(np.arange(m) < labelled, labels, -1)))
+    json.dumps(result.to_dict(), allow_nan=False)
+    estimate = result.targets[0].estimate
+    assert estimate.accuracy is None or 0 <= estimate.low <= estimate.accuracy <= estimate.high <= 1
+    model = ferryman.fit(points + move, source=source, out=tmp_path_factory.mktemp("model"))
+    assert np.isfinite(load_model(model).classifier.logits(points)).all()

@@ -30,6 +30,7 @@ class SheetToFill:
     data: Embeddings
     done: np.ndarray
     keeps_labels: bool
+    budget: int
 
     @classmethod
     def around(cls, data: Embeddings, keeps_labels: bool, budget: int) -> "SheetToFill":
@@ -41,7 +42,7 @@ class SheetToFill:
             raise FerrymanError(
                 f"--budget is {budget}, but {waiting:,} images lack a label. Lower it."
             )
-        return cls(data, done, keeps_labels)
+        return cls(data, done, keeps_labels, budget)
 
     @property
     def waiting(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from ferryman.stats.vectors import softmax
 
 _SIGNIFICANT = 3.0  # Standard errors.
 _NEARLY_PERFECT = 0.995
-_CLEAR_EXCESS = 0.03
+_CLEAR_EXCESS, _WORTH_A_WARNING = 0.03, 0.08
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,20 @@ class Anchor:
     @property
     def ratio(self) -> float:
         return self.accuracy / max(1e-3, self.accuracy - self.excess)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.memorised:
+            return [
+                "The classifier seems to have been trained on the source's images, since it does "
+                "far better there than its features allow. Its accuracy there is not used."
+            ]
+        if self.suspect and self.excess > _WORTH_A_WARNING:
+            return [
+                "The classifier does better on the source than its features explain. If it was "
+                "trained on those images, its accuracy there is too high, and so is the estimate."
+            ]
+        return []
 
 
 def anchor(adapted: Adapted, outcomes: Outcomes | None, margins: np.ndarray | None) -> Anchor:

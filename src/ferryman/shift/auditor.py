@@ -14,11 +14,10 @@ from ferryman.shift.label_free import FEWEST_TO_ESTIMATE, LabelFreePrediction
 from ferryman.shift.labelled_sample import Sample, estimate_with_labels
 from ferryman.shift.latent import matched_clusters
 from ferryman.shift.measured import compare_means, measure
-from ferryman.shift.reading import NovelShare
+from ferryman.shift.novel_findings import fill_in_novelty
 from ferryman.shift.reference import Reference
 from ferryman.shift.side import Side
 from ferryman.stats.duplicates import all_alike, effective_size
-from ferryman.stats.intervals import wilson
 
 _FEWEST_DIMENSIONS = 8
 _LABELLED_ENOUGH_TO_MEASURE = 0.5
@@ -52,6 +51,7 @@ class _Audit:
         self.reference, self.seed = reference, reference.seed
         self.target = target = reference.place(sample.data)
         self.weights = np.ones(len(target.side)) if sample.weights is None else sample.weights
+        self.left_out = sample.left_out
         self.source, self.latent = target.source, reference.latent
         self.found = without_classes(target.name, target.ids, self.source, target.side, self.seed)
         self.found.warnings += sample.warnings
@@ -63,6 +63,9 @@ class _Audit:
         found, side = self.found, self.target.side
         self._copy_source_figures()
         self._accuracy()
+        if self.guess and found.estimate.method == "label-free":
+            found.unrelated = self.guess.reading.unrelated
+            found.warnings += self.guess.reading.warnings
         labelled = np.flatnonzero(side.labels >= 0)
         if not self.latent and len(labelled) >= _LABELLED_ENOUGH_TO_MEASURE * len(side):
             known = side
@@ -76,7 +79,7 @@ class _Audit:
         else:
             found.warnings.append("It has too few labels for the class figures, which are null.")
         self._highlight(side)
-        self._novelty()
+        fill_in_novelty(found, self.target, self.guess, self.weights, self.latent, self.seed)
         rows = {r.name: r for r in found.classes if r.n_source or (r.n_target and not self.latent)}
         found.classes = [rows[name] for name in (rows if self.latent else natural_order(rows))]
         return found
@@ -144,7 +147,9 @@ class _Audit:
         found.intervals["accuracy"] = bootstrap.share_interval(
             found.accuracy, round(effective_size(weights[known])), self.seed
         )
-        found.estimate, noticed = estimate_with_labels(labels, weights, target.answers, guess)
+        found.estimate, noticed = estimate_with_labels(
+            labels, weights, target.answers, guess, self.left_out
+        )
         found.warnings += noticed
         for label in target.side.classes:
             rows = target.side.rows[label]
@@ -158,15 +163,13 @@ class _Audit:
         found, table = self.found, guess.confusion
         found.estimate = found.label_free_estimate = guess.reading.estimate
         found.signals, found.baselines = guess.signals, guess.baselines
-        found.unseen_source_accuracy = guess.reading.source_accuracy
+        found.unseen_source_accuracy = guess.source_accuracy
         found.confusions = highlights.confusions(table, self.target.names)
         for label in self.source.classes:
             row, mass = found.classes[label], table[label].sum()
             row.estimated_share = finite(mass / found.n)
             row.estimated_accuracy = finite(table[label, label] / mass) if mass else None
-        if not found.n_labelled:
-            found.unrelated = guess.reading.unrelated
-            found.warnings += guess.reading.warnings
+        found.warnings += guess.warnings
 
     def _guessed_side(self) -> Side | None:
         side = self.target.side
@@ -196,41 +199,3 @@ class _Audit:
             found.classes[label].most_shifted = highlights.furthest(
                 side, label, source.means[label], target.ids
             )
-
-    def _novelty(self) -> None:
-        found, source, target, guess = self.found, self.source, self.target, self.guess
-        labels = target.side.labels
-        known = (labels >= 0) & (not self.latent)
-        novel = known & (source.counts[labels] == 0)
-        rows = np.flatnonzero(novel)
-        if known.all():
-            found.novel_share = len(rows) / found.n
-        elif guess is not None:
-            share = guess.reading.novel
-            if found.estimate.method == "prediction-powered":
-                share = _with_sample(share, novel[known], self.weights[known])
-            found.estimated.append("novel_share")
-            found.novel_share = share.value
-            found.intervals["novel_share"] = {"low": share.low, "high": share.high}
-            most = np.argsort(-guess.novelty, kind="stable")
-            rows = np.union1d(rows, most[: round((guess.reading.novel.value or 0) * found.n)])
-        if known.all() or novel.any():
-            found.causes = [cause for cause in found.causes if cause != "novel"]
-            found.causes += ["novel"] * bool(novel.any())
-        if guess is not None:
-            rows = rows[np.argsort(-guess.novelty[rows], kind="stable")]
-        found.novel_groups = highlights.novel_groups(
-            source, target.side.points, rows, target.ids, self.seed
-        )
-
-
-def _with_sample(guess: NovelShare, novel: np.ndarray, weights: np.ndarray) -> NovelShare:
-    """Random labels tell the share, unless the label-free one agrees and is more precise."""
-    value = float(np.average(novel, weights=weights))
-    low, high = wilson(value, effective_size(weights))
-    sharper = guess.high - guess.low < high - low
-    return (
-        guess
-        if sharper and guess.value and low <= guess.value <= high
-        else NovelShare(value, low, high)
-    )

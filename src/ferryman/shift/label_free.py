@@ -1,13 +1,13 @@
 """What can be said of a target without its labels. All of it is estimated, and none a bound."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ferryman.adaptation.source_model import SourceModel
 from ferryman.adaptation.unsupervised import Adapted, Change
 from ferryman.core.sampling import sample_rows
-from ferryman.shift.anchor import Outcomes, anchor
+from ferryman.shift.anchor import Anchor, Outcomes, anchor
 from ferryman.shift.answers import Answers
 from ferryman.shift.baselines import confidence_baselines, confidence_transport
 from ferryman.shift.held_out import Judged
@@ -20,7 +20,6 @@ from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.vectors import row_blocks
 
 FEWEST_TO_ESTIMATE = 10
-_WORTH_A_WARNING = 0.08
 _MOST_SCORES = 2_500_000  # For the baselines, whose transport is slow.
 
 
@@ -35,6 +34,8 @@ class LabelFreePrediction:
     probability_correct: np.ndarray
     novelty: np.ndarray
     confusion: np.ndarray  # Expected counts, with a row for each true class.
+    warnings: list[str]
+    source_accuracy: float | None  # On unseen source images, if the classifier memorised these.
 
 
 class LabelFreeEstimator:
@@ -61,24 +62,13 @@ class LabelFreeEstimator:
         """`answers` are the audited classifier's on the target. No target label gets this far."""
         adapted = Adapted(self._model, points, self._seed)
         sample, predicted = adapted.sample, self._positions(answers.predicted)
-        reading = self._read(adapted, points[sample], predicted[sample], answers.margins[sample])
+        unchanged = adapted.change is Change.NONE
+        found = anchor(adapted, self._outcomes, answers.margins[sample] if unchanged else None)
+        reading = self._read(adapted, points[sample], predicted[sample], found)
         novelty = novelty_scores(adapted, points)
-        known = np.ones(len(points))
-        known[
-            np.argsort(-novelty, kind="stable")[: round((reading.novel.value or 0) * len(points))]
-        ] = 0
-
-        classes, correct = np.empty(len(points), int), np.empty(len(points))
-        confusion = np.zeros((answers.n_classes,) * 2, np.float32)
-        for block in row_blocks(len(points), max(points.shape[1], len(self._classes))):
-            chances = reading.judge(points[block]) * known[block, None].astype(np.float32)
-            classes[block] = self._classes[chances.argmax(axis=1)]
-            correct[block] = chance_of(chances, predicted[block])
-            for answer in np.unique(answers.predicted[block]):
-                confusion[self._classes, answer] += chances[answers.predicted[block] == answer].sum(
-                    0
-                )
-        classes[known == 0] = -1
+        most_novel = np.argsort(-novelty, kind="stable")
+        novel = most_novel[: round((reading.novel.value or 0) * len(points))]
+        classes, correct, confusion = self._each_point(reading, points, answers, novel)
 
         some = sample[sample_rows(len(sample), self._most, self._seed)]
         confidence = calibrated(answers.scores(some), self._inverse_temperature)
@@ -90,37 +80,38 @@ class LabelFreeEstimator:
         baselines = {}
         if self._judged is not None:
             baselines = confidence_baselines(self._on_source, self._true, confidence)
+        usual = found.accuracy if found.memorised else None
+        if found.memorised and unchanged:  # Then this target is as good as unseen source images.
+            usual = (reading.estimate.accuracy or 0) / (1 - (reading.novel.value or 0))
         return LabelFreePrediction(
-            reading, signals, baselines, classes, correct.clip(0, 1), novelty, confusion
+            reading, signals, baselines, classes, correct, novelty, confusion, found.warnings, usual
         )
 
     def _read(
-        self, adapted: Adapted, points: np.ndarray, predicted: np.ndarray, margins: np.ndarray
+        self, adapted: Adapted, points: np.ndarray, predicted: np.ndarray, found: Anchor
     ) -> Reading:
-        model, unchanged = self._model, adapted.change is Change.NONE
-        outliers = find_outliers(model.points, model.means, points)
-        found = anchor(adapted, self._outcomes, margins if unchanged else None)
+        outliers = find_outliers(self._model.points, self._model.means, points)
         if adapted.shifted:
-            flagged = float(model.detector.is_novel(points).mean())
-            reading = read_shifted(adapted, points, predicted, found, outliers, flagged)
-        else:
-            most = float(outliers.away.mean())
-            reading = read_same_domain(adapted, points, predicted, found, most)
-        if found.suspect and found.excess > _WORTH_A_WARNING:
-            reading.warnings.append(
-                "The classifier does better on the source than its features explain. If it was "
-                "trained on those images, its accuracy there is too high, and so is the estimate."
+            return read_shifted(adapted, points, predicted, found, outliers)
+        return read_same_domain(adapted, points, predicted, found, float(outliers.away.mean()))
+
+    def _each_point(
+        self, reading: Reading, points: np.ndarray, answers: Answers, novel: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its likeliest class and its chance of being right, and the expected confusions."""
+        known = ~np.isin(np.arange(len(points)), novel)
+        classes, correct = np.empty(len(points), int), np.empty(len(points))
+        confusion = np.zeros((answers.n_classes,) * 2, np.float32)
+        for block in row_blocks(len(points), max(points.shape[1], len(self._classes))):
+            chances, given = (
+                reading.judge(points[block]) * known[block, None],
+                answers.predicted[block],
             )
-        if not found.memorised:
-            return reading
-        warning = (
-            "The classifier seems to have been trained on the source's images, since it does far "
-            "better there than its features allow. Its accuracy there is not used."
-        )
-        # On an unchanged target, its own estimate is the best guess for unseen source images.
-        own = (reading.estimate.accuracy or 0) / (1 - (reading.novel.value or 0))
-        usual = own if unchanged else found.accuracy
-        return replace(reading, warnings=[*reading.warnings, warning], source_accuracy=usual)
+            classes[block] = self._classes[chances.argmax(axis=1)]
+            correct[block] = chance_of(chances, self._positions(given))
+            for answer in np.unique(given):
+                confusion[self._classes, answer] += chances[given == answer].sum(axis=0)
+        return np.where(known, classes, -1), correct.clip(0, 1), confusion
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         """Among the source's classes, with -1 for any other."""

@@ -1,6 +1,6 @@
 """Which of a target's labels may measure the classifier, and what they measure."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,11 +19,12 @@ _REMEDY = "Label others, from `ferryman select --for audit`."
 
 @dataclass(frozen=True)
 class Sample:
-    """A target without the labels that would flatter. `weights` are its sampling weights."""
+    """A target without the labels that would flatter, which were on the rows `left_out`."""
 
     data: Embeddings
-    weights: np.ndarray | None = None
-    warnings: list[str] = field(default_factory=list)
+    left_out: np.ndarray
+    weights: np.ndarray | None  # From the design of the sample.
+    warnings: list[str]
 
 
 def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) -> Sample:
@@ -39,21 +40,29 @@ def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) 
             remedy = "" if (labelled & ~fitted & ~chosen).any() else f" {_REMEDY}"
             warnings.append(f"{rows.sum():,} labels are left out, since {reason}.{remedy}")
     data = replace(data, labels=np.where(fitted | chosen, UNLABELLED, data.labels))
-    return Sample(data, None if labelled.all() else sampling_weights(given, data), warnings)
+    return Sample(
+        data, fitted | chosen, None if labelled.all() else sampling_weights(given, data), warnings
+    )
 
 
 def estimate_with_labels(
-    labels: np.ndarray, weights: np.ndarray, answers: Answers, guess: LabelFreePrediction | None
+    labels: np.ndarray,
+    weights: np.ndarray,
+    answers: Answers,
+    guess: LabelFreePrediction | None,
+    left_out: np.ndarray | None = None,
 ) -> tuple[Estimate, list[str]]:
     """And warnings. Labels that are plainly no random sample speak for their own images alone."""
+    rows = slice(None) if left_out is None else ~left_out
+    labels, weights, predicted = labels[rows], weights[rows], answers.predicted[rows]
     known = labels != UNLABELLED
-    correct = (answers.predicted == labels)[known].astype(float)
+    correct = (predicted == labels)[known].astype(float)
     if known.all() or guess is None:
         nothing = np.zeros(len(correct)), np.zeros(0)
         return Estimate(*prediction_powered(correct, *nothing, weights[known]), "labels"), []
-    expected = guess.probability_correct
-    traits = [answers.margins, expected, guess.novelty]
-    if looks_random(np.flatnonzero(known), weights[known], traits, answers.predicted):
+    expected = guess.probability_correct[rows]
+    traits = [answers.margins[rows], expected, guess.novelty[rows]]
+    if looks_random(np.flatnonzero(known), weights[known], traits, predicted):
         figures = prediction_powered(correct, expected[known], expected[~known], weights[known])
         return Estimate(*figures, "prediction-powered"), []
     blind, right = guess.reading.estimate, correct.sum() / len(labels)
@@ -65,8 +74,9 @@ def estimate_with_labels(
     _, least, most = prediction_powered(correct, expected[known], expected[~known])
     if most < low:
         value, low = float(correct.mean()), least
-    return Estimate(value, low, high, "label-free"), [
+    method = "prediction-powered" if known.mean() > 0.5 else "label-free"
+    return Estimate(value, low, high, method), [
         f"Its {known.sum():,} labelled images differ from the others more than a random sample "
-        "would. They may have been picked by hand, or used in training, so the estimate does not "
-        f"rest on them. {_REMEDY}"
+        "would. They may have been picked by hand, or used in training, so they do not speak for "
+        f"the rest. {_REMEDY}"
     ]

@@ -23,7 +23,7 @@ class NovelShare:
 class Reading:
     """`judge` gives points' class probabilities, were they of a known class.
 
-    `source_accuracy` is an estimate for unseen source images, if the classifier has seen these.
+    `warnings` matter only as long as no labels correct the estimate.
     """
 
     estimate: Estimate
@@ -31,7 +31,6 @@ class Reading:
     judge: Callable[[np.ndarray], np.ndarray]
     causes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    source_accuracy: float | None = None
     unrelated: str | None = None  # As `Adapted` words it.
 
 

@@ -38,9 +38,8 @@ def read_shifted(
     predicted: np.ndarray,
     anchor: Anchor,
     outliers: Outliers,
-    flagged: float,
 ) -> Reading:
-    """`flagged` is the share of points that lie beyond every source class, as they are."""
+    flagged = float(adapted.source.detector.is_novel(points).mean())
     clear = float(outliers.clear.mean()) * (outliers.clear.mean() >= _CLEAR_GROUP)
     usual = ~outliers.clear if 0 < clear < 1 else np.ones(len(points), bool)
     estimate = _estimate(adapted, points[usual], predicted[usual], anchor, clear)
@@ -71,7 +70,6 @@ def read_shifted(
         lambda some: softmax(judge(some)),
         causes,
         warnings,
-        None,
         adapted.unrelated,
     )
 

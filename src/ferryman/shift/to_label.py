@@ -1,16 +1,40 @@
-"""Each image's guessed chance of being classified correctly, to draw an audit's sample by."""
+"""Draw the images whose labels will measure a classifier."""
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
 from ferryman.core.warnings import warn
-from ferryman.inputs.training_record import TrainingRecord
+from ferryman.inputs.to_label import SheetToFill
+from ferryman.inputs.training_record import UNSEEN, TrainingRecord
 from ferryman.shift.label_free import FEWEST_TO_ESTIMATE
 from ferryman.shift.reference import Reference, files_have_logits
+from ferryman.stats.sampling_design import draw_for_accuracy
 from ferryman.stats.vectors import row_blocks, softmax
 
 
-def chances_correct(
+def draw_audit_sample(
+    sheet: SheetToFill,
+    source: Embeddings | None,
+    has_model: bool,
+    record: TrainingRecord | None,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and their weights. None is an image that the model was fitted on."""
+    data, waiting = sheet.data, sheet.waiting
+    if record is not None:
+        waiting = waiting[record.recall(data.embeddings[waiting]) == UNSEEN]
+    if sheet.budget > len(waiting):
+        raise FerrymanError(
+            f"--budget is {sheet.budget}, but the model was fitted on all but {len(waiting):,} "
+            f"images of {data.name}. Lower it, or pass other images."
+        )
+    chances = _chances_correct(data, source, has_model, record, seed)
+    rows, weights = draw_for_accuracy(chances[waiting], sheet.budget, seed)
+    return waiting[rows], weights
+
+
+def _chances_correct(
     data: Embeddings,
     source: Embeddings | None,
     has_model: bool,

@@ -4,6 +4,7 @@ import numpy as np
 
 Z_95 = 1.959964
 _SURPRISE, _UNSEEN = 0.1, 2.3  # In labels.
+_LEAST_UNLABELLED = 0.75
 
 
 def wilson(share: float, n: float) -> tuple[float, float]:
@@ -29,7 +30,7 @@ def prediction_powered(
     """
     n, everywhere = len(correct), np.concatenate([expected, expected_elsewhere])
     weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
-    observed, size = float(weights @ correct), 1 / float(weights @ weights)
+    observed, size = float(np.average(correct, weights=weights)), 1 / float(weights @ weights)
     if n < 10 or len(expected_elsewhere) < 2 or not expected.var() > 1e-12:
         return observed, *wilson(observed, size)
     guesses = expected - weights @ expected
@@ -40,9 +41,11 @@ def prediction_powered(
     # Few labels may show less scatter than the guesses themselves foresee.
     foreseen = slope * expected * (1 - expected)
     spread = max(weights**2 @ squares, weights**2 @ (squares + foreseen) / 2)
-    spread = (spread + _SURPRISE / (n * size)) * (1 - n / len(everywhere))
+    # The set stands for more images like it, so labelling most of it does not end all doubt.
+    unlabelled = max(_LEAST_UNLABELLED, 1 - n / len(everywhere))
+    spread = (spread + _SURPRISE / (n * size)) * unlabelled
     inside = np.clip(value, 0.5 / n, 1 - 0.5 / n)
     low, high = wilson(value, inside * (1 - inside) / spread)
     # However sure the guesses are, errors that are rarer than this may not have been drawn.
-    unseen = _UNSEEN / size * (1 - n / len(everywhere))
+    unseen = _UNSEEN / size * unlabelled
     return value, min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)

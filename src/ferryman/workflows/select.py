@@ -25,14 +25,14 @@ class SelectResult(Result):
         As given.
     purpose : {'training', 'audit'}
         As given.
-    weights : list of float, or None
+    sampling_weights : list of float, or None
         For an audit, how many images each one stands for.
     """
 
     ids: list[str]
     out: Path | None
     purpose: str = "training"
-    weights: list[float] | None = None
+    sampling_weights: list[float] | None = None
 
     def summary(self) -> list[str | Table]:
         if self.out is None:
@@ -66,10 +66,14 @@ def select(
     encoder: o.MaybeEncoder = None,
     source: Annotated[Any, o.data_option("For an audit: its labelled source.")] = None,
     model: Annotated[Any, o.model_option("For an audit: the classifier to audit.")] = None,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
     pictures: Annotated[
         PathLike | None, o.path_option("Copy the chosen images here, to look at.", "DIR")
     ] = None,
-    image_size: o.ImageSize = None,
+    image_size: o.ModelSize = None,
     labels: o.Labels = None,
     split: o.Split = None,
     domain: o.Domain = None,
@@ -100,11 +104,11 @@ def select(
     from ferryman.inputs.to_label import SheetToFill, copy_pictures, refuse_to_lose_labels
     from ferryman.models.predictors import first_labelled, model_spec, open_predictor
     from ferryman.probes.selection import most_informative
-    from ferryman.shift.to_label import chances_correct
-    from ferryman.stats.sampling_design import draw_for_accuracy
+    from ferryman.shift.to_label import draw_audit_sample
 
     settings, out = Settings(**shared), None if out is None else Path(out)
-    if purpose == "training" and (source is not None or model is not None):
+    spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
+    if purpose == "training" and (source is not None or spec):
         raise FerrymanError("--source and --model guide a sample for an audit. Add --for audit.")
     if out:
         check_writable(out)
@@ -123,24 +127,18 @@ def select(
         except FerrymanError as error:
             raise FerrymanError(f"{error} --pictures needs images: pass those.") from error
     labelled = first_labelled(*opened[::-1])
-    predictor = open_predictor(model_spec(model), encoder, settings, image_size, labelled=labelled)
+    predictor = open_predictor(spec, encoder, settings, image_size, labelled=labelled)
     embedded, *others = predictor.scored(*opened)
     sheet = SheetToFill.around(embedded, keeps_labels=labels is not None, budget=budget)
+    drawn = None
     if purpose == "audit":
         guide = others[0] if others else None
-        chances = chances_correct(
-            embedded, guide, model is not None, predictor.record, settings.seed
-        )
-        rows, weights = draw_for_accuracy(chances[sheet.waiting], budget, settings.seed)
-        rows = sheet.waiting[rows]
+        rows, drawn = draw_audit_sample(sheet, guide, bool(spec), predictor.record, settings.seed)
     else:
-        rows, weights = (
-            most_informative(embedded.embeddings, sheet.done, budget, settings.seed),
-            None,
-        )
+        rows = most_informative(embedded.embeddings, sheet.done, budget, settings.seed)
     ids = [embedded.ids[row] for row in rows]
     if out:
-        sheet.write(out, ids, weights)
+        sheet.write(out, ids, drawn)
     if pictures is not None:
         copy_pictures(images.with_ids(ids), Path(pictures))
-    return SelectResult(ids, out, purpose, None if weights is None else weights.tolist())
+    return SelectResult(ids, out, purpose, None if drawn is None else drawn.tolist())
