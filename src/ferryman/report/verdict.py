@@ -66,7 +66,10 @@ def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | N
     outcome = _against_source(target, source_accuracy)
     change = _OPENINGS[outcome]
     if target.unrelated:
-        change = f"The target {target.unrelated} unrelated to the source's classes."
+        change = (
+            f"The target {target.unrelated} unrelated to the source's classes, or changed beyond "
+            "recognition."
+        )
     if gate is None:
         return change
     if target.passed:
@@ -89,7 +92,7 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
         steps.append("Label a larger sample to narrow the interval.")
     if target.unrelated:
         steps.append("Look at its images, and check that they are the ones you meant.")
-    elif outcome in ("weakens", "breaks"):
+    if outcome in ("weakens", "breaks"):
         steps.append(
             "Adapt the classifier: `ferryman select` picks images to label, and "
             "`ferryman fit --source` uses them together with the source."

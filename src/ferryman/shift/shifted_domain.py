@@ -54,8 +54,9 @@ def read_shifted(
     elif not clear and most >= _NEGLIGIBLE:
         novel = NovelShare(None, 0.0, most)
         warnings.append(
-            "It is shifted, and new classes cannot be told from that, so novel_share is null. "
-            f"{flagged:.0%} of its images lie beyond every source class."
+            "It is shifted, and new classes cannot be told from that, so novel_share is null. If "
+            f"there are many, the estimate is too high. {flagged:.0%} of its images lie beyond "
+            "every source class."
         )
     found = {
         "class-mix": adapted.composition.lopsided > 0.5,
