@@ -33,7 +33,8 @@ def blocks(page, language):
 
 def shrunk(example, run):
     example = re.sub(r"--minutes \d+|--steps \d+", "--steps 2", example)
-    example = re.sub(r"steps=\d+", "steps=2", example).replace("--budget 35", "--budget 9")
+    example = re.sub(r"steps=\d+", "steps=2", example)
+    example = re.sub(r"--budget \d+", "--budget 9", example)
     return re.sub("timm:resnet18.a1_in1k|hf:facebook/dinov2-small", str(run), example)
 
 
@@ -70,7 +71,8 @@ def test_shell_examples(page, desk, run):
         done = CliRunner().invoke(app, arguments)
         assert (program, done.exit_code) == ("ferryman", 0), f"{line}\n{done.output}"
         if arguments[0] == "select":
-            label(re.findall(r"\d+\.png", Path("to_label.csv").read_text()), "to_label.csv")
+            sheet = Path(arguments[arguments.index("--out") + 1])
+            label(re.findall(r"\d+\.png", sheet.read_text()), sheet)
 
 
 def test_python_examples(desk, run):

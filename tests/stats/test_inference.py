@@ -133,3 +133,13 @@ def test_a_designed_sample_covers_and_is_not_taken_for_a_biased_one(rng, guesses
     predicted = rng.integers(30, size=2000)
     assert np.mean([looks_random(*sample, [chance], predicted) for sample in samples]) > 0.99
     assert not looks_random(np.argsort(chance)[-900::18], np.ones(50), [chance], predicted)
+
+
+@pytest.mark.parametrize("ways", [1, 2, 4, 6])
+def test_features_that_vary_in_few_ways_are_no_duplicates(rng, ways):
+    points, labels = classes(1500, 3, 3, width=ways)
+    points = points @ rng.normal(size=(ways, 64))
+    assert len(np.unique(duplicate_groups(points, labels))) > 0.85 * 1500
+    assert (
+        len(np.unique(duplicate_groups(points[:300].repeat(5, 0), labels[:300].repeat(5)))) <= 300
+    )

@@ -10,6 +10,7 @@ import ferryman
 from ferryman import FerrymanError
 from ferryman.core.embeddings import from_arrays
 from ferryman.shift.auditor import audit_target
+from ferryman.shift.labelled_sample import fair_sample
 from ferryman.shift.reference import Reference
 from tests.helpers import TINY, blobs, class_files, pictures, write_files
 
@@ -70,7 +71,10 @@ def test_a_reference_serves_each_target_as_if_it_were_the_only_one():
         return from_arrays({"embeddings": points, "labels": labels}, "data")
 
     points, labels = blobs(seed=1, shift=1)
-    plain, novel = named(points, labels), named(points, labels + (labels == 1) * 40)
+    plain, novel = (
+        fair_sample(named(points, each), None, None)
+        for each in (labels, labels + (labels == 1) * 40)
+    )
     used, fresh = (Reference(named(*blobs()), uses_logits=False) for _ in range(2))
     assert audit_target(used, novel).classes[-1].status == "novel"
     again, alone = (audit_target(each, plain) for each in (used, fresh))

@@ -1,5 +1,6 @@
 """What scikit-learn expects of every probe."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ class Probe(ClassifierMixin, BaseEstimator):
     def _examples(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Checked points, and their labels as positions in `classes_`."""
         points, y = validate_data(self, X, y, dtype=_FLOATS)
-        check_classification_targets(y)
+        # It takes few labels of many classes for a regression target, and would say so.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         return points, labels
 

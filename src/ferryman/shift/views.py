@@ -50,6 +50,8 @@ class ViewAudit:
         on_head = self._centres(target) is not None
         if not on_head and target.views is None:
             return
+        if not found.n_labelled:
+            return
         rows = np.flatnonzero(target.labels >= 0)
         rows = rows[sample_rows(len(rows), _MOST_VIEWED, self.seed)]
         if len(np.unique(target.labels[rows])) < 2 or (

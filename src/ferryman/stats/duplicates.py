@@ -9,7 +9,9 @@ from ferryman.stats.vectors import norms, row_blocks, rows_by_class
 
 MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
 _NEAR = 0.25  # Of the distance between two unrelated images of one class.
-_FEWEST_DIMENSIONS = 8  # With fewer, distinct images come that near by chance.
+_LEAST = 1e-4
+_MOST = 0.7
+_MOST_TRIED = 2_000
 _LINKS = 12
 
 
@@ -23,7 +25,23 @@ def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
         return 0.0
     # A high quantile, since many such pairs may be duplicates themselves.
     apart = np.quantile(norms(points[order[pairs]] - points[order[pairs + 1]]), 0.75)
-    return float(apart) * (_NEAR if points.shape[1] >= _FEWEST_DIMENSIONS else 1e-4)
+    radius, some = _NEAR * float(apart), order[:_MOST_TRIED]
+    while radius > _LEAST * apart and _cuts_a_continuum(points[some], labels[some], radius):
+        radius /= 2
+    return radius
+
+
+def _cuts_a_continuum(points: np.ndarray, labels: np.ndarray, radius: float) -> bool:
+    """Features that vary in few ways bring distinct images near by chance.
+
+    Real groups of duplicates have empty space around them, and do not swallow their class.
+    """
+    groups = linked_groups(points, radius)
+    if (count := len(np.unique(groups))) >= MOSTLY_DISTINCT * len(points):
+        return False
+    swallowed = np.bincount(groups)[groups] > _MOST * np.bincount(labels)[labels]
+    wider = len(np.unique(linked_groups(points, 2 * radius)))
+    return bool(swallowed.mean() > 0.5 or wider < _MOST * count)
 
 
 def linked_groups(points: np.ndarray, radius: float) -> np.ndarray:
