@@ -8,6 +8,7 @@ from ferryman.core.errors import FerrymanError
 if TYPE_CHECKING:
     from ferryman import objectives, probes
     from ferryman.experiments.reproduce import reproduce
+    from ferryman.workflows import monitor
     from ferryman.workflows.audit import audit
     from ferryman.workflows.cache import cache
     from ferryman.workflows.demo import demo
@@ -38,6 +39,7 @@ __all__ = [
     "load_encoder",
     "load_images",
     "load_network",
+    "monitor",
     "objectives",
     "predict",
     "pretrain",
@@ -54,6 +56,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import ferryman` costs nothing."""
     if name in ("objectives", "probes"):
         return import_module(f"ferryman.{name}")
+    if name == "monitor":
+        return import_module("ferryman.workflows.monitor")
     if name in __all__:
         package = "experiments" if name == "reproduce" else "workflows"
         return getattr(import_module(f"ferryman.{package}.{name}"), name)

@@ -46,8 +46,7 @@ def moved_back(source: SourceModel, target: np.ndarray, mixture: Mixture) -> np.
         scale = float(np.clip(np.median(misses) / (usual or np.inf), 0.2, 5))
     moved /= scale
 
-    model = source.discriminant
-    before, after = source.held_out, model.scores(model.whiten(moved)) * source.inverse_temperature
+    before, after = source.held_out, source.logits(moved)
     before, after = (each - each.mean(axis=1, keepdims=True) for each in (before, after))
     centres = class_means(before, source.labels, source.n_classes)
     within = np.average(np.square(before - centres[source.labels]).mean(axis=1), weights=weights)

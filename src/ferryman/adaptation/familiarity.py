@@ -6,19 +6,17 @@ New classes make a part of it unfamiliar, and a shift nearly all of it.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 from ferryman.adaptation.source_model import SourceModel
 from ferryman.core.sampling import sample_rows
 from ferryman.stats.contamination import Contamination, contamination, weighted_ranks
 from ferryman.stats.duplicates import effective_size
+from ferryman.stats.two_sample import remoteness, standardised, two_sample_scores
 from ferryman.stats.vectors import fresh_point_factor, squared_distances
 from ferryman.stats.whitening import whitening_projection
 
 _MOST_SOURCE = 1_500
 _DIMENSIONS = 96
-_NEIGHBOURS = 5
-_KERNEL_SHARPNESS, _PENALTY = 2.0, 3.0
 _WEIGHT_OF_DISTANCE = 0.35
 _FLAGGED, _STEEP = 2.0, 4.0  # In deviations.
 _REPEATED = 0.05
@@ -28,9 +26,6 @@ _EVIDENCE_OF_SHIFT = (0.0, 0.25, 0.55), (3.5, 1.0, -2.0)
 
 @dataclass(frozen=True)
 class Familiarity:
-    """`ranks` place each of the target's distinct points among the source's, with 1 for alien."""
-
-    ranks: np.ndarray
     unfamiliar: Contamination
     separation: float  # Of the two sides as a whole, in the source's deviations.
 
@@ -59,30 +54,25 @@ def familiarity(
     points = whitening_projection(pooled, _DIMENSIONS)(pooled).astype(np.float32)
     cosines = points @ points.T
 
-    def standardised(scores: np.ndarray) -> np.ndarray:
-        scores = scores - np.average(scores[:n], weights=weights)
-        return scores / (np.sqrt(np.average(np.square(scores[:n]), weights=weights)) + 1e-9)
-
-    to_source = cosines[:, :n].copy()
-    np.fill_diagonal(to_source, -1)
-    count = min(_NEIGHBOURS, n - 1)
-    far = standardised(-np.partition(to_source, -count, axis=1)[:, -count:].mean(axis=1))
-    model = source.discriminant
-    logits = model.scores(model.whiten(target)) * source.inverse_temperature
-    logits = np.concatenate([source.held_out[rows], logits])
-    unclaimed = standardised(logits.mean(axis=1) - logits.max(axis=1))
-    told_apart = standardised(_two_sample_scores(cosines, weights))
+    logits = np.concatenate([source.held_out[rows], source.logits(target)])
+    far, unclaimed, told_apart, distance = (
+        standardised(each, weights)
+        for each in (
+            remoteness(cosines, n),
+            logits.mean(axis=1) - logits.max(axis=1),
+            two_sample_scores(cosines, weights),
+            _to_nearest_mean(source, pooled, source.labels[rows]),
+        )
+    )
     # What `predict` flags is unfamiliar here too, even a lone image that nothing else can tell.
-    beyond = standardised(_to_nearest_mean(source, pooled, source.labels[rows])) - _FLAGGED
-    scores = told_apart + _WEIGHT_OF_DISTANCE * (far + unclaimed) + _STEEP * beyond.clip(0)
+    beyond = (distance - _FLAGGED).clip(0)
+    scores = told_apart + _WEIGHT_OF_DISTANCE * (far + unclaimed) + _STEEP * beyond
     ranks = weighted_ranks(scores[:n], weights, scores[n:])
     # A frame that fills much of the target is judged alone, so `predict`'s flag decides.
     repeated = np.bincount(members, minlength=len(target)) >= max(5, _REPEATED * len(members))
     ranks[repeated & source.detector.is_novel(target)] = 1
     size = 1 / (1 / len(target) + 1 / effective_size(weights))
-    return Familiarity(
-        ranks, contamination(ranks[members], size, tolerance), float(told_apart[n:].mean())
-    )
+    return Familiarity(contamination(ranks[members], size, tolerance), float(told_apart[n:].mean()))
 
 
 def _to_nearest_mean(source: SourceModel, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -92,16 +82,3 @@ def _to_nearest_mean(source: SourceModel, points: np.ndarray, labels: np.ndarray
         source.discriminant.counts[labels]
     )
     return np.sqrt(squares.min(axis=1))
-
-
-def _two_sample_scores(cosines: np.ndarray, source_weights: np.ndarray) -> np.ndarray:
-    """Leave-one-out kernel ridge regression, onto −1 for the source and 1 for the target."""
-    total, n = len(cosines), len(source_weights)
-    weights = np.append(source_weights / source_weights.sum(), np.full(total - n, 1 / (total - n)))
-    sides = np.where(np.arange(total) < n, -1, 1).astype(np.float32)
-    kernel = np.exp(_KERNEL_SHARPNESS * (cosines - 1))
-    kernel[np.diag_indices(total)] += _PENALTY / (weights * total / 2).clip(1e-3)
-    root = solve_triangular(
-        cholesky(kernel, lower=True), np.eye(total, dtype=np.float32), lower=True
-    )
-    return sides - root.T @ (root @ sides) / np.square(root).sum(axis=0)

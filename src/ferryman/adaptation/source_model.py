@@ -39,6 +39,10 @@ class SourceModel:
         self.means = class_means(*self.taught, self.n_classes)
         self.detector = NoveltyDetector.around(*self.taught)
 
+    def logits(self, points: np.ndarray) -> np.ndarray:
+        """Calibrated, for equal shares."""
+        return self.discriminant.scores(self.discriminant.whiten(points)) * self.inverse_temperature
+
     def true_classes(self) -> np.ndarray:
         """For each of `rows` the probability of each class, given its label too."""
         return self._given_labels(self.held_out, self.labels)

@@ -15,6 +15,7 @@ _COMMANDS = (
     *("demo", "inspect", "refine", "pretrain", "embed", "probe", "select", "fit", "predict"),
     *("audit", "sweep", "export", "cache", "reproduce"),
 )
+_MONITOR = ferryman.monitor.start, ferryman.monitor.add, ferryman.monitor.show
 # Plain help, since importing Rich would double the time that --help takes.
 app = typer.Typer(
     rich_markup_mode=None,
@@ -48,6 +49,16 @@ def _root(
 
 for _name in _COMMANDS:
     app.command(_name)(command_for(getattr(ferryman, _name)))
+
+_monitor = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
+app.add_typer(
+    _monitor,
+    name="monitor",
+    help="Watch a deployed classifier, batch by batch.\n\n\b\nExample:\n"
+    + "\n".join(f"  ferryman monitor {v.__name__} {vars(v)['example']}" for v in _MONITOR),
+)
+for _verb in _MONITOR:
+    _monitor.command(_verb.__name__)(command_for(_verb, "ferryman monitor"))
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
-def command_for(verb: Any) -> Callable[..., None]:
+def command_for(verb: Any, program: str = "ferryman") -> Callable[..., None]:
     taken = [each for each in declared(verb) if each.option.on_command_line]
     spelt = {each.name: _spelling(each) for each in taken}
 
@@ -45,7 +45,7 @@ def command_for(verb: Any) -> Callable[..., None]:
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     prose = in_flags(verb.__doc__.partition("\n\nParameters\n")[0])
-    command.__doc__ = f"{prose}\n\n\b\nExample:\n  ferryman {verb.__name__} {verb.example}"
+    command.__doc__ = f"{prose}\n\n\b\nExample:\n  {program} {verb.__name__} {verb.example}"
     return command
 
 

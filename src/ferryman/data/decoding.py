@@ -32,16 +32,23 @@ class UnreadableImageError(Exception):
 
 def decode(raw: RawImage, at_least: int | None = None) -> Image.Image:
     """Decode fully. A JPEG may come out smaller, with both sides still `at_least` long."""
+    return decode_reduced(raw, at_least)[0]
+
+
+def decode_reduced(raw: RawImage, at_least: int | None) -> tuple[Image.Image, float]:
+    """As `decode`, and how many times longer the stored image's sides are."""
     try:
         if isinstance(raw, np.ndarray):
-            return _to_rgb(_from_array(raw))
+            return _to_rgb(_from_array(raw)), 1.0
         if isinstance(raw, Image.Image):
-            return _upright_rgb(raw)
+            return _upright_rgb(raw), 1.0
         with io.BytesIO(raw) if isinstance(raw, bytes) else raw.open("rb") as file:
             image = _open(file)
+            width = image.width
             if at_least:
                 image.draft(None, (at_least, at_least))
-            return _upright_rgb(image)
+            reduction = width / image.width
+            return _upright_rgb(image), reduction
     except UnreadableImageError:
         raise
     except Exception as error:  # Pillow's decoders report damage through many types.

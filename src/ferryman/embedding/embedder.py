@@ -52,7 +52,7 @@ class Embedder:
     ) -> None:
         self.spec = None if given is None else NetworkSpec.of(given, image_size=image_size)
         self.settings, self.layer, self._role, self._devices = settings, layer, role, devices
-        self._known_as, self._image_size = known_as, image_size
+        self.known_as, self._image_size = known_as, image_size
         self.images_per_second: float | None = None  # Of the last `embed_all`.
 
     @cached_property
@@ -69,7 +69,7 @@ class Embedder:
 
     @property
     def meta(self) -> dict[str, Any]:
-        return self._known_as or self.inference.meta
+        return self.known_as or self.inference.meta
 
     @property
     def own_encoder(self) -> "Encoder | None":

@@ -84,7 +84,7 @@ class ModuleNetwork:
         self.name = self.spec.name
         self.resize, self.preprocessing = self.format.resize, self.format.preprocessing
         has_head = self.has_head or self.role is Role.MODEL or self.class_names is not None
-        self._tapped = Tapped(self.module, has_head, self.class_names)
+        self.tapped = Tapped(self.module, has_head, self.class_names)
         if not isinstance(self.resize, Transformed):
             blank = torch.zeros(2, 3, self.resize.size, self.resize.size)
             self._check(outputs.in_allowed_batches(self._read, blank, *self.batch_sizes))
@@ -93,11 +93,11 @@ class ModuleNetwork:
         return f"Network({self.name!r})"
 
     def fingerprint(self, layer: str) -> str:
-        return fingerprint_of([self.format.identity, self._tapped.has_head], self.module)
+        return fingerprint_of([self.format.identity, self.tapped.has_head], self.module)
 
     def runner(self, device: torch.device, layer: str) -> Runner:
         require_backbone_layer(self.name, layer)
-        tapped = self._tapped if device.type == "cpu" else copy.deepcopy(self._tapped).to(device)
+        tapped = self.tapped if device.type == "cpu" else copy.deepcopy(self.tapped).to(device)
         read = partial(self._read, tapped=tapped)
         return lambda batch: self._check(outputs.in_allowed_batches(read, batch, *self.batch_sizes))
 
@@ -107,7 +107,7 @@ class ModuleNetwork:
                 f"The preprocessing of {self.name} is code, which cannot be stored. For a square "
                 "RGB input, give image_size, mean and std in its place."
             )
-        wanted, backbone = self.resize.preprocessing, self._tapped
+        wanted, backbone = self.resize.preprocessing, self.tapped
         width = output_width(backbone, self.name, wanted.image_size)
         architecture = {"family": "module", "name": self.name}
         origin = {"method": None, "init": f"{self.name}'s own"}
@@ -118,7 +118,7 @@ class ModuleNetwork:
         try:
             images = self.format.normalised(batch)
             images = (images if self.dtype.is_floating_point else images.round()).to(self.dtype)
-            features, scores, tap = (tapped or self._tapped).read(images)
+            features, scores, tap = (tapped or self.tapped).read(images)
         except Exception as error:  # It is the user's code.
             if is_out_of_memory(error):
                 raise

@@ -12,6 +12,7 @@ import numpy as np
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.sampling import sample_rows
+from ferryman.core.warnings import warn
 from ferryman.data.choice import Choice, ColumnRule
 from ferryman.data.decoding import UnreadableImageError
 from ferryman.data.images import ImageSet
@@ -31,7 +32,7 @@ def remembering(embedded: Embeddings, images: ImageSet, file: Path | None) -> Em
             note["relative"] = os.path.relpath(note["path"], file.absolute().parent)
     kept = images.with_ids(embedded.ids)
     rows = sample_rows(len(kept), _CHECKED_IMAGES, seed=0)
-    note["digests"] = {kept.ids[row]: _digest(kept, row) for row in rows}
+    note["digests"] = {kept.ids[row]: digest(kept, row) for row in rows}
     return replace(embedded, meta=embedded.meta | {KEY: note})
 
 
@@ -59,7 +60,7 @@ def images_of(data: ImageSet | Embeddings) -> ImageSet:
             choice = Choice(place, note["split"], note["domain"], column_rule=ColumnRule.UNREAD)
             found = read_images(Path(place), choice)
             row_of = {image_id: row for row, image_id in enumerate(found.ids)}
-            if all(_digest(found, row_of[i]) == then for i, then in note["digests"].items()):
+            if all(digest(found, row_of[i]) == then for i, then in note["digests"].items()):
                 found = found.take(np.array([row_of[image_id] for image_id in data.ids]))
                 return replace(found.with_labels(data.labels, data.class_names), warnings=[])
     raise FerrymanError(
@@ -67,7 +68,17 @@ def images_of(data: ImageSet | Embeddings) -> ImageSet:
     )
 
 
-def _digest(images: ImageSet, row: int) -> str:
+def images_if_any(data: ImageSet | Embeddings, ids: list[str], otherwise: str) -> ImageSet | None:
+    """Those with these ids. `otherwise` tells what it means for the user if they have moved."""
+    try:
+        return images_of(data).with_ids(ids) if remembers_images(data) else None
+    except FerrymanError as error:
+        warn(f"{error} {otherwise}")
+        return None
+
+
+def digest(images: ImageSet, row: int) -> str:
+    """Twelve hexadecimal digits, of the image as it is stored."""
     raw = images.raw(row)
     if isinstance(raw, Path):
         raw = raw.read_bytes()

@@ -14,7 +14,7 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.embedder import Embedder
-from ferryman.embedding.network import Arrays, NetworkSpec, Role
+from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
 from ferryman.inputs.remembered import images_of
@@ -23,6 +23,12 @@ from ferryman.models.estimators import estimator_classes, estimator_logits, is_e
 from ferryman.models.naming import merged, names_for_numbers
 from ferryman.models.stored import Model, is_model, load_model
 from ferryman.stats.vectors import row_blocks, softmax
+
+STAND_INS = {
+    "logits": "the logits in the embedding files",
+    "nearest-mean": "the nearest source mean, a stand-in since no model was given",
+    "none": "none, since each image is its own class",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Predictor:
     def __init__(self, embedder: Embedder, name: str | None = None) -> None:
         self.embedder, self.name = embedder, name
         self.record: TrainingRecord | None = None
+        self.network: Network | None = None  # The classifier, if it takes images itself.
 
     def scored(self, *opened: Opened) -> list[Embeddings]:
         """The features of each, with this classifier's logits."""
@@ -58,6 +65,12 @@ class Predictor:
     def side(self) -> int | None:
         """The length that the classified images' shorter side is scaled to, if that is known."""
         return _side_of(self.embedder)
+
+    def image_size(self, scored: Embeddings) -> int | None:
+        """The side of the images that the classifier saw, if that is known."""
+        if self.network is None:
+            return scored.meta.get("image_size")
+        return self.network.preprocessing.image_size if self.network.preprocessing else None
 
     def predictions(self, opened: Opened) -> Iterator[Predictions]:
         """Batch by batch, so that a set of any size fits into memory."""
@@ -104,6 +117,10 @@ def model_spec(model: Any, **options: Any) -> NetworkSpec | None:
     if given := [name for name, value in options.items() if value is not None]:
         raise FerrymanError(f"--{given[0]} describes a --model. Give one, or leave it out.")
     return None
+
+
+def classifier_name(kind: str, predictor: Predictor) -> str:
+    return STAND_INS.get(kind, str(predictor.name))
 
 
 def first_labelled(*opened: Opened) -> Opened | None:
@@ -164,7 +181,7 @@ class _OnImages(Predictor):
 
     def __init__(self, embedder: Embedder, classifier: Embedder, labelled: Opened | None) -> None:
         super().__init__(embedder, classifier.network.name)
-        self._classifier, self._labelled = classifier, labelled
+        self._classifier, self._labelled, self.network = classifier, labelled, classifier.network
 
     def scored(self, *opened: Opened) -> list[Embeddings]:
         pictured = [self._images(data) for data in opened]

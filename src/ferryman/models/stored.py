@@ -9,7 +9,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ferryman.core.atomic import atomic_folder, check_writable, write_bytes, write_json
+from ferryman.core.array_files import write_arrays
+from ferryman.core.atomic import atomic_folder, check_writable, write_json
 from ferryman.core.embeddings import Embeddings, check_space
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_versioned_json
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MODEL_FILE, _CLASSIFIER_FILE = "model.json", "classifier.safetensors"
 _RECORD_FILE = "fitted_on.safetensors"
 _ENCODER_FILES = ("encoder.json", "encoder.safetensors")
+OWN_FILES = (MODEL_FILE, _CLASSIFIER_FILE, _RECORD_FILE, *_ENCODER_FILES)
 
 
 @dataclass(frozen=True)
@@ -80,21 +82,15 @@ def save_model(model: Model, encoder: "Encoder | None") -> None:
         "reach": model.detector.radius,
         "embeddings": model.meta,
     }
-    own_files = (MODEL_FILE, _CLASSIFIER_FILE, _RECORD_FILE, *_ENCODER_FILES)
-    with atomic_folder(model.folder, own_files) as folder:
-        _write_arrays(folder / _CLASSIFIER_FILE, model.arrays())
+    with atomic_folder(model.folder, OWN_FILES) as folder:
+        write_arrays(folder / _CLASSIFIER_FILE, model.arrays())
         if model.record:
-            _write_arrays(folder / _RECORD_FILE, model.record.arrays())
+            write_arrays(folder / _RECORD_FILE, model.record.arrays())
         write_json(folder / MODEL_FILE, description)
         if encoder is not None:
             from ferryman.encoders.storage import save_encoder
 
             save_encoder(encoder, folder)
-
-
-def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
-    write_bytes(path, safetensors.numpy.save(arrays, {"format": str(FORMAT)}))
 
 
 def load_model(path: PathLike) -> Model:

@@ -1,7 +1,10 @@
 """An audit's outcome in plain words, and what to do next."""
 
+from collections import Counter
+
 from ferryman.core.errors import listed
 from ferryman.core.results import percent
+from ferryman.shift.causes import CAMERA_FAULTS
 from ferryman.shift.findings import ClassAudit, Estimate, TargetAudit
 
 _SMALL_LOSS, _LARGE_LOSS = 0.03, 0.15
@@ -14,6 +17,13 @@ _OPENINGS = {
     "unclear": "It is unclear whether accuracy holds.",
     "unknown": "",
 }
+_WORDS = {
+    "breaks": "falls sharply",
+    "weakens": "falls",
+    "unclear": "unclear",
+    "unknown": "not known",
+    "holds": "holds",
+}
 
 
 def grade(target: TargetAudit, source_accuracy: float | None) -> str:
@@ -22,10 +32,47 @@ def grade(target: TargetAudit, source_accuracy: float | None) -> str:
     return "unclear" if outcome == "holds" and target.passed is False else outcome
 
 
+def in_a_word(target: TargetAudit, source_accuracy: float | None) -> str:
+    return "feed broken" if target.broken_share else _WORDS[grade(target, source_accuracy)]
+
+
+def worst_of(targets: list[TargetAudit], source_accuracy: float | None) -> int:
+    def key(position: int) -> tuple[bool, int, float]:
+        target = targets[position]
+        rank = [*_WORDS].index(grade(target, source_accuracy))
+        return target.passed is not False, rank, target.estimate.accuracy or 0.0
+
+    return min(range(len(targets)), key=key)
+
+
+def headline(targets: list[TargetAudit], source_accuracy: float | None, gate: float | None) -> str:
+    """One verdict for all targets."""
+    if len(targets) == 1:
+        return targets[0].verdict
+    words = Counter(in_a_word(target, source_accuracy) for target in targets)
+    told = {"unclear": "is unclear", "not known": "is not known"}
+    counted = [
+        f"{told.get(word, word)} on {'all ' * (words[word] == len(targets))}{words[word]}"
+        for word in _WORDS.values()
+        if words[word]
+    ]
+    sentences = [f"Accuracy {', '.join(counted)}."] * bool(counted)
+    sentences += [f"The feed is broken on {words['feed broken']}."] * bool(words["feed broken"])
+    opening = f"There are {len(targets)} targets."
+    if gate is not None:
+        failed = sum(not target.passed for target in targets)
+        opening = f"{failed} of {len(targets)} targets fail{'s' * (failed == 1)} the gate"
+        opening = opening if failed else f"All {len(targets)} targets pass the gate"
+        opening += f" of {percent(gate)}."
+    return " ".join([opening, *sentences])
+
+
 def verdict(target: TargetAudit, source_accuracy: float | None, gate: float | None) -> str:
     estimate = target.estimate
     if estimate.accuracy is None:
         failed = "" if gate is None else f"It fails the gate of {percent(gate)}. "
+        if target.broken_share:
+            return f"The feed is broken, so no accuracy can be given. {failed}".strip()
         return f"No accuracy can be given. {failed}{_drift(target)}".strip()
     figure = f"{percent(estimate.accuracy)} ({percent(estimate.low)} to {percent(estimate.high)})"
     if tells_nothing(estimate):
@@ -52,6 +99,8 @@ def tells_nothing(estimate: Estimate) -> bool:
 
 def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
     estimate, usual = target.estimate, target.unseen_source_accuracy or source_accuracy
+    if target.broken_share:
+        return "breaks"
     if target.unrelated:
         return "breaks" if target.unrelated == "seems" else "unclear"
     if estimate.accuracy is None or estimate.low is None or usual is None:
@@ -70,6 +119,8 @@ def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | N
             f"The target {target.unrelated} unrelated to the source's classes, or changed beyond "
             "recognition."
         )
+    if target.broken_share:
+        change = "The feed is broken."
     if gate is None:
         return change
     if target.passed:
@@ -81,8 +132,11 @@ def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | N
 
 
 def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
-    estimate, steps = target.estimate, []
-    outcome = grade(target, source_accuracy)
+    estimate, outcome = target.estimate, grade(target, source_accuracy)
+    if target.broken_share:
+        return ["Mend the feed, and audit again. Labelling these images would be wasted."]
+    faults = [cause for cause in target.causes if cause in CAMERA_FAULTS and outcome != "holds"]
+    steps = [f"Mend the camera first ({', '.join(faults)}), if you can."] * bool(faults)
     if estimate.method == "label-free" or estimate.accuracy is None:
         steps.append(
             "Label the 50 images that `ferryman select --for audit` draws, and audit again with "
@@ -109,13 +163,10 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
                 f"Even the target's own class means reach only {percent(refit)}. Try another "
                 "encoder, or `ferryman pretrain` on the target's images."
             )
-    if "novel" in target.causes and target.novel_share:
-        steps.append(
-            f"{percent(target.novel_share)} of the target seems to belong to no source class. "
-            "Check the novel images, and add classes if they are real."
-        )
     if target.passed is False and not steps:
         steps.append("The classifier is too weak for this gate. Improve it with `ferryman fit`.")
+    if "novel" in target.causes and target.novel_share:
+        steps.append("Check the novel images, and add classes if they are real.")
     return steps or ["Nothing needs changing. Audit again when the data changes."]
 
 

@@ -7,14 +7,19 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import progress
 from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
 from ferryman.inputs.preparing import warn_of_overlap
 from ferryman.inputs.training_record import TrainingRecord
+from ferryman.shift.appearance import Appearance
 from ferryman.shift.auditor import audit_target
+from ferryman.shift.explaining import Pictured
 from ferryman.shift.findings import SourceAudit, TargetAudit
+from ferryman.shift.highlights import typical
 from ferryman.shift.labelled_sample import fair_sample
 from ferryman.shift.reference import Reference, check_classes, check_varied, files_have_logits
+from ferryman.shift.traits import looks_of
 from ferryman.shift.views import ViewAudit
 
 if TYPE_CHECKING:
@@ -48,11 +53,13 @@ def run_audit(
     plan: AuditPlan,
     record: TrainingRecord | None,
     label_files: list[object],
+    images: list[ImageSet | None],
 ) -> tuple[str, SourceAudit, list[TargetAudit]]:
     """The kind of classifier that was judged, and the findings. The source comes first.
 
     `model` names the classifier whose logits `embedded` carry, if the user gave one, and
     `record` is what that was fitted on. `label_files` are what was given as each target's labels.
+    `images` are those of `embedded`, where they can be had.
     """
     source, *targets = embedded
     check_varied(source)
@@ -81,9 +88,12 @@ def run_audit(
         reference.warn_if_misread(model)
     summary, findings = reference.summary(), []
     summary.dm = views.against_parts(source, reference)
+    summary.examples = typical(reference.source, source.ids)
+    usual = images[0] and any(images[1:]) and Appearance.of(images[0], reference.source.labels)
     with progress("Auditing", len(targets)) as report:
-        for both, labels in zip(others, label_files, strict=True):
-            findings.append(audit_target(reference, fair_sample(both[1], labels, record)))
+        for both, labels, own in zip(others, label_files, images[1:], strict=True):
+            pictured = Pictured(usual, looks_of(own, usual.side)) if usual and own else None
+            findings.append(audit_target(reference, fair_sample(both[1], labels, record), pictured))
             views.certify(findings[-1], both, plan.view_epsilon, plan.sigma)
             report(len(findings))
     return kind, summary, findings

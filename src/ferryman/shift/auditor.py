@@ -9,6 +9,7 @@ from ferryman.shift import bootstrap, highlights
 from ferryman.shift.answers import Answers
 from ferryman.shift.distances import marginal_distance
 from ferryman.shift.drift import drift_test
+from ferryman.shift.explaining import Pictured, explain
 from ferryman.shift.findings import ClassAudit, TargetAudit, finite
 from ferryman.shift.label_free import FEWEST_TO_ESTIMATE, LabelFreePrediction
 from ferryman.shift.labelled_sample import Sample, estimate_with_labels
@@ -27,8 +28,15 @@ _FROM_GUESSED_CLASSES = (
 )
 
 
-def audit_target(reference: Reference, sample: Sample) -> TargetAudit:
-    return _Audit(reference, sample).finished()
+def audit_target(
+    reference: Reference, sample: Sample, pictured: Pictured | None = None
+) -> TargetAudit:
+    audit = _Audit(reference, sample)
+    found, guess = audit.finished(), audit.guess
+    explain(found, reference, audit.target, guess, pictured)
+    guessed = (guess.probability_correct, guess.classes) if guess else (None, None)
+    found.mistakes = [] if reference.latent else highlights.mistakes(audit.target, *guessed)
+    return found
 
 
 def without_classes(
@@ -119,6 +127,7 @@ class _Audit:
                 side.points, answers or Answers.from_nearest_mean(self.source, side.points)
             )
             found.novelty, found.causes = guess.novelty, list(guess.reading.causes)
+            found.shifted = "other" in found.causes
             if side.points.shape[1] < _FEWEST_DIMENSIONS:
                 found.warnings.append(
                     "The label-free estimate compares directions, and is unreliable with so few "

@@ -6,6 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from ferryman.core.results import NOT_IN_JSON
+from ferryman.shift.causes import Explanation
 from ferryman.shift.drift import Drift
 
 
@@ -46,6 +47,16 @@ class Confusion:
     true: str
     predicted: str
     share: float
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """`label` is a guess unless it is `known`, and None for an image that fits no class."""
+
+    id: str
+    predicted: str
+    label: str | None
+    known: bool
 
 
 @dataclass(frozen=True)
@@ -124,6 +135,7 @@ class SourceAudit:
     latent: str | None  # How classes were made up for a source without labels.
     accuracy: float | None  # Of the audited classifier.
     dm: ReferenceFigures | None = None
+    examples: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
 
 
 @dataclass
@@ -173,12 +185,16 @@ class TargetAudit:
     classes: list[ClassAudit] = field(default_factory=list)
     confusions: list[Confusion] = field(default_factory=list)
     novel_groups: list[NovelGroup] = field(default_factory=list)
+    explanations: list[Explanation] = field(default_factory=list)
+    mistakes: list[Mistake] = field(default_factory=list)
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     # For the verdict: accuracy on unseen source images, if the classifier has seen these.
     unseen_source_accuracy: float | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     unrelated: str | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    shifted: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
+    broken_share: float = field(default=0.0, repr=False, metadata=NOT_IN_JSON)
 
     @property
     def gated_accuracy(self) -> float | None:

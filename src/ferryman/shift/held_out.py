@@ -17,11 +17,15 @@ _FEWEST = 10
 
 @dataclass(frozen=True)
 class Judged:
-    """`predicted` is -1 where no fair answer exists. `fair` tells if the rest are known to be."""
+    """`predicted` is -1 where no fair answer exists. `fair` tells if the rest are known to be.
+
+    If some were `recalled` from cross-validation, the scores in `answers` still flatter.
+    """
 
     answers: Answers
     predicted: np.ndarray
     fair: bool
+    recalled: bool = False
 
 
 def without_duplicates(answers: Answers, source: Side, model: SourceModel | None) -> Judged:
@@ -50,4 +54,4 @@ def without_training_images(
         warn(f"{opening}, so its accuracy there is too high. Use other images as the source.")
         return Judged(answers, answers.predicted, False)
     warn(f"{opening}, so their cross-validated accuracy is used.")
-    return Judged(answers, predicted, True)
+    return Judged(answers, predicted, True, recalled=True)

@@ -1,10 +1,14 @@
 """What a person should look at: confusions, groups of novel images, and a flat sketch."""
 
+from itertools import islice
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from ferryman.core.sampling import sample_rows
-from ferryman.shift.findings import Confusion, NovelGroup, Sketch
+from ferryman.shift.causes import EXAMPLES
+from ferryman.shift.findings import Confusion, Mistake, NovelGroup, Sketch
+from ferryman.shift.reference import Target
 from ferryman.shift.side import Side
 from ferryman.stats.hull import hull_residuals
 from ferryman.stats.vectors import norms, rows_by_class
@@ -31,6 +35,34 @@ def furthest(side: Side, label: int, mean: np.ndarray, ids: list[str]) -> list[s
     rows = side.rows[label]
     order = np.argsort(-norms(side.points[rows] - mean.astype(side.points.dtype)), kind="stable")
     return [ids[row] for row in rows[order[: _SHOWN // 2]]]
+
+
+def typical(side: Side, ids: list[str]) -> list[str]:
+    """A few images to compare others with, from the classes in turn."""
+    ranked = []
+    for label in side.classes[np.argsort(-side.counts[side.classes], kind="stable")[:EXAMPLES]]:
+        rows = side.rows[label]
+        ranked.append(rows[np.argsort(norms(side.points[rows] - side.means[label]))[:EXAMPLES]])
+    in_turn = (rows[rank] for rank in range(EXAMPLES) for rows in ranked if rank < len(rows))
+    return [ids[row] for row in islice(in_turn, EXAMPLES)]
+
+
+def mistakes(
+    target: Target, chance_of_right: np.ndarray | None, likeliest: np.ndarray | None
+) -> list[Mistake]:
+    """The surest errors that labels show, and then the likeliest among the other images."""
+    if (answers := target.answers) is None:
+        return []
+    labels, predicted, names = target.side.labels, answers.predicted, target.names
+    wrong = np.flatnonzero((labels >= 0) & (labels != predicted))
+    wrong = wrong[np.argsort(-answers.margins[wrong], kind="stable")[:_SHOWN]]
+    found = [Mistake(target.ids[r], names[predicted[r]], names[labels[r]], True) for r in wrong]
+    if chance_of_right is not None and likeliest is not None:
+        rows = np.flatnonzero((labels < 0) & (chance_of_right < 0.5) & (likeliest != predicted))
+        for row in rows[np.argsort(chance_of_right[rows], kind="stable")[: _SHOWN - len(found)]]:
+            guess = names[likeliest[row]] if likeliest[row] >= 0 else None
+            found.append(Mistake(target.ids[row], names[predicted[row]], guess, False))
+    return found
 
 
 def novel_groups(

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from ferryman.adaptation.unsupervised import Adapted, Change
 from ferryman.shift.anchor import Anchor
+from ferryman.shift.causes import NOTABLE_MIX
 from ferryman.shift.findings import Estimate
 from ferryman.shift.reading import DRAWS, NovelShare, Reading, chance_of
 from ferryman.stats.contamination import SHARES
@@ -17,7 +18,7 @@ from ferryman.stats.vectors import softmax
 _LEVELS = 0.5, 0.025, 0.975
 _DOUBT_PER_WRONG_LABEL = 0.2
 _DOUBT_IF_DISPLACED = 0.1  # Relative to the deviation of a single answer.
-_NOTABLE_NOVELTY, _NOTABLE_MIX = 0.03, 0.15
+_NOTABLE_NOVELTY = 0.03
 _NEVER_EXCLUDED = 0.01, 0.1  # Novel shares. Undoing a displacement also hides a few.
 
 
@@ -48,7 +49,7 @@ def read_same_domain(
     accuracy = (known + np.sqrt(variance) * rng.normal(size=DRAWS)).clip(0, 1)
     value, low, high = np.quantile((1 - novel) * accuracy, _LEVELS).tolist()
     found = {
-        "class-mix": np.abs(adapted.shares - adapted.source.shares).sum() / 2 > _NOTABLE_MIX,
+        "class-mix": np.abs(adapted.shares - adapted.source.shares).sum() / 2 > NOTABLE_MIX,
         "novel": share.low >= _NOTABLE_NOVELTY or usual >= 3 * _NOTABLE_NOVELTY,
         "other": displaced,
     }

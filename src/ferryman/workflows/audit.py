@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -18,11 +19,6 @@ if TYPE_CHECKING:
     from ferryman.shift.findings import SourceAudit, TargetAudit
 
 _EACH = "Give it once, or once for each target."
-_STAND_INS = {
-    "logits": "the logits in the embedding files",
-    "nearest-mean": o.WITHOUT_MODEL,
-    "none": "none, since each image is its own class",
-}
 
 
 @dataclass
@@ -43,6 +39,10 @@ class AuditResult(Result):
         What made the features, where that is known.
     passed : bool or None
         Whether every target reaches `fail_under`, or None without one.
+    date : str
+        The day of the audit.
+    image_size : int or None
+        The side of the images that the classifier saw, where that is known.
     normalized, negatives, seed, fail_under, out
         As given.
     """
@@ -59,6 +59,8 @@ class AuditResult(Result):
     passed: bool | None
     out: Path | None
     format: int = FORMAT
+    date: str = ""
+    image_size: int | None = None
 
     def summary(self) -> list[str | Table]:
         header = ["target", "images", "accuracy", "estimate", "mean shift", "floor", "drift p"]
@@ -67,8 +69,10 @@ class AuditResult(Result):
             f"Source {self.source.name}: {self.source.n:,} images, {len(self.source.classes)} "
             f"classes, accuracy {percent(self.source.accuracy)}",
             Table([*header, "novel"], [_row(target) for target in self.targets]),
-            *(f"{target.name}: {target.verdict}" for target in self.targets),
         ]
+        for target in self.targets:
+            parts.append(f"{target.name}: {target.verdict}")
+            parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
         if self.passed is not None:
             parts.append(f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}.")
         return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
@@ -100,15 +104,8 @@ def audit(
     target: Annotated[
         Any, o.data_option("One more target, by keyword.", on_command_line=False)
     ] = None,
-    encoder: Annotated[
-        Any, o.encoder_option("Default: the features before the model's head.")
-    ] = None,
-    model: Annotated[
-        Any,
-        o.model_option(
-            "The classifier to audit.", "Default: the files' logits, else the nearest source mean."
-        ),
-    ] = None,
+    encoder: o.ModelEncoder = None,
+    model: Annotated[Any, o.model_option("The classifier to audit.", o.WITHOUT_MODEL)] = None,
     weights: o.Weights = None,
     classes: o.Classes = None,
     mean: o.Mean = None,
@@ -186,11 +183,18 @@ def audit(
     'label-free'
     """
     from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.remembered import images_if_any
     from ferryman.inputs.source import LabelUse, Source, target_sources
-    from ferryman.models.predictors import first_labelled, model_spec, open_predictor
-    from ferryman.report.audit_folder import thumbnails, write_audit
+    from ferryman.models.predictors import (
+        classifier_name,
+        first_labelled,
+        model_spec,
+        open_predictor,
+    )
+    from ferryman.report.audit_folder import write_audit
     from ferryman.report.verdict import verdict
     from ferryman.shift.auditing import AuditPlan, check_sets, run_audit
+    from ferryman.shift.causes import NO_PIXELS
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     if folder:
@@ -209,6 +213,9 @@ def audit(
     check_sets(opened, plan)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
     embedded = predictor.scored(*opened)
+    images = [
+        images_if_any(one, its.ids, NO_PIXELS) for one, its in zip(opened, embedded, strict=True)
+    ]
     kind, summary, findings = run_audit(
         opened,
         embedded,
@@ -217,27 +224,28 @@ def audit(
         plan,
         predictor.record,
         [each.labels for each in sources],
+        images,
     )
     for found in findings:
         found.passed = found.reaches(fail_under)
         found.verdict = verdict(found, summary.accuracy, fail_under)
         warn(*(f"{found.name}: {warning}" for warning in found.warnings))
     passed = None if fail_under is None else all(found.passed for found in findings)
-    name, made_by = _STAND_INS.get(kind, str(predictor.name)), embedded[0].meta.get("encoder")
     result = AuditResult(
-        name,
+        classifier_name(kind, predictor),
         summary,
         findings,
         kind,
-        made_by,
+        embedded[0].meta.get("encoder"),
         normalize,
         negatives,
         settings.seed,
         fail_under,
         passed,
         folder,
+        date=date.today().isoformat(),
+        image_size=predictor.image_size(embedded[0]),
     )
     if folder:
-        pictures = [thumbnails(*pair) for pair in zip(opened[1:], findings, strict=True)]
-        write_audit(folder, result.to_dict(), summary, findings, pictures)
+        write_audit(folder, result.to_dict(), summary, findings, images)
     return result

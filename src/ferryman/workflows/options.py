@@ -16,7 +16,7 @@ _MODEL = (
     "A folder from fit, a supervised run, an .onnx or .pt2 file, hf:NAME_OR_FOLDER or timm:NAME."
 )
 _OWN_MODEL = "Or a torch module, a fitted scikit-learn classifier, or what `load_network` returned."
-WITHOUT_MODEL = "the nearest source mean, a stand-in since no model was given"
+WITHOUT_MODEL = "Default: the files' logits, else the nearest class mean."
 
 
 def data_option(text: str, metavar: str = "DATA", **more: Any) -> Option:
@@ -46,6 +46,8 @@ Split = Annotated[str | None, Option("Which split of {role} to read, or all.", "
 Domain = Annotated[str | None, Option("Which domain of {role} to read, or all.", "NAME")]
 
 MaybeEncoder = Annotated[Any, encoder_option("Default for images: DINOv2.")]
+ModelEncoder = Annotated[Any, encoder_option("Default: the features before the model's head.")]
+MonitorFolder = Annotated[PathLike, path_option("The folder that `monitor start` made.", "DIR")]
 ImageSize = Annotated[
     int | None, Option("Pixels a side. Default: the encoder's own.", "N", least=8)
 ]

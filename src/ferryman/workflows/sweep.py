@@ -138,7 +138,7 @@ def sweep(
     from ferryman.inputs.corrupted import Corruptions
     from ferryman.inputs.opening import open_sources
     from ferryman.inputs.source import LabelUse, Source
-    from ferryman.models.predictors import model_spec, open_predictor
+    from ferryman.models.predictors import STAND_INS, model_spec, open_predictor
     from ferryman.report.shift_plot import draw_shift_plot
     from ferryman.shift.corruption_sweep import rank_correlation, swept
     from ferryman.shift.reference import check_classes
@@ -165,7 +165,7 @@ def sweep(
     ]
     corrupted = [point for point in points if point.severity]
     result = SweepResult(
-        predictor.name or o.WITHOUT_MODEL,
+        predictor.name or STAND_INS["nearest-mean"],
         points,
         rank_correlation([(point.mean_shift, point.accuracy) for point in corrupted]),
         rank_correlation([(point.latent_mean_shift, point.accuracy) for point in corrupted]),

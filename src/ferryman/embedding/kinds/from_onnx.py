@@ -84,7 +84,7 @@ class OnnxNetwork:
         self._content = model.SerializeToString()
         self._on_cpu = self._session(["CPUExecutionProvider"])
         beside = (entry for each in graph.initializer for entry in each.external_data)
-        self._files = [
+        self.files = [
             path,
             *sorted({path.parent / e.value for e in beside if e.key == "location"}),
         ]
@@ -94,7 +94,7 @@ class OnnxNetwork:
 
     def fingerprint(self, layer: str) -> str:
         digest = hashlib.sha256()
-        for file in self._files:
+        for file in self.files:
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
         digest.update(json.dumps([self._format.identity, self._outputs.get("embeddings")]).encode())

@@ -1,0 +1,125 @@
+"""The classifier and its encoder, copied into a monitor's folder so that it needs nothing else."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.embeddings import Embeddings, check_space
+from ferryman.core.errors import FerrymanError
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import collecting
+from ferryman.data.images import ImageSet
+from ferryman.embedding.network import Network, NetworkSpec
+from ferryman.inputs.opening import Opened
+from ferryman.models.estimators import is_estimator
+from ferryman.models.predictors import Predictor, open_predictor
+from ferryman.models.stored import OWN_FILES, is_model, model_meta
+
+MODEL_FOLDER, ENCODER_FOLDER = "model", "encoder"
+
+
+@dataclass(frozen=True)
+class KeptNetworks:
+    """`model` and `encoder` are a `NetworkSpec`'s fields, with paths from the monitor's folder.
+
+    `embeddings` and `width` identify the reference's space.
+    """
+
+    model: dict[str, Any] | None
+    encoder: dict[str, Any] | None
+    layer: str
+    embeddings: dict[str, Any]
+    width: int
+
+    def scored(self, folder: Path, data: Opened, settings: Settings) -> Embeddings:
+        model, encoder = (
+            kept and NetworkSpec(**{**kept, "what": folder / kept["what"]})
+            for kept in (self.model, self.encoder)
+        )
+        pictured = isinstance(data, ImageSet)
+        if pictured and not (model or encoder):
+            raise FerrymanError(
+                f"{data.name} holds images, but the monitor was started from embeddings and has no "
+                "encoder. Embed them as the reference was, or start again with --encoder."
+            )
+        if not isinstance(data, ImageSet):
+            check_space("The monitor's reference", self.width, self.embeddings, data)
+        with collecting():  # What loading has to say was said when the monitor was started.
+            predictor = open_predictor(model or None, encoder, settings, None, self.layer)
+            predictor.embedder.known_as = self.embeddings
+            if pictured and predictor.embedder.spec:
+                predictor.embedder.inference  # noqa: B018
+        return predictor.scored(data)[0]
+
+
+def refuse_unstorable(model: NetworkSpec | None) -> None:
+    if model and is_estimator(model.what):
+        raise FerrymanError(
+            f"A {model.name} could only be stored as a pickle, which is never loaded. Save its "
+            "scores as `logits` in the embedding files, or make a model with `fit`."
+        )
+
+
+def keep_networks(
+    predictor: Predictor, model: NetworkSpec | None, has_encoder: bool, tried: Embeddings, to: Path
+) -> KeptNetworks:
+    """`tried` is what the predictor made of a few images. `has_encoder` if one was given."""
+    embedder, kept_model, kept_encoder = predictor.embedder, None, None
+    if model and is_model(model.text):
+        files = [Path(model.text, name) for name in OWN_FILES]
+        _copy([file for file in files if file.exists()], Path(model.text), to / MODEL_FOLDER)
+        kept_model = {"what": MODEL_FOLDER}
+    elif network := predictor.network:
+        kept_model = _keep(network, network.class_names or tried.logit_names, to / MODEL_FOLDER)
+    if has_encoder or (model is None and embedder.spec):
+        check_space(f"--encoder {embedder.network.name}", tried.width, embedder.meta, tried)
+        kept_encoder = _keep(embedder.network, embedder.network.class_names, to / ENCODER_FOLDER)
+    return KeptNetworks(kept_model, kept_encoder, embedder.layer, model_meta(tried), tried.width)
+
+
+def check_copy(tried: Embeddings, again: Embeddings, name: str) -> None:
+    """The stored networks must answer as the originals did, but for the rounding of a resize."""
+    for before, after in ((tried.embeddings, again.embeddings), (tried.logits, again.logits)):
+        if before is None or after is None:
+            continue
+        if np.linalg.norm(after - before) > 0.25 * np.linalg.norm(before - before.mean()):
+            raise FerrymanError(
+                f"{name} answers differently once it is stored. Export it yourself as .onnx or "
+                ".pt2, and pass that file."
+            )
+
+
+def _keep(network: Network, classes: list[str] | None, folder: Path) -> dict[str, Any]:
+    from ferryman.embedding.encoder_network import EncoderNetwork
+    from ferryman.embedding.freezing import freeze
+    from ferryman.embedding.module_network import ModuleNetwork
+    from ferryman.encoders.storage import save_encoder
+
+    spec, file = network.spec, Path(network.spec.text)
+    if isinstance(network, EncoderNetwork):
+        save_encoder(network.encoder, folder)
+        return {"what": folder.name, "classes": classes}
+    if file.is_file() and spec.transform is None:
+        _copy(getattr(network, "files", [file]), file.parent, folder)
+        options = {key: _plain(getattr(spec, key)) for key in ("image_size", "mean", "std")}
+        return {"what": f"{folder.name}/{file.name}", "classes": classes, **options}
+    if not isinstance(network, ModuleNetwork):
+        raise FerrymanError(
+            f"The transform of {network.name} is code, which cannot be stored. Give image_size, "
+            "mean and std in its place."
+        )
+    freeze(network, classes, folder / "network.pt2")
+    return {"what": f"{folder.name}/network.pt2"}
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist()
+
+
+def _copy(files: list[Path], origin: Path, folder: Path) -> None:
+    for file in files:
+        (place := folder / file.relative_to(origin)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, place)

@@ -1,0 +1,96 @@
+"""What the history tells of each batch."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.labels import UNLABELLED
+from ferryman.core.results import percent
+from ferryman.monitoring.alarm import Outcome
+from ferryman.monitoring.batch import Batch
+from ferryman.shift.causes import Explanation, unexplained
+from ferryman.shift.findings import Estimate
+
+_REASONS = {
+    "broken": "Alert: the feed is broken.",
+    "labels": "Alert: labels show that accuracy has fallen.",
+    "sudden": "Alert: accuracy seems to have fallen.",
+    "gradual": "Alert: accuracy seems to have fallen, judging by this batch and those before it.",
+}
+
+
+@dataclass
+class BatchRecord:
+    """`alerted` tells whether it ever raised an alert, which later labels may have withdrawn."""
+
+    name: str
+    date: str
+    n: int
+    n_labelled: int
+    alert: bool
+    alerted: bool
+    verdict: str
+    estimate: Estimate
+    causes: list[str]
+    explanations: list[Explanation]
+    class_shares: dict[str, float]
+    novel_share: float | None
+    intervals: dict[str, dict[str, float]]
+    examples: list[str]
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "BatchRecord":
+        explanations = [Explanation(**each) for each in stored["explanations"]]
+        estimate = Estimate(**stored["estimate"])
+        return replace(cls(**stored), estimate=estimate, explanations=explanations)
+
+    @property
+    def status(self) -> str:
+        return "alert" if self.alert else "drift" if self.causes else "normal"
+
+
+def record_of(
+    batch: Batch, outcome: Outcome, alerted: bool, names: list[str], usual: float
+) -> BatchRecord:
+    """`usual` is the accuracy on the reference."""
+    reading, estimate, alert = batch.reading, outcome.estimate, outcome.reason is not None
+    explanations = reading.explanations or [unexplained(batch.examples)] * alert
+    n_labelled = int((batch.labels.classes != UNLABELLED).sum())
+    opening = "No alert: nothing has changed."
+    if alert:
+        opening = _REASONS[str(outcome.reason)]
+    elif alerted:
+        opening = "No alert: the one that it raised was withdrawn in the light of later evidence."
+    elif explanations:
+        opening = "No alert: the images have changed, but no loss of accuracy is evident."
+    shares = np.bincount(reading.predicted, minlength=len(names)) / len(batch.ids)
+    return BatchRecord(
+        batch.name,
+        batch.date,
+        len(batch.ids),
+        n_labelled,
+        alert,
+        alert or alerted,
+        f"{opening} {_figure(estimate, n_labelled, usual)}",
+        estimate,
+        [each.cause for each in explanations],
+        explanations,
+        dict(zip(names, shares.tolist(), strict=True)),
+        reading.novel.value,
+        {"novel_share": {"low": reading.novel.low, "high": reading.novel.high}},
+        batch.examples,
+    )
+
+
+def _figure(estimate: Estimate, n_labelled: int, usual: float) -> str:
+    if estimate.accuracy is None:
+        return "No accuracy can be given."
+    basis = {"labels": "Measured on", "prediction-powered": "Estimated with"}
+    how = "Estimated"
+    if estimate.method in basis:
+        how = f"{basis[estimate.method]} {n_labelled:,} labels"
+    return (
+        f"{how}: {percent(estimate.accuracy)} ({estimate.low:.0%} to {estimate.high:.0%}), "
+        f"against {percent(usual)} on the reference."
+    )

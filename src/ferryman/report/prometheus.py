@@ -1,0 +1,39 @@
+"""How a monitor stands, in Prometheus's text format."""
+
+from datetime import datetime
+from pathlib import Path
+
+from ferryman.monitoring.history import History
+from ferryman.shift.causes import CAUSES
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+
+
+def metrics_text(folder: Path, reference_accuracy: float, history: History) -> str:
+    """What is unknown has no sample."""
+    own, lines = {"monitor": folder.resolve().name}, list[str]()
+
+    def add(name: str, meaning: str, values: float | dict | None, label: str = "") -> None:
+        kind, name = "counter" if name.endswith("_total") else "gauge", f"ferryman_{name}"
+        lines.extend([f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"])
+        for key, value in (values if isinstance(values, dict) else {"": values}).items():
+            labels = own | ({label: key} if label else {})
+            quoted = ",".join(f'{k}="{text.translate(_ESCAPES)}"' for k, text in labels.items())
+            lines.extend([] if value is None else [f"{name}{{{quoted}}} {float(value):.12g}"])
+
+    batches, alerts = history.counts()
+    add("batches_total", "Batches recorded.", batches)
+    add("alerts_total", "Batches that raised an alert.", alerts)
+    add("reference_accuracy", "Accuracy on the reference.", reference_accuracy)
+    if last := history.latest():
+        add("alert", "Whether the latest batch raises an alert.", last.alert)
+        moment = datetime.fromisoformat(last.date).timestamp()
+        add("batch_timestamp_seconds", "The latest batch's date.", moment)
+        add("batch_images", "Its number of images.", last.n)
+        add("accuracy", "Its estimated accuracy.", last.estimate.accuracy)
+        add("accuracy_low", "The low end of that estimate's range.", last.estimate.low)
+        add("accuracy_high", "The high end of that estimate's range.", last.estimate.high)
+        add("novel_share", "Its estimated share of images in no class.", last.novel_share)
+        add("cause", "Whether it shows a cause.", {c: c in last.causes for c in CAUSES}, "cause")
+        add("class_share", "Its share of images given each class.", last.class_shares, "class")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,26 @@
+"""Fill a template. Every page is one file that needs no network and no scripts."""
+
+import base64
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ferryman.core.results import number, percent
+
+
+def rendered(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("ferryman.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "number": number,
+        "whole": "{:.0%}".format,
+        "commas": "{:,}".format,
+        "jpeg": lambda content: "data:image/jpeg;base64," + base64.b64encode(content).decode(),
+    }
+    return environment.get_template(template).render(values)

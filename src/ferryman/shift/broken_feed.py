@@ -1,0 +1,91 @@
+"""Frames that show nothing, or the same thing again and again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferryman.core.sampling import sample_rows
+from ferryman.shift.causes import Explanation, explained
+from ferryman.shift.traits import Looks, grey_levels
+from ferryman.stats.transport import euclidean_cost
+
+_MOST_COMPARED = 1_500
+_FEWEST, _SHARE, _ENOUGH = 5, 0.1, 30  # A run is a tenth of the images, within these counts.
+_EXACT = 0.02  # Of the radius of near duplicates.
+_BLACK, _WHITE, _FLAT = 8, 250, 4  # Grey levels.
+
+
+@dataclass(frozen=True)
+class Breakage:
+    rows: np.ndarray
+    explanations: list[Explanation]
+
+    @property
+    def share(self) -> float:
+        return max((each.share or 0.0 for each in self.explanations), default=0.0)
+
+
+def breakage(
+    ids: Sequence[str],
+    points: np.ndarray,
+    usual: np.ndarray,
+    usual_labels: np.ndarray,
+    radius: float,
+    looks: Looks | None,
+    usual_looks: Looks | None,
+) -> Breakage:
+    """`usual` are the reference's points, and `radius` that of near duplicates."""
+    rows, found = np.zeros(0, int), []
+    for cause, blank, share in _blank(looks, usual_looks) if looks and usual_looks else ():
+        shade = {"dark": "black", "bright": "white"}[cause]
+        found.append(explained(cause, f"{share:.0%} of the images are {shade}.", share, ids, blank))
+        rows = np.union1d(rows, blank)
+    some = sample_rows(len(points), _MOST_COMPARED, 0)
+    kept = sample_rows(len(usual), _MOST_COMPARED, 0)
+    frozen, frames = _frozen(points[some], usual[kept], usual_labels[kept], radius)
+    if frames:
+        share = len(frozen) / len(some)
+        what = "one frame" if frames == 1 else f"{frames} frames"
+        sentence = f"{share:.0%} of the images repeat {what}."
+        found.append(explained("frozen", sentence, share, ids, some[frozen]))
+    return Breakage(np.union1d(rows, some[frozen]), found)
+
+
+def _blank(looks: Looks, usual: Looks) -> list[tuple[str, np.ndarray, float]]:
+    def masks(traits: np.ndarray) -> list[np.ndarray]:
+        mean, deviation = grey_levels(traits)
+        return [(deviation < _FLAT) & side for side in (mean < _BLACK, mean > _WHITE)]
+
+    return [
+        (cause, looks.rows[now], float(now.mean()))
+        for cause, now, before in zip(
+            ("dark", "bright"), masks(looks.traits), masks(usual.traits), strict=True
+        )
+        if now.sum() >= _least(len(now)) + 3 * before.mean() * len(now)
+    ]
+
+
+def _frozen(
+    points: np.ndarray, usual: np.ndarray, labels: np.ndarray, radius: float
+) -> tuple[np.ndarray, int]:
+    """The rows that repeat a frame far more often than the reference explains, and the frames."""
+    within = euclidean_cost(points, points)
+    reaches = [r for r in (radius, _EXACT * radius) if (within <= r).sum(1).max() >= _FEWEST]
+    if not reaches:
+        return np.zeros(0, int), 0
+    across, among_usual = euclidean_cost(points, usual), euclidean_cost(usual, usual)
+    frozen, frames = np.zeros(len(points), bool), 0
+    for reach in reaches:
+        # A video's frames come in bursts, and a class may have many images that are all alike.
+        burst = np.median((among_usual <= reach).sum(axis=1))
+        crowd = ((across <= reach) @ (1 / np.bincount(labels)[labels])) * len(points)
+        crowd *= (across <= reach).sum(axis=1) > 1
+        least = np.maximum(_least(len(points)), 3 * np.maximum(burst, crowd))
+        while (runs := (near := (within <= reach) & ~frozen).sum(axis=1) - least).max() >= 0:
+            frozen, frames = frozen | near[runs.argmax()], frames + 1
+    return np.flatnonzero(frozen), frames
+
+
+def _least(n: int) -> float:
+    return float(np.clip(_SHARE * n, _FEWEST, _ENOUGH))

@@ -1,0 +1,129 @@
+"""`monitor show`: the history, as a table, a page and metrics."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from ferryman.core.atomic import check_writable, write_text
+from ferryman.core.errors import FerrymanError
+from ferryman.core.options import PathLike
+from ferryman.core.results import Result, Table, percent
+from ferryman.core.settings import Quiet
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    from ferryman.monitoring.record import BatchRecord
+
+_PRINTED = 60
+
+
+@dataclass
+class ShowResult(Result):
+    """A monitor's history.
+
+    Attributes
+    ----------
+    classifier_name : str
+        The classifier that is watched.
+    reference_accuracy : float
+        Its accuracy on the reference.
+    tolerance : float
+        The loss that raises no alert.
+    alert : bool
+        Whether the latest batch raises one.
+    batches : list of BatchRecord
+        Oldest first, each with what `monitor.add` gives, and `alerted` if it ever raised an alert.
+    out, prometheus : Path
+        The page and the metrics that were written.
+    """
+
+    classifier_name: str
+    reference_accuracy: float
+    tolerance: float
+    alert: bool
+    batches: "list[BatchRecord]"
+    out: Path
+    prometheus: Path
+
+    def summary(self) -> list[str | Table]:
+        parts: list[str | Table] = [
+            f"Classifier: {self.classifier_name}, {percent(self.reference_accuracy)} right on the "
+            "reference"
+        ]
+        if earlier := self.batches[:-_PRINTED]:
+            alerts = sum(batch.alert for batch in earlier)
+            parts.append(f"{len(earlier):,} earlier batches, with {alerts:,} alerts, and then:")
+        header = ["date", "batch", "images", "labelled", "estimate", "status", "causes"]
+        rows = [_row(batch) for batch in self.batches[-_PRINTED:]]
+        parts.append(Table(header, rows) if rows else "No batch has been added yet.")
+        return [*parts, f"The page is {self.out}."]
+
+
+def _row(batch: "BatchRecord") -> list[str]:
+    found = batch.estimate
+    span = "" if found.accuracy is None else f" ({found.low:.0%} to {found.high:.0%})"
+    return [
+        batch.date[:16].replace("T", " "),
+        batch.name,
+        f"{batch.n:,}",
+        f"{batch.n_labelled:,}",
+        percent(found.accuracy) + span,
+        "ALERT" if batch.alert else batch.status,
+        ", ".join(batch.causes),
+    ]
+
+
+@verb("watch")
+def show(
+    folder: o.MonitorFolder,
+    *,
+    out: Annotated[
+        PathLike | None, o.path_option("The page. Default: monitor.html in `folder`.", "FILE")
+    ] = None,
+    prometheus: Annotated[
+        PathLike | None, o.path_option("The metrics. Default: metrics.prom in `folder`.", "FILE")
+    ] = None,
+    quiet: Quiet = False,
+) -> ShowResult:
+    """Print the history, and write it as one offline page and as Prometheus metrics.
+
+    Returns
+    -------
+    ShowResult
+        Every batch's record.
+
+    Examples
+    --------
+    >>> _ = ferryman.monitor.start("studio", encoder="run", out="watch")
+    >>> _ = ferryman.monitor.add("watch", "field", date="2026-03-31")
+    >>> [(batch.name, batch.date) for batch in ferryman.monitor.show("watch").batches]
+    [('field', '2026-03-31')]
+    """
+    from ferryman.monitoring.folder import METRICS_FILE, PAGE_FILE, load_monitor
+    from ferryman.monitoring.history import open_history
+    from ferryman.report import monitor_page
+    from ferryman.report.prometheus import metrics_text
+
+    monitor = load_monitor(Path(folder))
+    page = Path(out or monitor.folder / PAGE_FILE)
+    metrics = Path(prometheus or monitor.folder / METRICS_FILE)
+    for flag, path, endings in (
+        ("--out", page, (".html", ".htm")),
+        ("--prometheus", metrics, (".prom",)),
+    ):
+        if path.suffix.lower() not in endings:
+            raise FerrymanError(f"{flag} {path} has an unknown ending. Use {endings[0]}.")
+        check_writable(path)
+    with open_history(monitor.folder) as history:
+        batches = [*history.records().values()]
+        texts = (
+            monitor_page.render(monitor.description, monitor.gauge, history),
+            metrics_text(monitor.folder, monitor.gauge.accuracy, history),
+        )
+    for path, text in zip((page, metrics), texts, strict=True):
+        write_text(path, text)
+    told, alert = monitor.description, bool(batches) and batches[-1].alert
+    return ShowResult(
+        told.classifier_name, monitor.gauge.accuracy, told.tolerance, alert, batches, page, metrics
+    )

@@ -1,0 +1,103 @@
+"""`monitor start`: learn what is normal."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Unpack
+
+from ferryman.core.options import Option, PathLike
+from ferryman.core.results import Result, Table, percent
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+
+@dataclass
+class StartResult(Result):
+    """What `monitor.start` stored.
+
+    Attributes
+    ----------
+    out : Path
+        The monitor's folder.
+    classifier_name : str
+        The classifier that it watches.
+    n : int
+        The number of reference images.
+    classes : list of str
+        The classes that labels may name.
+    accuracy : float
+        The classifier's on the reference, which batches are compared with.
+    """
+
+    out: Path
+    classifier_name: str
+    n: int
+    classes: list[str]
+    accuracy: float
+
+    def summary(self) -> list[str | Table]:
+        return [
+            f"Classifier: {self.classifier_name}",
+            f"Reference: {self.n:,} images, {len(self.classes):,} classes, "
+            f"accuracy {percent(self.accuracy)}",
+            f"Add each batch with: ferryman monitor add {self.out} BATCH",
+        ]
+
+
+@verb("reference/ --model classifier.onnx --out watch")
+def start(
+    reference: Annotated[
+        Any, o.data_option("Labelled images or embeddings of normal days.", "REFERENCE")
+    ],
+    *,
+    out: Annotated[PathLike, o.path_option("A new folder for the monitor.", "DIR")],
+    model: Annotated[Any, o.model_option("The classifier to watch.", o.WITHOUT_MODEL)] = None,
+    encoder: o.ModelEncoder = None,
+    tolerance: Annotated[
+        float, Option("The loss of accuracy that raises no alert.", "FRACTION", least=0, most=0.5)
+    ] = 0.02,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    image_size: o.ModelSize = None,
+    layer: o.Layer = "backbone",
+    labels: o.Labels = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
+) -> StartResult:
+    """Learn what is normal from a reference, and store that with the classifier.
+
+    The best reference is a few hundred labelled images that the classifier was not trained on.
+    The folder can be moved, and needs neither the reference nor a network connection afterwards.
+
+    Returns
+    -------
+    StartResult
+        The classifier's accuracy on the reference.
+
+    Examples
+    --------
+    >>> ferryman.monitor.start("studio", encoder="run", out="watch").classes
+    ['ant', 'bee', 'cat']
+    """
+    from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.models.predictors import model_spec, open_predictor
+    from ferryman.monitoring.folder import check_monitor_destination
+    from ferryman.monitoring.kept_networks import refuse_unstorable
+    from ferryman.monitoring.starting import start_monitor
+    from ferryman.shift.reference import check_classes
+
+    settings, folder = Settings(**shared), Path(out)
+    check_monitor_destination(folder)
+    spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
+    refuse_unstorable(spec)
+    source = Source(reference, labels, split, domain, label_use=LabelUse.REQUIRED)
+    (opened,) = open_sources(settings, source)
+    check_classes(opened)
+    predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
+    made = start_monitor(opened, predictor, spec, encoder is not None, tolerance, folder, settings)
+    told = made.description
+    return StartResult(folder, told.classifier_name, told.n, told.class_names, made.gauge.accuracy)
