@@ -288,6 +288,6 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     options = common.parser(__doc__)
     options.add_argument("--feeds", nargs="+", choices=TUNE | SCORE, default=[*SCORE])
-    options.add_argument("--deployments", type=int, default=14)
+    options.add_argument("--deployments", type=int, default=10)
     options.add_argument("--repeats", type=int, default=9)
     main(options.parse_args())

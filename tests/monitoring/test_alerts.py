@@ -86,6 +86,7 @@ def test_one_class_alone_is_named_and_is_no_alert(watch):
 def test_new_classes(watch):
     points = drawn(10)[0]
     points[:30] = drawn(11, 30)[0] - MEANS[drawn(11, 30)[1]] + MEANS.mean(axis=0) + 6 * SPAN[-1]
+    monitor.add(watch, drawn(12, shares=np.eye(K)[2])[0])  # Another change must not mask them.
     result = monitor.add(watch, points)
     assert result.alert and result.causes[0] == "novel"
     assert result.novel_share == pytest.approx(0.3, abs=0.08)

@@ -27,7 +27,7 @@ def freeze(network: ModuleNetwork, classes: list[str] | None, path: Path) -> Non
     with torch.no_grad():
         outputs = [*module.named(torch.zeros(2, channels, height, width))]
     stated = {"format": FORMAT, "preprocessing": wanted.to_dict(), "outputs": outputs}
-    stated |= {"class_names": classes} if classes else {}
+    stated |= {"class_names": classes} if classes and module.scores else {}
     write_bytes(path, program_bytes(module, [channels, height, width], network.name, stated))
 
 

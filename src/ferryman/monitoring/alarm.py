@@ -1,5 +1,6 @@
 """From batch to batch: the estimate as labels correct it, and whether to raise an alert."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -42,7 +43,7 @@ class State:
     labelled_batches: int = 0
     wealth: tuple[float, ...] = _NO_WEALTH
     wealth_on_labels: tuple[float, ...] = _NO_WEALTH
-    surprise: float = 0.0  # The largest of the present drift.
+    surprises: Sequence[float] = (0.0,) * 4  # Of each kind, the largest in the present drift.
     confirmed: bool = False  # Whether the last labels showed a loss.
     corrections: dict[str, Correction] = field(default_factory=dict)  # By the leading cause.
 
@@ -86,22 +87,23 @@ def _bet(
     gauge: Gauge, tolerance: float, state: State, reading: Reading
 ) -> tuple[State, str | None]:
     """A loss is likeliest while the embeddings move away, so that time gets stakes of its own."""
-    usual = max(state.surprise, _DRIFT + np.log1p(state.batches / 100) / 2)
-    growth = float(np.log(max(1.0, reading.surprise / usual)))
+    now, before = np.array(reading.surprises), np.array(state.surprises)
+    usual = before.clip(_DRIFT + np.log1p(state.batches / 100) / 2)
+    growth = float(np.log(max(1.0, *now / usual)))
     amount = (1 - _STAKE_ON_LABELS) * stake(state.batches) + _STAKE_ON_DRIFT * min(growth, 1.5)
     slack = _REFERENCE_ERRORS[0] * gauge.error_deviation / np.sqrt(gauge.size)
     limit = float(np.clip(gauge.usual_error + _NOTICED * tolerance + slack, 0.005, 1))
     payoffs = log_payoffs(reading.errors[reading.counted], limit, _BETS)
     payoffs *= min(1.0, _MOST_COUNTED / len(reading.counted))
     jumped = growth > np.log(2)
-    if reading.novel.value and state.surprise > _DRIFT and not jumped:
+    if reading.novel.value and before[0] > _DRIFT and now[0] < 1.5 * before[0]:
         # A steady drift now and then looks like new classes, so one such batch is not enough.
         payoffs = payoffs.clip(max=_MOST_FROM_OLD_NOVELTY)
     wealth, rings = _settled(state.wealth, amount, payoffs)
     alone = evidence(np.log(max(amount, _STAKE_ALONE * jumped)) + payoffs) >= _THRESHOLD
-    surprise = max(reading.surprise, min(state.surprise, 4 * reading.surprise))
+    surprises = np.maximum(now, np.minimum(before, 4 * np.abs(now))).tolist()
     reason = "sudden" if alone else "gradual" if rings else None
-    return replace(state, wealth=wealth, surprise=surprise), reason
+    return replace(state, wealth=wealth, surprises=surprises), reason
 
 
 def _with_labels(

@@ -7,10 +7,12 @@ from scipy.special import logsumexp
 
 from ferryman.adaptation.shares import shares_from_logits
 from ferryman.monitoring.gauge import Gauge
-from ferryman.stats.vectors import norms, squared_distances
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.vectors import class_means, norms, squared_distances
 
 _MOST_PAIRED = 400
 _ALONG_PER_ACROSS = 3.0  # A camera's faults move the mean at most about this far along the span.
+_MERGING, _DISPLACED = 0.65, 40.0
 _SCALES = 0.3, 3.0
 _SCALE_NOISE = 0.02  # What a reference's own sampling leaves in the logarithm of the scale.
 
@@ -20,15 +22,17 @@ class Movement:
     """`trust` is the part of the mean's move that exceeds chance, and `distance` its length.
 
     `across` is its squared length across the span of the class means. Both are relative to the
-    classes' own spread. `surprises` are in standard errors: across, along the span, and in scale.
+    classes' own spread. `surprises` are in standard errors: across and along the span, in scale,
+    and in how far the classes stand apart. `sharpness` is a factor on logits for that last change.
     """
 
     shares: np.ndarray
     trust: float
     distance: float
     scale: float
+    sharpness: float
     across: float
-    surprises: tuple[float, float, float]
+    surprises: tuple[float, float, float, float]
 
 
 def movement(gauge: Gauge, points: np.ndarray) -> Movement:
@@ -63,14 +67,34 @@ def movement(gauge: Gauge, points: np.ndarray) -> Movement:
     step = mean - shares @ gauge.means
     real = max(along - 2 * along_error, min(along + along_error, across - across_error), 0)
     trust = real / (real + inside.var(axis=0).sum() / n + 1e-30)
+    scale, shift = float(np.clip(np.exp(change), *_SCALES)), max(across, 0) / expected
+    kept, merging = _separation(gauge, (logits - logits.mean(axis=0)) / scale, shares)
+    # A displacement shows its own cost. Classes that only draw together show half of theirs.
+    alone = (1 - kept) / (1 - kept + _DISPLACED * shift + 1e-9) * np.interp(merging, (2, 4), (0, 1))
     return Movement(
         shares,
         trust,
         float(norms(step) / np.sqrt(expected)),
-        float(np.clip(np.exp(change), *_SCALES)),
-        max(across, 0) / expected,
-        (across / across_error, along / along_error, float(abs(change) / change_error)),
+        scale,
+        float(kept ** (_MERGING * alone)),
+        shift,
+        (across / across_error, along / along_error, float(abs(change) / change_error), merging),
     )
+
+
+def _separation(gauge: Gauge, logits: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """The part of the classes' distances that centred logits keep, and the surprise of its fall."""
+    weights = (shares / gauge.shares)[gauge.labels]
+    usual, now = (each - each.mean(axis=1, keepdims=True) for each in (gauge.held_out, logits))
+    within = norms(usual - class_means(usual, gauge.labels, len(shares))[gauge.labels]) ** 2
+    before, after = norms(usual - np.average(usual, 0, weights)) ** 2, norms(now) ** 2
+    total, noise = (float(np.average(each, weights=weights)) for each in (before, within))
+    if total < 1.3 * noise:  # One class, or classes that hardly stand apart anyway.
+        return 1.0, 0.0
+    fall = total - after.mean() * len(now) / (len(now) - 1)
+    spread = max(after.var(), np.average((before - total) ** 2, weights=weights))
+    error = np.sqrt(spread * (1 / len(now) + 1 / effective_size(weights)) + (0.02 * total) ** 2)
+    return float(np.sqrt(np.clip(1 - fall / (total - noise), 0.05, 1))), float(fall / error)
 
 
 def _squared_move(offsets: np.ndarray, unsure: float) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from ferryman.stats.duplicates import linked_groups
 
 FEWEST = 10
 _MOST_JUDGED = 600
-_MOVED = 4.5, 6.0, 6.0  # Standard errors, as in `Movement.surprises`.
+_MOVED = 4.5, 6.0, 6.0, 4.0  # Standard errors, as in `Movement.surprises`.
 _UNKNOWN = NovelShare(None, 0.0, 1.0)
 
 
@@ -27,8 +27,7 @@ _UNKNOWN = NovelShare(None, 0.0, 1.0)
 class Reading:
     """`errors` are each answer's chance of being wrong. Only the `counted` rows are evidence.
 
-    Near duplicates count once, and broken frames not at all. `shift` is `Movement.across`, and
-    `surprise` the largest of its `surprises`.
+    Near duplicates count once, and broken frames not at all. `shift` is `Movement.across`.
     """
 
     predicted: np.ndarray
@@ -38,7 +37,7 @@ class Reading:
     broken_share: float = 0.0
     novel: NovelShare = _UNKNOWN
     shift: float = 0.0
-    surprise: float = 0.0
+    surprises: Sequence[float] = (0.0,) * len(_MOVED)
 
 
 def read_batch(
@@ -55,7 +54,7 @@ def read_batch(
     radius, usual_looks = gauge.duplicate_radius, usual.looks if usual else None
     broken = breakage(ids, points, gauge.points, gauge.labels, radius, looks, usual_looks)
     rows = _distinct(gauge, points, np.setdiff1d(np.arange(len(points)), broken.rows))
-    if len(rows) < FEWEST or broken.share > 0.9:
+    if len(rows) < FEWEST or broken.share > 0.5:
         errors = np.ones(len(points))
         return Reading(predicted, errors, rows[:0], broken.explanations, broken.share)
 
@@ -86,15 +85,16 @@ def read_batch(
     if len(flagged):
         found.append(causes.novel(novel.value, ids, flagged))
     mixed = np.abs(known.shares - gauge.shares).sum() / 2 > causes.NOTABLE_MIX
-    across, along, scale = np.greater(known.surprises, _MOVED)
+    across, along, *spread = np.greater(known.surprises, _MOVED)
     if mixed and not (len(flagged) and not len(sure)):
         found.append(causes.class_mix(known.shares, gauge.shares, names, ids, predicted))
-    if not faults and not len(sure) and (across or scale or (along and not mixed)):
+    if not faults and not len(sure) and (across or any(spread) or (along and not mixed)):
         worst = rest[np.argsort(-errors[rest], kind="stable")]
-        distance = max(known.distance, abs(known.scale - 1))
+        distance = max(known.distance, abs(known.scale - 1), 1 - known.sharpness)
         found.append(causes.other(distance, ids, worst, seen=looks is not None))
-    surprise = max(moved.surprises)
-    return Reading(predicted, errors, rows, found, broken.share, novel, moved.across, surprise)
+    return Reading(
+        predicted, errors, rows, found, broken.share, novel, moved.across, moved.surprises
+    )
 
 
 def _distinct(gauge: Gauge, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -112,7 +112,7 @@ def _errors(
 
     def undone(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
         centre = usual + moved.trust * (values[rows].mean(axis=0) - usual)
-        return usual + (values - centre) / moved.scale
+        return usual + (values - centre) * (moved.sharpness / moved.scale)
 
     judged = gauge.judge(undone(points, moved.shares @ gauge.means)) + prior
     own = None

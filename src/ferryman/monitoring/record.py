@@ -62,6 +62,8 @@ def record_of(
         opening = _REASONS[str(outcome.reason)]
     elif alerted:
         opening = "No alert: the one that it raised was withdrawn in the light of later evidence."
+    elif estimate.high is not None and estimate.high < usual:
+        opening = "No alert yet: accuracy may be falling, and the next batches will tell."
     elif explanations:
         opening = "No alert: the images have changed, but no loss of accuracy is evident."
     shares = np.bincount(reading.predicted, minlength=len(names)) / len(batch.ids)

@@ -50,7 +50,7 @@ def find_strangers(gauge: Gauge, points: np.ndarray, moved: Movement) -> Strange
     ranks = weighted_ranks(scores[:n], weights, scores[n:])
     found = contamination(ranks, 1 / (1 / len(points) + 1 / effective_size(weights)))
     share, low, high = (found.quantile(level) for level in (0.5, 0.025, 0.975))
-    count, (across, along, _) = round(share * len(points)), moved.surprises
+    count, (across, along, *_) = round(share * len(points)), moved.surprises
     rows = np.argsort(-scores[n:], kind="stable")[:count]
     apart = rows if found.all_moved < -2 and across > 2 else rows[:0]
     if count >= _FEWEST and across > 1:

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ferryman.core.sampling import sample_rows
 from ferryman.shift.causes import Explanation, explained
-from ferryman.shift.traits import Looks, grey_levels
+from ferryman.shift.traits import Looks, Trait, grey_levels
 from ferryman.stats.transport import euclidean_cost
 
 _MOST_COMPARED = 1_500
 _FEWEST, _SHARE, _ENOUGH = 5, 0.1, 30  # A run is a tenth of the images, within these counts.
 _EXACT = 0.02  # Of the radius of near duplicates.
+_STEADY = [Trait.BRIGHTNESS, Trait.CONTRAST, Trait.RED, Trait.BLUE, Trait.EDGES]
+_SAME_LOOK = 0.04
 _BLACK, _WHITE, _FLAT = 8, 250, 4  # Grey levels.
 
 
@@ -43,7 +46,9 @@ def breakage(
         rows = np.union1d(rows, blank)
     some = sample_rows(len(points), _MOST_COMPARED, 0)
     kept = sample_rows(len(usual), _MOST_COMPARED, 0)
-    frozen, frames = _frozen(points[some], usual[kept], usual_labels[kept], radius)
+    if looks:  # Only these can be confirmed by their pixels.
+        some = looks.rows
+    frozen, frames = _frozen(points[some], usual[kept], usual_labels[kept], radius, looks)
     if frames:
         share = len(frozen) / len(some)
         what = "one frame" if frames == 1 else f"{frames} frames"
@@ -67,10 +72,13 @@ def _blank(looks: Looks, usual: Looks) -> list[tuple[str, np.ndarray, float]]:
 
 
 def _frozen(
-    points: np.ndarray, usual: np.ndarray, labels: np.ndarray, radius: float
+    points: np.ndarray, usual: np.ndarray, labels: np.ndarray, radius: float, looks: Looks | None
 ) -> tuple[np.ndarray, int]:
     """The rows that repeat a frame far more often than the reference explains, and the frames."""
     within = euclidean_cost(points, points)
+    if looks:  # An encoder may see all dark images alike, although they differ.
+        traits = looks.traits[:, _STEADY]
+        within[cdist(traits, traits, "chebyshev") > _SAME_LOOK] = np.inf
     reaches = [r for r in (radius, _EXACT * radius) if (within <= r).sum(1).max() >= _FEWEST]
     if not reaches:
         return np.zeros(0, int), 0
