@@ -18,7 +18,7 @@ result also has `warnings` and `to_dict()`."""
 
 def public() -> dict[str, Any]:
     found = {f"ferryman.{name}": getattr(ferryman, name) for name in ferryman.__all__}
-    for package in ("ferryman.objectives", "ferryman.probes"):
+    for package in ("ferryman.monitor", "ferryman.objectives", "ferryman.probes"):
         module = found.pop(package)
         found |= {f"{package}.{name}": getattr(module, name) for name in module.__all__}
     return found
@@ -42,7 +42,7 @@ def entries(section: str) -> list[tuple[str, str, str]]:
 
 def page() -> str:
     things = public()
-    index = " · ".join(f"[{name.split('.')[-1]}](#{_anchor(name)})" for name in things)
+    index = " · ".join(f"[{_short(name)}](#{_anchor(name)})" for name in things)
     parts = [_OPENING, index, *(part for each in things.items() for part in _described(*each))]
     return "\n\n".join(parts) + "\n"
 
@@ -75,6 +75,10 @@ def _methods(thing: Any) -> Iterator[str]:
         arguments = ", ".join(name for name, _, _ in entries(found["Parameters"]))
         ((kind, _, _),) = entries(found["Returns"])
         yield f"- `{name}({arguments})` → {kind}. {found['']}"
+
+
+def _short(name: str) -> str:
+    return re.sub(r"^ferryman\.(objectives\.|probes\.)?", "", name)
 
 
 def _anchor(name: str) -> str:

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -58,3 +59,15 @@ def small():
 
     torch.manual_seed(0)
     return trained(Small())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        try:
+            chromium = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        except playwright.Error:
+            pytest.skip("needs Chromium")
+        yield chromium
+        chromium.close()

@@ -17,7 +17,7 @@ from ferryman.cli.app import app
 
 def public_callables():
     found = {name: getattr(ferryman, name) for name in ferryman.__all__}
-    for package in ("objectives", "probes"):
+    for package in ("monitor", "objectives", "probes"):
         module = found.pop(package)
         found |= {f"{package}.{name}": getattr(module, name) for name in module.__all__}
     del found["FerrymanError"]
@@ -61,13 +61,21 @@ def command_line(command):
     }
 
 
+def commands():
+    """A command in a group is named as its function is, as in monitor.add."""
+    found = {}
+    for name, command in typer.main.get_command(app).commands.items():
+        members = getattr(command, "commands", {})
+        found |= {f"{name}.{key}": each for key, each in members.items()} or {name: command}
+    return found
+
+
 @functools.cache
 def interface():
-    commands = typer.main.get_command(app).commands
     return {
         "parameters": {name: parameters(each) for name, each in public_callables().items()},
         "results": {name: result_fields(each) for name, each in public_callables().items()},
-        "commands": {name: command_line(command) for name, command in commands.items()},
+        "commands": {name: command_line(command) for name, command in commands().items()},
     }
 
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +81,19 @@ def test_a_stored_record_and_stored_sheets_keep_their_meaning(monkeypatch):
     points = np.load("target.npz")["embeddings"][ids.astype(int)]
     right = load_model("model").classifier.logits(points).argmax(axis=1) == labels
     assert audit.targets[0].accuracy == pytest.approx(np.average(right, weights=weights))
+
+
+def test_a_stored_monitor_keeps_its_history_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "monitor-1", tmp_path / "stored"))
+    then = json.loads(Path("shown.json").read_text())["batches"]
+    shown = ferryman.monitor.show("watch")
+    for old, new in zip(then, shown.to_dict()["batches"], strict=True):
+        assert old == {key: new[key] for key in old}
+    assert "data:image/jpeg" in shown.out.read_text()
+    assert not ferryman.monitor.add("watch", "dark.npz").new
+    labelled = ferryman.monitor.add("watch", name="first", labels="first.csv")
+    assert (labelled.estimate.method, labelled.estimate.accuracy) == ("labels", pytest.approx(0.9))
+    assert ferryman.monitor.add("watch", np.load("dark.npz")["images"] // 2).causes[0] == "dark"
 
 
 def test_every_released_argument_is_still_taken():

@@ -5,14 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-import typer
 from typer.testing import CliRunner
 
-import ferryman
 from ferryman.cli.app import app
 from tests.helpers import blobs, ferryman_command
+from tests.interface import commands, public_callables
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = commands()
 
 
 @pytest.fixture
@@ -24,9 +23,11 @@ def files(tmp_path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_and_its_functions_defaults(name):
-    assert f"Example:\n    ferryman {name}" in CliRunner().invoke(app, [name, "--help"]).output
+    words = name.split(".")
+    shown = CliRunner().invoke(app, [*words, "--help"]).output
+    assert f"Example:\n    ferryman {' '.join(words)}" in shown
     ours = inspect.signature(COMMANDS[name].callback).parameters
-    theirs = inspect.signature(getattr(ferryman, name)).parameters
+    theirs = inspect.signature(public_callables()[name]).parameters
     assert ours.keys() - {"json", "context"} == theirs.keys() - (
         {"target"} if name == "audit" else set()
     )
@@ -56,6 +57,9 @@ ferryman.audit(source, target, out=out)
 ferryman.probe(source, target)
 ferryman.select(target, budget=3)
 ferryman.predict(target, model=ferryman.fit(source, out=out + "/model"), out=out + "/p.csv")
+ferryman.monitor.start(source, out=out + "/watch")
+ferryman.monitor.add(out + "/watch", target)
+ferryman.monitor.show(out + "/watch")
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,4 +1,4 @@
-import shutil
+import re
 
 import numpy as np
 import pytest
@@ -7,56 +7,73 @@ import ferryman
 from tests.helpers import pictures
 
 HOSTILE = "<script>document.title='run'</script>"
+NAMES = np.array([HOSTILE, "=1+1", "a very long name " * 6, "new"])
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory, run):
-    names = np.array([HOSTILE, "=1+1", "a very long name " * 6, "new"])
     (x, y), (u, v) = pictures(60), pictures(60, classes=4, seed=1)
     folder = tmp_path_factory.mktemp("audit")
-    ferryman.audit((x, names[y]), (u // 2, names[v]), u, encoder=run, out=folder)
+    targets = (u // 2, NAMES[v]), u
+    ferryman.audit((x, NAMES[y]), *targets, encoder=run, fail_under=0.5, out=folder)
     return folder / "report.html"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        try:
-            chromium = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        except playwright.Error:
-            pytest.skip("needs Chromium")
-        yield chromium
-        chromium.close()
+def history(tmp_path_factory, run):
+    (x, y), folder = pictures(90), tmp_path_factory.mktemp("monitor")
+    ferryman.monitor.start((x, NAMES[y]), encoder=run, out=folder)
+    for day, gain in enumerate((1, 0.3, 0), 1):
+        batch = np.uint8(gain * pictures(30, seed=day)[0])
+        ferryman.monitor.add(folder, batch, name=f"{HOSTILE} {day}", date=f"2026-03-0{day}")
+    return ferryman.monitor.show(folder).out
 
 
-def test_names_stay_text_and_nothing_is_fetched(report):
-    html = report.read_text()
-    assert (
-        "<script" not in html
-        and "&lt;script&gt;" in html
-        and "http" not in html.replace("http-equiv", "")
-    )
-    assert "vacuous" in html and html.index("Accuracy") < html.index("Targets side by side")
+@pytest.fixture(params=["report", "history"])
+def file(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_names_stay_text_and_nothing_is_fetched(file):
+    html = re.sub(r"base64,[^\")]+|http-equiv", "", file.read_text())
+    assert "<script" not in html and "&lt;script&gt;" in html and "http" not in html
+
+
+def test_the_audit_opens_with_one_verdict_and_folds_the_bounds_away(report, browser):
+    page = browser.new_page(offline=True)
+    page.goto(report.as_uri())
+    card = page.locator(".verdict")
+    assert card.count() == 1 and card.locator("tr").count() == 3
+    assert all(fact in card.inner_text() for fact in ("Classifier", "Date", "16 px", "50.0%"))
+    assert "vacuous" in report.read_text() and "vacuous" not in page.inner_text("body")
+    assert page.locator("svg.map line").count() == 6
+
+
+def test_the_history_has_a_point_and_a_fold_for_each_batch(history, browser):
+    page = browser.new_page(offline=True)
+    page.goto(history.as_uri())
+    assert "the feed is broken" in page.inner_text(".lead")
+    assert page.locator(".trend circle").count() == page.locator("details").count() == 3
+    assert page.locator("details[open]").count() == 1
 
 
 @pytest.mark.parametrize(
     ("width", "scheme", "media"),
     [(1200, "light", "screen"), (360, "dark", "screen"), (720, "dark", "print")],
 )
-def test_in_chromium(report, browser, width, scheme, media):
+def test_in_chromium(file, browser, width, scheme, media):
     page = browser.new_page(
         viewport={"width": width, "height": 800}, color_scheme=scheme, offline=True
     )
     problems = []
     page.on("console", lambda message: problems.append(message.text))
     page.emulate_media(media=media)
-    page.goto(report.as_uri())
+    page.goto(file.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert not problems and page.title() != "run" and HOSTILE in page.inner_text("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(
         "document.images.length > 0 && [...document.images].every(i => i.naturalWidth)"
     )
-    assert page.locator("svg line").count() == 6
     red = int(page.evaluate("getComputedStyle(document.body).color")[4:].split(",")[0])
     assert (red > 128) == ((scheme, media) == ("dark", "screen"))

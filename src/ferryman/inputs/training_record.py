@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import norms
@@ -37,7 +37,7 @@ class TrainingRecord:
         if len(distinct) > 1:  # In a very tight class, that would take in other images.
             gaps = nearest(distinct[:500], distinct, 1, skip_own=True)[0]
             tolerance = min(tolerance, float(np.median(gaps)) / 10)
-        _, rows = KDTree(self.sketches).query(
+        _, rows = scipy.spatial.KDTree(self.sketches).query(
             embeddings @ self.axes, distance_upper_bound=tolerance
         )
         return np.append(self.held_out, UNSEEN)[rows]

@@ -56,7 +56,8 @@ def headline(targets: list[TargetAudit], source_accuracy: float | None, gate: fl
         for word in _WORDS.values()
         if words[word]
     ]
-    sentences = [f"Accuracy {', '.join(counted)}."] * bool(counted)
+    joined = " and ".join(filter(None, [", ".join(counted[:-1]), *counted[-1:]]))
+    sentences = [f"Accuracy {joined}."] * bool(counted)
     sentences += [f"The feed is broken on {words['feed broken']}."] * bool(words["feed broken"])
     opening = f"There are {len(targets)} targets."
     if gate is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from ferryman.core.sampling import sample_rows
 from ferryman.shift.causes import Explanation, explained
@@ -48,7 +48,10 @@ def breakage(
     kept = sample_rows(len(usual), _MOST_COMPARED, 0)
     if looks:  # Only these can be confirmed by their pixels.
         some = looks.rows
-    frozen, frames = _frozen(points[some], usual[kept], usual_labels[kept], radius, looks)
+    within = euclidean_cost(points[some], points[some])
+    if looks and usual_looks:
+        within = _as_pictured(within, looks, usual_looks)
+    frozen, frames = _frozen(points[some], within, usual[kept], usual_labels[kept], radius)
     if frames:
         share = len(frozen) / len(some)
         what = "one frame" if frames == 1 else f"{frames} frames"
@@ -71,14 +74,18 @@ def _blank(looks: Looks, usual: Looks) -> list[tuple[str, np.ndarray, float]]:
     ]
 
 
+def _as_pictured(distances: np.ndarray, looks: Looks, usual: Looks) -> np.ndarray:
+    """An encoder may see all dark or pale images alike, although they differ."""
+    traits = looks.traits[:, _STEADY]
+    alike = scipy.spatial.distance.cdist(traits, traits, "chebyshev") <= _SAME_LOOK
+    faint = np.median(grey_levels(usual.traits)[1]) / grey_levels(looks.traits)[1].clip(1)
+    return np.where(alike, distances * faint.clip(1)[:, None], np.inf)
+
+
 def _frozen(
-    points: np.ndarray, usual: np.ndarray, labels: np.ndarray, radius: float, looks: Looks | None
+    points: np.ndarray, within: np.ndarray, usual: np.ndarray, labels: np.ndarray, radius: float
 ) -> tuple[np.ndarray, int]:
     """The rows that repeat a frame far more often than the reference explains, and the frames."""
-    within = euclidean_cost(points, points)
-    if looks:  # An encoder may see all dark images alike, although they differ.
-        traits = looks.traits[:, _STEADY]
-        within[cdist(traits, traits, "chebyshev") > _SAME_LOOK] = np.inf
     reaches = [r for r in (radius, _EXACT * radius) if (within <= r).sum(1).max() >= _FEWEST]
     if not reaches:
         return np.zeros(0, int), 0

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from ferryman.core.sampling import sample_rows
 from ferryman.data.images import ImageSet
@@ -46,7 +46,7 @@ def _faults(side: int) -> Iterator[tuple[str, Fault]]:
     yield "bright", lambda x: 255 * (x / 255) ** 0.5
     for width in (0.5, 1.0, max(2.0, side / 40)):
         for axes in ((1, 1, 0), (0, 1.5, 0), (1.5, 0, 0)):
-            yield "blur", partial(gaussian_filter, sigma=np.multiply(axes, width))
+            yield "blur", partial(scipy.ndimage.gaussian_filter, sigma=np.multiply(axes, width))
     for deviation in (4, 20):
         yield "noise", partial(np.add, deviation * grain)
         yield "noise", partial(np.add, deviation * grain[..., :1])

@@ -50,7 +50,7 @@ def read_same_domain(
     value, low, high = np.quantile((1 - novel) * accuracy, _LEVELS).tolist()
     found = {
         "class-mix": np.abs(adapted.shares - adapted.source.shares).sum() / 2 > NOTABLE_MIX,
-        "novel": share.low >= _NOTABLE_NOVELTY or usual >= 3 * _NOTABLE_NOVELTY,
+        "novel": least >= _NOTABLE_NOVELTY or (least > 0 and usual >= 3 * _NOTABLE_NOVELTY),
         "other": displaced,
     }
     return Reading(

@@ -1,7 +1,7 @@
 """Turn scores into probabilities, and measure how honest those are."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from ferryman.stats.vectors import softmax
 
@@ -39,7 +39,9 @@ def fit_inverse_temperature(
         surprise = 0.0 if prior is None else (np.log(factor / prior) / _LOG_SPREAD) ** 2 / 2
         return float(weights @ (mass * normaliser - factor * own) + surprise)
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 7), method="bounded").x) / unit)
+    return float(
+        np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-5, 7), method="bounded").x) / unit
+    )
 
 
 def wrong_label_share(
