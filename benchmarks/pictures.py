@@ -3,6 +3,8 @@
 import argparse
 import shutil
 import tempfile
+from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +23,14 @@ WIDTH = 1020
 class Satellite:
     """EuroSAT's tiles, none of them handed out twice, and a classifier of the first thousand."""
 
-    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+    def __init__(self, args: argparse.Namespace) -> None:
         self._tiles = ferryman.load_images(args.data / "eurosat/train.parquet")
         self._rng, self._used = np.random.default_rng(0), 0
-        self.model = ferryman.fit(self.labelled(1_000), out=folder / "land-use", **ENCODER).out
+        self.model = ferryman.fit(self.labelled(1_000), out="land-use", **ENCODER).out
 
     def labelled(self, n: int):
         self._used += n
-        return self._tiles.take(np.arange(self._used - n, self._used))
+        return replace(self._tiles.take(np.arange(self._used - n, self._used)), name="surveyed")
 
     def batch(self, name: str, n: int, fault: str = "dimmed", level: float = 1):
         tiles = self.labelled(n)
@@ -36,21 +38,21 @@ class Satellite:
         return from_memory(np.uint8(pixels), name)
 
 
-def report(args: argparse.Namespace, folder: Path, page: Page) -> str:
-    tiles = Satellite(args, folder)
+def report(args: argparse.Namespace, page: Page) -> str:
+    tiles = Satellite(args)
     source = tiles.labelled(1_000)
     targets = [
         tiles.batch("north", 500),
         tiles.batch("south", 500, "tinted", 0.15),
         tiles.batch("west", 500, "soft", 0.016),
     ]
-    ferryman.audit(source, *targets, model=tiles.model, fail_under=0.75, out=folder / "audit")
-    page.goto((folder / "audit/report.html").as_uri())
-    return "details[open] ul"
+    ferryman.audit(source, *targets, model=tiles.model, fail_under=0.75, out="audit")
+    page.goto(Path("audit/report.html").absolute().as_uri())
+    return "details[open] .cause"
 
 
-def monitor(args: argparse.Namespace, folder: Path, page: Page) -> str:
-    tiles, watch = Satellite(args, folder), folder / "watch"
+def monitor(args: argparse.Namespace, page: Page) -> str:
+    tiles, watch = Satellite(args), "watch"
     ferryman.monitor.start(tiles.labelled(1_000), model=tiles.model, out=watch)
     days = [("dimmed", 1)] * 7 + [("dimmed", 0.85)] * 3 + [("dimmed", 1)] * 4
     days += [("soft", share) for share in (0.004, 0.006, 0.008, 0.011, 0.014, 0.017)]
@@ -58,15 +60,15 @@ def monitor(args: argparse.Namespace, folder: Path, page: Page) -> str:
         ferryman.monitor.add(
             watch, tiles.batch(f"pass {day}", 100, *change), date=f"202603{day:02}"
         )
-    page.goto(ferryman.monitor.show(watch).out.as_uri())
+    page.goto(ferryman.monitor.show(watch).out.absolute().as_uri())
     return "details[open] .cause"
 
 
 def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
     """Each part opens its page, and says down to which element the picture reaches."""
     file = common.ROOT / f"docs/images/{name}.png"
-    with tempfile.TemporaryDirectory() as folder:
-        box = page.locator(PARTS[name](args, Path(folder), page)).first.bounding_box()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        box = page.locator(PARTS[name](args, page)).first.bounding_box()
         top = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 12}
         page.screenshot(path=file, full_page=True, clip=top)
     picture = Image.open(file).convert("RGB")
@@ -79,6 +81,7 @@ if __name__ == "__main__":
     options = common.parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     arguments = options.parse_args()
+    arguments.data = arguments.data.absolute()
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         for part in arguments.parts:

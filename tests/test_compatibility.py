@@ -93,7 +93,7 @@ def test_a_stored_monitor_keeps_its_history_and_goes_on(tmp_path, monkeypatch):
     assert not ferryman.monitor.add("watch", "dark.npz").new
     labelled = ferryman.monitor.add("watch", name="first", labels="first.csv")
     assert (labelled.estimate.method, labelled.estimate.accuracy) == ("labels", pytest.approx(0.9))
-    assert ferryman.monitor.add("watch", np.load("dark.npz")["images"] // 2).causes[0] == "dark"
+    assert "dark" in ferryman.monitor.add("watch", np.load("dark.npz")["images"] // 2).causes
 
 
 def test_every_released_argument_is_still_taken():

@@ -1,5 +1,7 @@
 """Faults of a camera on real photographs, as `audit` and `monitor` name them."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageFilter
@@ -7,7 +9,7 @@ from sklearn.datasets import load_sample_image
 
 import ferryman
 from ferryman.shift.traits import Trait, traits_of
-from tests.helpers import encoded, write_files
+from tests.helpers import ROOT, encoded, pictures, write_files
 
 PHOTOS = [load_sample_image(name) for name in ("china.jpg", "flower.jpg")]
 
@@ -103,3 +105,12 @@ def test_traits_have_their_closed_forms_and_ignore_a_mirror():
     found = np.exp(traits_of(stripes))
     assert found[[Trait.BRIGHTNESS, Trait.CONTRAST]] == pytest.approx([104, 40.5])
     assert found[[Trait.DETAIL_ACROSS, Trait.DETAIL_DOWN]] * 40.5 == pytest.approx([160.5, 0.5])
+
+
+def test_a_fault_that_drives_answers_to_one_class_is_inside_the_range(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/fixtures/monitor-1/watch", tmp_path / "watch")
+    pixels, labels = pictures(60, seed=7)
+    found = ferryman.monitor.add(stored, pixels // 4)
+    names = np.array(["ant", "bee", "cat"])[labels]
+    truth = ferryman.monitor.add(stored, (pixels // 4, names)).estimate.accuracy
+    assert found.causes[0] == "dark" and found.estimate.low <= truth < 0.8

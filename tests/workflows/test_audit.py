@@ -164,7 +164,7 @@ def test_what_cannot_be_estimated_is_null_with_its_reason(target, reason, tmp_pa
     assert (
         found.estimate.accuracy is None and reason in " ".join(found.warnings) and not result.passed
     )
-    assert found.verdict.startswith("No accuracy")
+    assert "no accuracy can be given" in found.verdict.lower()
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

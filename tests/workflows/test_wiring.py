@@ -42,14 +42,14 @@ def test_embedding_files_find_their_images_unless_those_changed(suffix, run, pho
     after, source = tmp_path / "after", ferryman.embed(photos, encoder=run)
     file = (tmp_path / "before").rename(after) / f"field{suffix}"
     ferryman.audit(source, file, out=tmp_path)
-    assert "data:image/jpeg" in (tmp_path / "report.html").read_text()
+    assert "<img" in (tmp_path / "report.html").read_text()
     ferryman.select(file, budget=4, pictures=tmp_path / "pictures")
     assert len(list((tmp_path / "pictures").iterdir())) == 4
 
     shutil.rmtree(after / "field")
     write_files(after / "field", class_files(*pictures(30, seed=4)))
     assert "have changed" in ferryman.audit(source, file, out=tmp_path).warnings[-1]
-    assert "data:image/jpeg" not in (tmp_path / "report.html").read_text()
+    assert "<img" not in (tmp_path / "report.html").read_text()
     with pytest.raises(FerrymanError, match="--pictures needs images"):
         ferryman.select(file, budget=4, pictures=tmp_path / "pictures")
 

@@ -69,8 +69,10 @@ def familiarity(
     scores = told_apart + _WEIGHT_OF_DISTANCE * (far + unclaimed) + _STEEP * beyond
     ranks = weighted_ranks(scores[:n], weights, scores[n:])
     # A frame that fills much of the target is judged alone, so `predict`'s flag decides.
-    repeated = np.bincount(members, minlength=len(target)) >= max(5, _REPEATED * len(members))
-    ranks[repeated & source.detector.is_novel(target)] = 1
+    counts, flagged = np.bincount(members, minlength=len(target)), source.detector.is_novel(target)
+    ranks[flagged & (counts >= max(5, _REPEATED * len(members)))] = 1
+    if source.duplicate_share:  # The source's repeats count once, so the target's usual ones do.
+        members = np.repeat(np.arange(len(target)), np.where(flagged, counts, 1))
     size = 1 / (1 / len(target) + 1 / effective_size(weights))
     return Familiarity(contamination(ranks[members], size, tolerance), float(told_apart[n:].mean()))
 

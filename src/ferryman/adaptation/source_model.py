@@ -18,7 +18,7 @@ class SourceModel:
 
     `labels` run from 0 without gaps. Near duplicates count once, and labels that are probably
     wrong teach nothing. `rows` are the source's rows that `points`, `labels` and `held_out` cover,
-    and `taught` holds the points and labels that it learnt from.
+    each standing for its `repeats`. `taught` holds the points and labels that it learnt from.
     """
 
     def __init__(self, points: np.ndarray, labels: np.ndarray, seed: int) -> None:
@@ -26,13 +26,15 @@ class SourceModel:
         self.n_classes = int(labels.max()) + 1
         self.distinct = used = sample_every_class(labels, _MOST_FITTED, rng)
         self.duplicate_radius = duplicate_radius(points[used], labels[used])
-        leaders = used[np.unique(duplicate_groups(points[used], labels[used]))]
-        self.duplicate_share = 0.0
+        groups = used[duplicate_groups(points[used], labels[used])]
+        leaders, self.duplicate_share = np.unique(groups), 0.0
         if 2 * self.n_classes <= len(leaders) < MOSTLY_DISTINCT * len(used):
             self.distinct, self.duplicate_share = leaders, 1 - len(leaders) / len(used)
+        self._given = points, labels, used
         self.shares = np.bincount(labels[self.distinct]) / len(self.distinct)
         self.rows = self.distinct[sample_rows(len(self.distinct), _MOST_HELD_OUT, rng)]
         self.points, self.labels = points[self.rows], labels[self.rows]
+        self.repeats = np.bincount(groups if self.duplicate_share else used)[self.rows]
         self._fit(points, labels, self.distinct)
         if self.wrong_share:
             self._fit(points, labels, self._trusted(points, labels))
@@ -42,6 +44,13 @@ class SourceModel:
     def logits(self, points: np.ndarray) -> np.ndarray:
         """Calibrated, for equal shares."""
         return self.discriminant.scores(self.discriminant.whiten(points)) * self.inverse_temperature
+
+    def frames(self, most: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Some points with their labels, near duplicates and all."""
+        points, labels, used = self._given
+        rows = used if self.duplicate_share else self.rows
+        rows = rows[sample_rows(len(rows), most, seed)]
+        return points[rows], labels[rows]
 
     def true_classes(self) -> np.ndarray:
         """For each of `rows` the probability of each class, given its label too."""

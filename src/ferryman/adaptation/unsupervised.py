@@ -50,7 +50,9 @@ class Adapted:
         self.sample = sample_rows(len(target), _MOST_TARGET, seed)
         looked_at = target[self.sample]
         groups = linked_groups(looked_at, source.duplicate_radius)
-        if not _FEWEST_DISTINCT <= len(np.unique(groups)) < MOSTLY_DISTINCT * len(groups):
+        # Both sides must be counted alike, or a crowd that both have would seem new.
+        most = (1 if source.duplicate_share else MOSTLY_DISTINCT) * len(groups)
+        if not _FEWEST_DISTINCT <= len(np.unique(groups)) < most:
             groups = np.arange(len(groups))
         leaders, members = np.unique(groups, return_inverse=True)
         self.points = looked_at[leaders]

@@ -9,6 +9,7 @@ from ferryman.core.labels import UNLABELLED
 from ferryman.monitoring.correction import Correction
 from ferryman.monitoring.gauge import Gauge
 from ferryman.monitoring.reading import FEWEST, Reading
+from ferryman.shift.causes import CAMERA_FAULTS
 from ferryman.shift.findings import Estimate
 from ferryman.stats.betting import evidence, log_payoffs, stake
 from ferryman.stats.intervals import Z_95, prediction_powered
@@ -69,7 +70,7 @@ def step(
     added, doubt = known.for_batch(reading.shift if cause else None)
     estimate = Estimate()
     if len(reading.counted):
-        estimate = _estimate(gauge, reading, added, doubt)
+        estimate = _estimate(gauge, reading, added, doubt, checked=cause in state.corrections)
         # Labels may always excuse a batch. To accuse it they must pass their own test.
         state, reason = _bet(
             gauge, tolerance + max(added, -state.confirmed * abs(added)), state, reading
@@ -157,21 +158,28 @@ def _regime(reading: Reading) -> str:
     return next((each.cause for each in reading.explanations if each.cause != "class-mix"), "")
 
 
-def _estimate(gauge: Gauge, reading: Reading, added: float, doubt: float) -> Estimate:
-    """The range grows with the loss and the shift, and more so downwards."""
+def _estimate(
+    gauge: Gauge, reading: Reading, added: float, doubt: float, checked: bool
+) -> Estimate:
+    """The range grows with the loss and the shift, and more so downwards.
+
+    It is `checked` if labels have come with the same leading cause.
+    """
     plain, errors = _label_free(gauge, reading), reading.errors[reading.counted]
     value, loss = float(np.clip(plain + added, 0, 1)), max(0.0, gauge.accuracy - plain)
     chance = float(np.mean(errors * (1 - errors)) + 1 / len(errors)) / len(errors)
     chance += (gauge.accuracy * (1 - gauge.accuracy) + 1 / gauge.size) / gauge.size
     blind = 0.15 * loss + 0.06 * np.sqrt(reading.shift)
-    if doubt:
-        blind = np.hypot(doubt, blind / 2)
+    blind = np.hypot(doubt, blind / 2 if checked else blind)
     low = value - Z_95 * np.sqrt(chance + (1.4 * blind) ** 2)
     high = value + Z_95 * np.sqrt(chance + blind**2)
-    if not doubt and any(e.cause == "novel" for e in reading.explanations):
+    if not checked and any(e.cause == "novel" for e in reading.explanations):
         # They may all be errors, or be known classes after a change that has no name.
         low = min(low, gauge.accuracy * (1 - reading.novel.high))
         high = max(high, value + 0.6 * gauge.accuracy * (reading.novel.value or 0))
+    shares = {each.cause: each.share or 0.0 for each in reading.explanations}
+    if not checked and shares.keys() & set(CAMERA_FAULTS):
+        low -= shares.get("class-mix", 0.0)  # The fault may be what drives answers to one class.
     sound = 1 - reading.broken_share
     return Estimate(
         sound * value,

@@ -45,6 +45,7 @@ def fit_gauge(reference: Reference) -> tuple[Gauge, list[str]]:
     span = principal_axes(means - model.shares @ means, min(k - 1, max(1, means.shape[1] // 2)))
     judge = model.discriminant.nearest_of(model.discriminant.means) * model.inverse_temperature
     kept, centre = sample_rows(len(model.points), _KEPT, reference.seed), logits.mean(axis=0)
+    frames, frame_labels = model.frames(_KEPT, reference.seed)
     gauge = Gauge(
         shares=model.shares,
         counts=model.shares * len(model.distinct),
@@ -58,6 +59,8 @@ def fit_gauge(reference: Reference) -> tuple[Gauge, list[str]]:
         points=model.points[kept],
         labels=model.labels[kept],
         held_out=model.held_out[kept],
+        frames=frames,
+        frame_labels=frame_labels,
         duplicate_radius=model.duplicate_radius,
         accuracy=accuracy,
         size=len(rows),

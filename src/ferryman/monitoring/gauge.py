@@ -26,6 +26,8 @@ class Gauge:
     points: np.ndarray  # A sample, with its labels and the judge's held-out logits.
     labels: np.ndarray
     held_out: np.ndarray
+    frames: np.ndarray  # As `points`, but with their near duplicates.
+    frame_labels: np.ndarray
     duplicate_radius: float
     accuracy: float
     size: float  # How many images that was measured on.

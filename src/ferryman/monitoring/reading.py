@@ -52,7 +52,7 @@ def read_batch(
     """`logits` have a column for each of `names`. No label of the batch gets this far."""
     logits, predicted = finite_logits(logits), logits.argmax(axis=1)
     radius, usual_looks = gauge.duplicate_radius, usual.looks if usual else None
-    broken = breakage(ids, points, gauge.points, gauge.labels, radius, looks, usual_looks)
+    broken = breakage(ids, points, gauge.frames, gauge.frame_labels, radius, looks, usual_looks)
     rows = _distinct(gauge, points, np.setdiff1d(np.arange(len(points)), broken.rows))
     if len(rows) < FEWEST or broken.share > 0.5:
         errors = np.ones(len(points))

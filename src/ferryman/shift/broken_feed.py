@@ -11,7 +11,7 @@ from ferryman.shift.causes import Explanation, explained
 from ferryman.shift.traits import Looks, Trait, grey_levels
 from ferryman.stats.transport import euclidean_cost
 
-_MOST_COMPARED = 1_500
+MOST_COMPARED = 1_500
 _FEWEST, _SHARE, _ENOUGH = 5, 0.1, 30  # A run is a tenth of the images, within these counts.
 _EXACT = 0.02  # Of the radius of near duplicates.
 _STEADY = [Trait.BRIGHTNESS, Trait.CONTRAST, Trait.RED, Trait.BLUE, Trait.EDGES]
@@ -38,20 +38,19 @@ def breakage(
     looks: Looks | None,
     usual_looks: Looks | None,
 ) -> Breakage:
-    """`usual` are the reference's points, and `radius` that of near duplicates."""
+    """`usual` are some of the reference's points, repeats included. `radius` is a repeat's."""
     rows, found = np.zeros(0, int), []
     for cause, blank, share in _blank(looks, usual_looks) if looks and usual_looks else ():
         shade = {"dark": "black", "bright": "white"}[cause]
         found.append(explained(cause, f"{share:.0%} of the images are {shade}.", share, ids, blank))
         rows = np.union1d(rows, blank)
-    some = sample_rows(len(points), _MOST_COMPARED, 0)
-    kept = sample_rows(len(usual), _MOST_COMPARED, 0)
+    some = sample_rows(len(points), MOST_COMPARED, 0)
     if looks:  # Only these can be confirmed by their pixels.
         some = looks.rows
     within = euclidean_cost(points[some], points[some])
     if looks and usual_looks:
         within = _as_pictured(within, looks, usual_looks)
-    frozen, frames = _frozen(points[some], within, usual[kept], usual_labels[kept], radius)
+    frozen, frames = _frozen(points[some], within, usual, usual_labels, radius)
     if frames:
         share = len(frozen) / len(some)
         what = "one frame" if frames == 1 else f"{frames} frames"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferryman.shift import causes
 from ferryman.shift.appearance import Appearance, camera_faults
-from ferryman.shift.broken_feed import breakage
+from ferryman.shift.broken_feed import MOST_COMPARED, breakage
 from ferryman.shift.findings import TargetAudit
 from ferryman.shift.label_free import LabelFreePrediction
 from ferryman.shift.reference import Reference, Target
@@ -34,7 +34,9 @@ def explain(
         return
     source, side, ids, suggested = reference.source, target.side, target.ids, set(found.causes)
     looks = (pictured.looks, pictured.usual.looks) if pictured else (None, None)
-    broken = breakage(ids, side.points, model.points, model.labels, model.duplicate_radius, *looks)
+    broken = breakage(
+        ids, side.points, *model.frames(MOST_COMPARED), model.duplicate_radius, *looks
+    )
     found.broken_share, told = broken.share, list(broken.explanations)
     shares = source.shares
     if guess is not None and "class-mix" in suggested:
