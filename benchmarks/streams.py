@@ -190,7 +190,8 @@ def run(feed: Feed, seed: int, repeats: int) -> dict[str, list]:
         return [bank[i] for i in rng.permutation(len(bank))[:count]]
 
     def pick(options: list) -> list:
-        return [options[i] for i in np.resize(rng.permutation(len(options)), repeats)]
+        order = np.resize(rng.permutation(len(options)), repeats if options else 0)
+        return [options[i] for i in order]
 
     def record(measure: str, stream: list[Seen], outcome: Callable[[np.ndarray], float]) -> None:
         alerts = site.alerts(stream, limits)

@@ -18,7 +18,7 @@ class SourceModel:
 
     `labels` run from 0 without gaps. Near duplicates count once, and labels that are probably
     wrong teach nothing. `rows` are the source's rows that `points`, `labels` and `held_out` cover,
-    each standing for its `repeats`. `taught` holds the points and labels that it learnt from.
+    and `taught` holds the points and labels that it learnt from.
     """
 
     def __init__(self, points: np.ndarray, labels: np.ndarray, seed: int) -> None:
@@ -28,13 +28,15 @@ class SourceModel:
         self.duplicate_radius = duplicate_radius(points[used], labels[used])
         groups = used[duplicate_groups(points[used], labels[used])]
         leaders, self.duplicate_share = np.unique(groups), 0.0
-        if 2 * self.n_classes <= len(leaders) < MOSTLY_DISTINCT * len(used):
+        # One crowd in a class, such as tiles of open sea, is how that class looks.
+        crowds = np.zeros(self.n_classes)
+        np.maximum.at(crowds, labels[leaders], np.bincount(groups)[leaders] - 1)
+        if 2 * self.n_classes <= len(leaders) < MOSTLY_DISTINCT * (len(used) - crowds.sum()):
             self.distinct, self.duplicate_share = leaders, 1 - len(leaders) / len(used)
         self._given = points, labels, used
         self.shares = np.bincount(labels[self.distinct]) / len(self.distinct)
         self.rows = self.distinct[sample_rows(len(self.distinct), _MOST_HELD_OUT, rng)]
         self.points, self.labels = points[self.rows], labels[self.rows]
-        self.repeats = np.bincount(groups if self.duplicate_share else used)[self.rows]
         self._fit(points, labels, self.distinct)
         if self.wrong_share:
             self._fit(points, labels, self._trusted(points, labels))

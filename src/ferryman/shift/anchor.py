@@ -96,10 +96,6 @@ def _compared(
     weights = truth.sum(axis=1, dtype=float)
     correct = chance_of(truth, predicted) / weights
     surprise, size = correct - chance_of(probabilities, predicted), effective_size(weights)
-    counted = weights * source.repeats[rows]  # A target's accuracy counts every repeat, too.
-    excess = float(np.average(surprise, weights=counted))
-    variance = np.average((surprise - excess) ** 2, weights=counted)
-    if source.duplicate_share:
-        variance = size * np.square((surprise - excess) * counted / counted.sum()).sum()
-    error = float(np.sqrt(variance / size))
-    return Anchor(float(np.average(correct, weights=counted)), excess, error, size), weights
+    excess = float(np.average(surprise, weights=weights))
+    error = float(np.sqrt(np.average((surprise - excess) ** 2, weights=weights) / size))
+    return Anchor(float(np.average(correct, weights=weights)), excess, error, size), weights
