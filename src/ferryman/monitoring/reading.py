@@ -16,6 +16,7 @@ from ferryman.shift.causes import Explanation
 from ferryman.shift.reading import NovelShare
 from ferryman.shift.traits import Looks
 from ferryman.stats.duplicates import linked_groups
+from ferryman.stats.neighbours import nearest
 
 FEWEST = 10
 _MOST_JUDGED = 600
@@ -98,9 +99,11 @@ def read_batch(
 
 
 def _distinct(gauge: Gauge, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """One image of each burst. Where the reference's images are all alike, only copies go."""
+    """One image of each burst. A crowd that the reference has too is no burst, and stays."""
     rows = rows[sample_rows(len(rows), 5 * _MOST_JUDGED, 0)]
-    leaders = rows[np.unique(linked_groups(points[rows], gauge.duplicate_radius))]
+    groups = linked_groups(points[rows], gauge.duplicate_radius)
+    usual = nearest(points[rows], gauge.points, 2)[0][:, -1] < gauge.duplicate_radius
+    leaders = rows[(groups == np.arange(len(rows))) | np.isin(groups, groups[usual])]
     return leaders if len(leaders) >= FEWEST else rows
 
 
