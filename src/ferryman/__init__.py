@@ -8,6 +8,7 @@ from ferryman.core.errors import FerrymanError
 if TYPE_CHECKING:
     from ferryman import objectives, probes
     from ferryman.experiments.reproduce import reproduce
+    from ferryman.labelling.label import label
     from ferryman.workflows import monitor
     from ferryman.workflows.audit import audit
     from ferryman.workflows.cache import cache
@@ -36,6 +37,7 @@ __all__ = [
     "export",
     "fit",
     "inspect",
+    "label",
     "load_encoder",
     "load_images",
     "load_network",
@@ -59,7 +61,7 @@ def __getattr__(name: str) -> Any:
     if name == "monitor":
         return import_module("ferryman.workflows.monitor")
     if name in __all__:
-        package = "experiments" if name == "reproduce" else "workflows"
+        package = {"reproduce": "experiments", "label": "labelling"}.get(name, "workflows")
         return getattr(import_module(f"ferryman.{package}.{name}"), name)
     raise AttributeError(f"module 'ferryman' has no attribute {name!r}")
 

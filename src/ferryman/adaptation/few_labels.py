@@ -47,7 +47,5 @@ class FewLabelRidge:
         if len(self._points) > len(self._labels):
             known = np.full(len(self._points), UNLABELLED)
             known[rows] = self._labels[rows]
-            weights, _ = self_train(
-                start, self._points, self._graph, known, RIDGE_INVERSE_TEMPERATURE
-            )
+            weights = self_train(start, self._points, self._graph, known, RIDGE_INVERSE_TEMPERATURE)
         return weights, np.unique(labels)

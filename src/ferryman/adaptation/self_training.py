@@ -11,7 +11,6 @@ from ferryman.stats.vectors import softmax
 MOST_CLASSES = 100  # With more, least squares ranks classes too poorly to teach itself.
 _PENALTY = 0.5
 _ROUNDS = 7
-_PSEUDO_LABEL_WEIGHT = 0.5
 _PROPAGATION = 0.5
 _SHARPENING = 3
 
@@ -53,16 +52,17 @@ def self_train(
     graph: NeighbourGraph,
     known: np.ndarray | None = None,
     inverse_temperature: float | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The adapted weights, and each point's class probabilities.
+    weight: float = 0.5,
+) -> np.ndarray:
+    """The adapted weights. The pseudo-labels have `weight`, and `start`'s labels the rest.
 
     Each round propagates the pseudo-labels over the graph, sharpens them and refits. A point's next
     one leaves its own last one out, so that a mistake cannot confirm itself. No class share is
     imposed. `known` holds true labels, with -1 for none. `inverse_temperature` replaces `start`'s.
     """
-    k, n, weight = start.n_classes, len(points), _PSEUDO_LABEL_WEIGHT
+    k, n = start.n_classes, len(points)
     inverse = np.linalg.inv(
-        (1 - weight) * start.moments + weight * points.T @ points / n + start.penalty
+        (1 - weight) * start.moments + weight / n * (points.T @ points) + start.penalty
     )
     leverage = (points @ inverse * points).sum(axis=1, keepdims=True) * weight / n
     scores = points @ start.weights
@@ -70,9 +70,8 @@ def self_train(
         pseudo_labels = softmax((inverse_temperature or start.inverse_temperature) * scores)
         if known is not None:
             pseudo_labels[known >= 0] = np.eye(k)[known[known >= 0]]
-        probabilities = graph.smoothed(pseudo_labels, _PROPAGATION)
-        targets = probabilities**_SHARPENING
+        targets = graph.smoothed(pseudo_labels, _PROPAGATION) ** _SHARPENING
         targets = targets / targets.sum(axis=1, keepdims=True) - 1 / k
-        weights = inverse @ ((1 - weight) * start.cross_moments + weight * points.T @ targets / n)
+        weights = inverse @ ((1 - weight) * start.cross_moments + weight / n * (points.T @ targets))
         scores = (points @ weights - leverage * targets) / (1 - leverage)
-    return weights, probabilities
+    return weights

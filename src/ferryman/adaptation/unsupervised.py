@@ -116,7 +116,7 @@ class Adapted:
         before, after = (Projection(s.mean(axis=0), axes).whitened(s) for s in sides)
         start = Ridge(Examples.balanced(before(sides[0]), labels), k)
         points = after(self.points)
-        weights = after.axes @ self_train(start, points, NeighbourGraph(points, k))[0]
+        weights = after.axes @ self_train(start, points, NeighbourGraph(points, k))
         length = norms((self.points - after.centre) @ after.axes).mean() or 1.0
         return Affine(weights, -after.centre @ weights) * (start.inverse_temperature / length)
 

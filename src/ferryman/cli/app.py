@@ -12,8 +12,8 @@ from ferryman.cli.commands import command_for
 from ferryman.core.allocator import keep_freed_memory
 
 _COMMANDS = (
-    *("demo", "inspect", "refine", "pretrain", "embed", "probe", "select", "fit", "predict"),
-    *("audit", "sweep", "export", "cache", "reproduce"),
+    *("demo", "inspect", "refine", "pretrain", "embed", "probe", "label", "select", "fit"),
+    *("predict", "audit", "sweep", "export", "cache", "reproduce"),
 )
 _MONITOR = ferryman.monitor.start, ferryman.monitor.add, ferryman.monitor.show
 # Plain help, since importing Rich would double the time that --help takes.

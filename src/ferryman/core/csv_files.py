@@ -20,8 +20,8 @@ def csv_rows(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[S
     ):
         writer = csv.writer(file)
         writer.writerow(header)
-        yield lambda rows: writer.writerows(map(_as_text, row) for row in rows)
+        yield lambda rows: writer.writerows(map(as_text, row) for row in rows)
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -9,6 +9,17 @@ from datetime import timedelta
 
 _SECONDS_BETWEEN_LINES = 30
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
+_watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched(watcher: Callable[[str, float], None]) -> Iterator[None]:
+    """Inside the block, `watcher` is also told each title and the share that is done."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 @contextmanager
@@ -29,6 +40,19 @@ def announce(text: str) -> None:
 @contextmanager
 def progress(title: str | None, total: float, start: float = 0) -> Iterator[Callable[..., None]]:
     """Yield `report(done, note="")`. Work without a title shows nothing."""
+    watcher = _watcher.get()
+    with _shown(title, total, start) as show:
+
+        def report(done: float, note: str = "") -> None:
+            show(done, note)
+            if watcher and title:
+                watcher(title, done / (total or 1))
+
+        yield report
+
+
+@contextmanager
+def _shown(title: str | None, total: float, start: float) -> Iterator[Callable[..., None]]:
     if title is None or _quiet.get():
         yield lambda done, note="": None
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:

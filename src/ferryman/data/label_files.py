@@ -42,12 +42,7 @@ def read_labels(
         raise FerrymanError(
             f"The label file {path} cannot be read: {error.strerror}. Check the path."
         ) from error
-    labels = labels_in(sheet, str(path), choice)
-    if labels is None:
-        raise FerrymanError(
-            f"{path} has no 'label' column, only {listed(sheet.columns)}. "
-            f"Name the one to use with {choice.flag('label_column')}."
-        )
+    labels = [*map(label_in, sheet.column(required_label_column(sheet, str(path), choice)))]
     rows, warnings = match_rows(sheet, labels, ids, str(path))
     if not any(labels):
         warnings.append(f"{path}: every label is empty. Fill in the label column.")
@@ -56,28 +51,46 @@ def read_labels(
 
 def labels_in(sheet: Sheet, source: str, choice: Choice) -> list[str | None] | None:
     """Each row's class, or None if the table has no label column."""
+    column = _label_column(sheet, source, choice)
+    return None if column is None else [*map(label_in, sheet.column(column))]
+
+
+def label_in(cell: str) -> str | None:
+    cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)  # A spreadsheet turns the class 3 into 3.0.
+    cell = re.sub(r"[\xa0\u202f]", " ", cell)  # They look like spaces.
+    return None if cell in ("", "-1") else cell
+
+
+def required_label_column(sheet: Sheet, source: str, choice: Choice) -> str:
+    if (column := _label_column(sheet, source, choice)) is None:
+        raise FerrymanError(
+            f"{source} has no 'label' column, only {listed(sheet.columns)}. "
+            f"Name the one to use with {choice.flag('label_column')}."
+        )
+    return column
+
+
+def _label_column(sheet: Sheet, source: str, choice: Choice) -> str | None:
     columns = [column for column in sheet.columns if column and not is_id_column(column)]
-    likely = [column for column in columns if column in LABEL_WORDS]
-    column = choice.pick_label_column(columns, likely)
-    if column is None:
-        return None
-    if columns.count(column) > 1:
+    column = choice.pick_label_column(columns, [each for each in columns if each in LABEL_WORDS])
+    if column is not None and columns.count(column) > 1:
         raise FerrymanError(f"{source} has two columns called {column!r}. Remove or rename one.")
-    # A spreadsheet turns the class 3 into 3.0.
-    cells = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell) for cell in sheet.column(column))
-    cells = (re.sub(r"[\xa0\u202f]", " ", cell) for cell in cells)  # They look like spaces.
-    return [None if cell in ("", "-1") else cell for cell in cells]
+    return column
+
+
+def id_column(sheet: Sheet, index: "IdIndex") -> str:
+    options = [column for column in sheet.columns if is_id_column(column)]
+    # File names identify images more surely than a running number does.
+    options.sort(key=lambda column: all(key.isdecimal() for key in sheet.column(column)))
+    return max(options, key=lambda c: sum(bool(index.find(key)) for key in sheet.column(c)[:1000]))
 
 
 def match_rows(
     sheet: Sheet, labels: list[str | None], ids: Sequence[str], source: str
 ) -> tuple[dict[int, int], list[str]]:
     """Map each image that the table lists to its row there."""
-    index = _IdIndex(ids)
-    options = [sheet.column(column) for column in sheet.columns if is_id_column(column)]
-    # File names identify images more surely than a running number does.
-    options.sort(key=lambda keys: all(key.isdecimal() for key in keys))
-    keys = max(options, key=lambda keys: sum(bool(index.find(key)) for key in keys[:1000]))
+    index = IdIndex(ids)
+    keys = sheet.column(id_column(sheet, index))
     rows: dict[int, int] = {}
     strays = []
     for row, (line, key, label) in enumerate(zip(sheet.lines, keys, labels, strict=True)):
@@ -108,7 +121,7 @@ def match_rows(
     ]
 
 
-class _IdIndex:
+class IdIndex:
     """Finds ids from the ways that people write them, trying the stricter ways first."""
 
     def __init__(self, ids: Sequence[str]) -> None:
@@ -140,6 +153,7 @@ class _IdIndex:
 
 
 def _tidy_path(path: str) -> str:
+    path = path.encode("utf-8", "backslashreplace").decode()  # As our own files spell such names.
     return re.sub(r"[\\/]+", "/", unicodedata.normalize("NFC", path.strip())).removeprefix("./")
 
 

@@ -8,7 +8,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -36,6 +36,7 @@ class Sheet:
     columns: list[str]  # In lower case, with underscores for spaces.
     lines: list[int]
     rows: list[list[str]]
+    delimiter: str | None = None  # None unless it is delimited text.
 
     def column(self, name: str) -> list[str]:
         position = self.columns.index(name)
@@ -45,12 +46,12 @@ class Sheet:
 def read_sheet(content: bytes, source: str, is_id_column: Callable[[str], bool]) -> Sheet:
     """Read the rows below the first line that has an id column and another beside it."""
     first_line: list[str] = []
-    for rows in _interpretations(content, source):
+    for delimiter, rows in _interpretations(content, source):
         for _, cells in islice(rows, _LINES_ABOVE_HEADER):
             first_line = first_line or [cell for cell in cells if cell]
             columns = [column_key(cell) for cell in cells]
             if sum(map(bool, columns)) > 1 and any(map(is_id_column, columns)):
-                return _sheet(columns, rows, source)
+                return replace(_sheet(columns, rows, source), delimiter=delimiter)
     raise NoHeaderError(
         f"{source} has no header with an 'id' or 'file_name' column and a 'label' column. It "
         f"starts with {listed(c[:40] for c in first_line) or 'nothing'}. Add such a header."
@@ -68,18 +69,18 @@ def _sheet(columns: list[str], rows: _Rows, source: str) -> Sheet:
     return Sheet(columns, [line for line, _ in body], [row for _, row in body])
 
 
-def _interpretations(content: bytes, source: str) -> Iterator[_Rows]:
+def _interpretations(content: bytes, source: str) -> Iterator[tuple[str | None, _Rows]]:
     if content.startswith(b"PK\x03\x04"):
-        yield from _worksheets(content, source)
+        yield from ((None, rows) for rows in _worksheets(content, source))
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise FerrymanError(f"{source} is an old or locked Excel file. Save it as xlsx or CSV.")
-    elif (text := _decode(content, source)).lstrip().startswith(("{", "[")):
-        yield _records(_json_records(text, source))
+    elif (text := decode_text(content, source)).lstrip().startswith(("{", "[")):
+        yield None, _records(_json_records(text, source))
     else:
-        yield from (_delimited(text, delimiter, source) for delimiter in ",;\t|")
+        yield from ((mark, _delimited(text, mark, source)) for mark in ",;\t|")
 
 
-def _decode(content: bytes, source: str) -> str:
+def decode_text(content: bytes, source: str) -> str:
     encodings = [encoding for mark, encoding in _MARKS if content.startswith(mark)][:1]
     start = content[:200]
     if not encodings and start.count(0) > len(start) // 4:
@@ -93,6 +94,11 @@ def _decode(content: bytes, source: str) -> str:
 
 
 def _delimited(text: str, delimiter: str, source: str) -> _Rows:
+    return ((line, [*map(cell_text, cells)]) for line, cells in raw_rows(text, delimiter, source))
+
+
+def raw_rows(text: str, delimiter: str, source: str) -> _Rows:
+    """With each cell as it was written."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -100,7 +106,7 @@ def _delimited(text: str, delimiter: str, source: str) -> _Rows:
         for cells in reader:
             if reader.line_num > line and lines.tell() == len(text) and text.count('"') % 2:
                 raise csv.Error("a quote is never closed")
-            yield line, [_cell(cell) for cell in cells]
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise FerrymanError(f"{source}, line {line}: {error}. Check its quotes.") from error
@@ -127,7 +133,7 @@ def _records(records: Iterable[tuple[int, dict[str, Any]]]) -> _Rows:
     columns = list(dict.fromkeys(key for _, record in keyed for key in record))
     yield 0, columns
     for line, record in keyed:
-        yield line, [_cell(record.get(column)) for column in columns]
+        yield line, [cell_text(record.get(column)) for column in columns]
 
 
 def sheet_from_records(records: list[dict[str, Any]], source: str) -> Sheet:
@@ -145,7 +151,7 @@ def _worksheets(content: bytes, source: str) -> Iterator[_Rows]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # Some writers state a wrong size.
             rows = enumerate(sheet.iter_rows(values_only=True), 1)
-            yield iter([(line, [_cell(value) for value in row]) for line, row in rows])
+            yield iter([(line, [cell_text(value) for value in row]) for line, row in rows])
     except FerrymanError:
         raise
     except Exception as error:  # A workbook can be damaged at the zip, XML or cell level.
@@ -154,7 +160,7 @@ def _worksheets(content: bytes, source: str) -> Iterator[_Rows]:
         ) from error
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     text = unicodedata.normalize("NFC", "" if value is None else str(value))
     text = text.translate(_INVISIBLE).strip()
     if wrapped := re.fullmatch(r'="(.*)"', text):  # How exports keep Excel from seeing a number.

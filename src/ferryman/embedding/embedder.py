@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from itertools import chain, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ferryman.inputs.opening import Opened
 if TYPE_CHECKING:
     from ferryman.embedding.inference import Inference, Prepared
     from ferryman.encoders.encoder import Encoder
+    from ferryman.encoders.prompts import Prompts
 
 _BEST_DEFAULT, _PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 
@@ -150,6 +152,15 @@ class Embedder:
         width = encoder.width if self.layer == "backbone" else embedded[0].width
         check_space(f"--encoder {encoder.name}", width, {}, embedded[0])
         return encoder
+
+    def prompts(self) -> "Prompts | None":
+        """The network's text side, if it has one."""
+        text = self.spec.text if self.spec else ""
+        if not (text.startswith("hf:") or (text and Path(text, "config.json").is_file())):
+            return None
+        from ferryman.encoders.prompts import Prompts
+
+        return Prompts.of(text.removeprefix("hf:"))
 
     def project(self, features: np.ndarray) -> np.ndarray:
         """The projection head's output for embeddings that this made."""

@@ -6,9 +6,13 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
+from ferryman.core.sampling import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
+from ferryman.stats.duplicates import near_duplicate_groups, near_duplicates_in
 from ferryman.stats.vectors import normalised, row_keys
+
+_MOST_TRIED, _NOTABLE = 1_000, 0.02
 
 
 def unit_length(data: Embeddings) -> Embeddings:
@@ -24,8 +28,26 @@ def require_views(data: Embeddings | ImageSet) -> None:
 def warn_of_overlap(first: Embeddings, *others: Embeddings) -> None:
     known = row_keys(first.embeddings)
     for other in others:
-        if count := int(np.isin(row_keys(other.embeddings), known).sum()):
+        same = np.isin(row_keys(other.embeddings), known)
+        if count := int(same.sum()):
             warn(
                 f"{other.name} shares {count:,} of its {len(other):,} images with {first.name}, "
                 "judging by identical embeddings. Accuracy on those is optimistic."
             )
+        rest = np.flatnonzero(~same)
+        tried = rest[sample_rows(len(rest), _MOST_TRIED, 0)]
+        near = near_duplicates_in(other.embeddings[tried], first.embeddings).sum()
+        if near and near >= _NOTABLE * len(tried):
+            warn(
+                f"{'About ' * (len(tried) < len(rest))}{near * len(rest) / len(tried):,.0f} of the "
+                f"{len(other):,} images of {other.name} are near duplicates of images in "
+                f"{first.name}. Accuracy on those is optimistic."
+            )
+
+
+def near_duplicate_ids(data: Embeddings) -> list[list[str]]:
+    groups = near_duplicate_groups(data.embeddings)
+    if groups:
+        copies = sum(len(rows) - 1 for rows in groups)
+        warn(f"{data.name}: {copies:,} images are near duplicates of others.")
+    return [[data.ids[row] for row in rows] for rows in groups]

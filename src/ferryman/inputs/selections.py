@@ -5,7 +5,9 @@ columns, so its images are listed in a file beside it.
 """
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,17 @@ WEIGHT_COLUMN = "sampling_weight"
 _ENDING = ".training.json"
 
 
-def remember_training_choice(sheet: Path, ids: list[str]) -> None:
-    write_json(_beside(sheet), {"format": FORMAT, "ids": ids})
+def remember_training_choice(sheet: Path, ids: Sequence[str] = (), **notes: Any) -> None:
+    """`notes` are what else `label` needs to go on."""
+    write_json(_beside(sheet), {"format": FORMAT, "ids": ids, **notes})
+
+
+def notes_beside(sheet: Path) -> dict[str, Any]:
+    """Those of a sheet that was deleted do not hold for a new one of its name."""
+    found = (
+        read_versioned_json(_beside(sheet)) if sheet.exists() and _beside(sheet).exists() else {}
+    )
+    return {key: value for key, value in found.items() if key != "format"}
 
 
 def forget_training_choice(sheet: Path) -> None:

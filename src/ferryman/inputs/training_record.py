@@ -1,6 +1,7 @@
 """What a model was fitted on, as a few numbers an image from which no image can be rebuilt."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -32,15 +33,18 @@ class TrainingRecord:
 
     def recall(self, embeddings: np.ndarray) -> np.ndarray:
         """For each image its entry of `held_out`, or `UNSEEN`."""
+        tree, tolerance = self._index
+        _, rows = tree.query(embeddings @ self.axes, distance_upper_bound=tolerance)
+        return np.append(self.held_out, UNSEEN)[rows]
+
+    @cached_property
+    def _index(self) -> tuple["scipy.spatial.KDTree", float]:
         distinct = np.unique(self.sketches, axis=0).astype(float)
         tolerance = _ROUNDING * float(np.median(norms(distinct)))
         if len(distinct) > 1:  # In a very tight class, that would take in other images.
             gaps = nearest(distinct[:500], distinct, 1, skip_own=True)[0]
             tolerance = min(tolerance, float(np.median(gaps)) / 10)
-        _, rows = scipy.spatial.KDTree(self.sketches).query(
-            embeddings @ self.axes, distance_upper_bound=tolerance
-        )
-        return np.append(self.held_out, UNSEEN)[rows]
+        return scipy.spatial.KDTree(self.sketches), tolerance
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -18,7 +18,7 @@ from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
 from ferryman.inputs.remembered import images_of
-from ferryman.inputs.training_record import TrainingRecord
+from ferryman.inputs.training_record import UNSEEN, TrainingRecord
 from ferryman.models.estimators import estimator_classes, estimator_logits, is_estimator
 from ferryman.models.naming import merged, names_for_numbers
 from ferryman.models.stored import Model, is_model, load_model
@@ -37,17 +37,18 @@ class Predictions:
     logits: np.ndarray
     classes: list[str]
     novel: np.ndarray | None = None
+    fitted: np.ndarray | None = None  # Whether the model was fitted on each, if it knows.
 
     @property
     def labels(self) -> list[str]:
         return [self.classes[column] for column in self.logits.argmax(axis=1)]
 
-    def rows(self) -> Iterator[tuple[str, str, float, str]]:
+    def rows(self, *columns: list[str]) -> Iterator[tuple]:
         confidence = softmax(self.logits).max(axis=1).round(6).tolist()
         flags = [""] * len(self.ids)
         if self.novel is not None:
             flags = np.where(self.novel, "true", "false").tolist()
-        return zip(self.ids, self.labels, confidence, flags, strict=True)
+        return zip(self.ids, self.labels, confidence, flags, *columns, strict=True)
 
 
 class Predictor:
@@ -152,7 +153,9 @@ class _OnEmbeddings(Predictor):
         for batch in self._batches(opened):
             logits, classes = merged(self._logits(batch), self._classes)
             novel = self._stored.detector.is_novel(batch.embeddings) if self._stored else None
-            yield Predictions(batch.ids, logits, classes, novel)
+            checks = self.record if (opened.labels >= 0).any() else None
+            fitted = checks.recall(batch.embeddings) != UNSEEN if checks else None
+            yield Predictions(batch.ids, logits, classes, novel, fitted)
 
     def _all_logits(self, data: Embeddings) -> tuple[np.ndarray, list[str]]:
         classes = list(dict.fromkeys(self._classes))

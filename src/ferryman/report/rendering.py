@@ -1,11 +1,14 @@
 """Fill a template. Every page is one file that needs no network and no scripts."""
 
 import base64
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ferryman.core.results import number, percent
+
+THEME = Path(__file__).with_name("templates") / "theme.css"
 
 
 def rendered(template: str, **values: Any) -> str:

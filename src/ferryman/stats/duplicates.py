@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.vectors import norms, row_blocks, rows_by_class
+from ferryman.stats.vectors import normalised, norms, row_blocks, rows_by_class
 
 MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
 _NEAR = 0.25  # Of the distance between two unrelated images of one class.
@@ -13,6 +13,7 @@ _LEAST = 1e-4
 _MOST = 0.7
 _MOST_TRIED = 2_000
 _LINKS = 12
+_LONGEST_BURST, _COPY, _ROUNDING = 40, 0.45, 2e-3
 
 
 def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
@@ -50,10 +51,7 @@ def linked_groups(points: np.ndarray, radius: float) -> np.ndarray:
     if n < 2:
         return np.arange(n)
     distances, found = nearest(points, points, _LINKS, skip_own=True)
-    starts, links = np.nonzero(distances < radius)
-    graph = sparse.coo_array((np.ones(len(starts)), (starts, found[starts, links])), (n, n))
-    components = connected_components(graph, directed=False)[1]
-    return np.unique(components, return_index=True)[1][components]
+    return _components(distances < radius, found)
 
 
 def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -73,3 +71,35 @@ def all_alike(points: np.ndarray, radius: float) -> bool:
 def effective_size(weights: np.ndarray) -> float:
     """How many equally weighted draws would give a mean as precise."""
     return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def near_duplicates_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which of the points have a near duplicate among the `others`. This needs no labels."""
+    return _copies(normalised(points), normalised(others), skip_own=False)[0][:, 0]
+
+
+def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
+    """The rows of each group of two or more, the largest first."""
+    if len(points) < 2:
+        return []
+    points = normalised(points)
+    groups = _components(*_copies(points, points, skip_own=True))
+    found = (rows for rows in rows_by_class(groups, len(points)) if len(rows) > 1)
+    return sorted(found, key=len, reverse=True)
+
+
+def _copies(points: np.ndarray, bank: np.ndarray, skip_own: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which of each point's neighbours lie far nearer than those beyond a burst, and their rows.
+
+    The scale is local, so a class whose images all look much alike is no group of duplicates.
+    """
+    count = int(np.clip(len(bank) // 20, 3, _LONGEST_BURST))
+    distances, found = nearest(points, bank, count, skip_own)
+    return distances <= np.maximum(_COPY * distances[:, -1:], _ROUNDING), found
+
+
+def _components(linked: np.ndarray, found: np.ndarray) -> np.ndarray:
+    n, (starts, links) = len(found), np.nonzero(linked)
+    graph = sparse.coo_array((np.ones(len(starts)), (starts, found[starts, links])), (n, n))
+    components = connected_components(graph, directed=False)[1]
+    return np.unique(components, return_index=True)[1][components]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ferryman.core.errors import require_choice
 from ferryman.core.options import Option, PathLike
@@ -11,7 +11,10 @@ from ferryman.core.settings import Settings, SharedOptions
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
-_CLASSES_SHOWN = 10
+if TYPE_CHECKING:
+    from ferryman.models.label_review import Suspect
+
+_CLASSES_SHOWN = _SUSPECTS_SHOWN = 10
 
 
 @dataclass
@@ -36,6 +39,9 @@ class FitResult(Result):
         The share of each class's held-out labels that the chosen method got right.
     balanced : bool
         As given.
+    suspects : list of Suspect
+        Labels that may be wrong, the worst first, and 1,000 at most. Each has the image's `id`, its
+        `label`, the `suggested` class, and as `score` the estimated chance that it is wrong.
     """
 
     out: Path
@@ -48,6 +54,7 @@ class FitResult(Result):
     interval: dict[str, float] | None = None
     recall: dict[str, float] = field(default_factory=dict)
     balanced: bool = False
+    suspects: "list[Suspect]" = field(default_factory=list)
 
     def __fspath__(self) -> str:
         return str(self.out)
@@ -69,7 +76,18 @@ class FitResult(Result):
             f"labelled, {self.n_unlabelled:,} unlabelled and {self.n_source:,} source images.",
             *([Table(["method", measure, ""], rows)] if rows else []),
             *([Table([heading, "recall"], recalls)] if recalls else []),
+            *self._suspects_told(),
             f"The model is in {self.out}.",
+        ]
+
+    def _suspects_told(self) -> list[str | Table]:
+        likely = [each for each in self.suspects if each.likely]
+        rows = [[s.id, s.label, s.suggested, f"{s.score:.0%}"] for s in likely[:_SUSPECTS_SHOWN]]
+        if not likely:
+            return []
+        return [
+            f"Suspect labels: {len(likely):,}. `ferryman label` shows them, and --json lists them.",
+            Table(["image", "label", "suggested", "chance that it is wrong"], rows),
         ]
 
 
@@ -126,6 +144,7 @@ def fit(
     from ferryman.inputs.opening import open_sources
     from ferryman.inputs.preparing import require_views
     from ferryman.inputs.source import LabelUse, Source
+    from ferryman.models.label_review import review_labels
     from ferryman.models.stored import Model, check_model_destination, model_meta, save_model
     from ferryman.models.teaching import TrainingData, check_classes
     from ferryman.probes.tasks import PROBES
@@ -164,6 +183,7 @@ def fit(
     result = FitResult(
         folder, found.method, data.classes, *counts, found.validated, balanced=balanced
     )
+    result.suspects = review_labels(data.teacher)
     if found.validated and found.validation:
         low, high = found.validation.interval(data.teacher.embeddings)
         result.interval = {"low": low, "high": high}

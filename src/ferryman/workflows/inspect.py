@@ -1,10 +1,10 @@
 """`inspect`: what a source holds, and what is wrong with it."""
 
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import Annotated, Any, Unpack
 
 from ferryman.core.results import Result, Table
-from ferryman.core.settings import ReadingOptions, Settings
+from ferryman.core.settings import Settings, SharedOptions
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -29,6 +29,8 @@ class InspectResult(Result):
         Groups of ids with identical pixels.
     dim : int or None
         The width of the embeddings, if that is what the data is.
+    near_duplicates : list of list of str, or None
+        Groups of ids whose embeddings are nearly the same. None for images without an `encoder`.
     """
 
     n: int
@@ -38,6 +40,7 @@ class InspectResult(Result):
     unreadable: dict[str, str] = field(default_factory=dict)
     duplicates: list[list[str]] = field(default_factory=list)
     dim: int | None = None
+    near_duplicates: list[list[str]] | None = None
 
     def summary(self) -> list[str | Table]:
         kind = f"embeddings of {self.dim} numbers" if self.dim else "images"
@@ -52,6 +55,7 @@ class InspectResult(Result):
             (["class", "images"], [[name, f"{n:,}"] for name, n in self.classes.items()]),
             (["unreadable", "cause"], [list(item) for item in self.unreadable.items()]),
             (["identical images"], [[", ".join(group[:6])] for group in self.duplicates]),
+            (["near duplicates"], [[", ".join(group[:6])] for group in self.near_duplicates or ()]),
         ):
             if rows:
                 parts.append(Table(header, rows[:_MOST_LINES]))
@@ -64,10 +68,12 @@ class InspectResult(Result):
 def inspect(
     data: o.Data,
     *,
+    encoder: Annotated[Any, o.encoder_option("With one, near duplicates are found too.")] = None,
+    image_size: o.ImageSize = None,
     labels: o.Labels = None,
     split: o.Split = None,
     domain: o.Domain = None,
-    **shared: Unpack[ReadingOptions],
+    **shared: Unpack[SharedOptions],
 ) -> InspectResult:
     """Show counts, sizes, unreadable files and duplicates.
 
@@ -86,18 +92,25 @@ def inspect(
     """
     from ferryman.core.embeddings import Embeddings
     from ferryman.data.survey import survey
+    from ferryman.embedding.embedder import Embedder
     from ferryman.inputs.classes import class_counts
     from ferryman.inputs.opening import open_sources
+    from ferryman.inputs.preparing import near_duplicate_ids
     from ferryman.inputs.source import Source
 
     settings = Settings(**shared)
     (opened,) = open_sources(settings, Source(data, labels, split, domain))
     if isinstance(opened, Embeddings):
-        classes = class_counts(opened)
-        return InspectResult(len(opened), sum(classes.values()), classes, dim=opened.width)
+        classes, near = class_counts(opened), near_duplicate_ids(opened)
+        counts = len(opened), sum(classes.values()), classes
+        return InspectResult(*counts, dim=opened.width, near_duplicates=near)
     seen = survey(opened)
     counted = seen.readable if settings.skip_unreadable else opened
     classes = class_counts(counted)
-    return InspectResult(
+    result = InspectResult(
         len(counted), sum(classes.values()), classes, seen.sizes, seen.unreadable, seen.duplicates
     )
+    if encoder is not None and len(seen.readable):
+        (embedded,) = Embedder(encoder, settings, image_size).embed_all(seen.readable)
+        result.near_duplicates = near_duplicate_ids(embedded)
+    return result

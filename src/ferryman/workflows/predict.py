@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
 from ferryman.core.atomic import check_writable, refuse_to_replace_input
 from ferryman.core.options import PathLike
-from ferryman.core.results import Result, Table
+from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import Settings, SharedOptions
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
@@ -29,6 +30,12 @@ class PredictResult(Result):
         How many were flagged novel. None unless the model is from `fit`.
     classes : dict of str to int
         How often each class was predicted.
+    accuracy : float or None
+        On the labelled images, apart from those that a model from `fit` was fitted on.
+    interval : dict of str to float, or None
+        `low` and `high` of its 95% interval.
+    n_scored : int
+        How many labels that rests on.
     """
 
     classifier_name: str
@@ -36,6 +43,9 @@ class PredictResult(Result):
     n: int
     n_novel: int | None
     classes: dict[str, int]
+    accuracy: float | None = None
+    interval: dict[str, float] | None = None
+    n_scored: int = 0
 
     def summary(self) -> list[str | Table]:
         commonest = Counter(self.classes).most_common(20)
@@ -44,8 +54,15 @@ class PredictResult(Result):
         return [
             f"Classifier: {self.classifier_name}",
             f"Wrote {self.n:,} predictions to {self.out}{novel}.",
+            *self._accuracy_told(),
             Table(["label", "images"], rows),
         ]
+
+    def _accuracy_told(self) -> list[str]:
+        if not (span := self.interval):
+            return []
+        figure = f"{percent(self.accuracy)} ({percent(span['low'])} to {percent(span['high'])})"
+        return [f"Accuracy on {self.n_scored:,} labelled images: {figure}."]
 
 
 @verb("new_photos/ --model model --out predictions.csv")
@@ -62,6 +79,7 @@ def predict(
     mean: o.Mean = None,
     std: o.Std = None,
     image_size: o.ModelSize = None,
+    labels: Annotated[Any, o.labels_option("They only measure accuracy.")] = None,
     split: o.Split = None,
     domain: o.Domain = None,
     **shared: Unpack[SharedOptions],
@@ -69,7 +87,8 @@ def predict(
     """Label images, with a confidence and a novelty flag.
 
     The columns are id, label, confidence and novel. Only a model from fit has calibrated
-    confidences and can flag novel images: for any other, that column is empty.
+    confidences and can flag novel images: for any other, that column is empty. Labelled images
+    also get true_label.
 
     Returns
     -------
@@ -87,19 +106,24 @@ def predict(
     from ferryman.inputs.opening import open_sources
     from ferryman.inputs.source import LabelUse, Source
     from ferryman.models.predictors import open_predictor
+    from ferryman.models.scoring import Scorer
 
     settings, out = Settings(**shared), Path(out)
     check_writable(out)
-    refuse_to_replace_input(out, data, model, weights, classes)
+    refuse_to_replace_input(out, data, model, weights, classes, labels)
     spec = NetworkSpec.of(model, weights=weights, classes=classes, mean=mean, std=std)
-    (opened,) = open_sources(settings, Source(data, None, split, domain, label_use=LabelUse.UNREAD))
+    use = LabelUse.UNREAD if settings.label_column is None else LabelUse.ASIDE
+    (opened,) = open_sources(settings, Source(data, labels, split, domain, label_use=use))
     predictor = open_predictor(spec, encoder, settings, image_size)
-    counts: Counter[str] = Counter()
-    n_novel = None
-    with csv_rows(out, ["id", "label", "confidence", "novel"]) as write:
-        for batch in predictor.predictions(opened):
-            write(batch.rows())
+    first = next(batches := predictor.predictions(opened))
+    scorer, counts, n_novel = Scorer(opened, first.classes), Counter[str](), None
+    with csv_rows(
+        out, ["id", "label", "confidence", "novel", *["true_label"] * scorer.active]
+    ) as write:
+        for batch in chain([first], batches):
+            write(batch.rows(*[scorer.true_labels(batch)] if scorer.active else ()))
             counts.update(dict.fromkeys(batch.classes, 0) | Counter(batch.labels))
             if batch.novel is not None:
                 n_novel = (n_novel or 0) + int(batch.novel.sum())
-    return PredictResult(str(predictor.name), out, counts.total(), n_novel, dict(counts))
+    told = str(predictor.name), out, counts.total(), n_novel, dict(counts)
+    return PredictResult(*told, *scorer.accuracy())

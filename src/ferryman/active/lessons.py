@@ -1,0 +1,44 @@
+"""All that follows from the labels so far."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ferryman.active.assessment import FEWEST_HELD_OUT, Assessment, assess
+from ferryman.active.held_out import reserve_of, split
+from ferryman.active.learner import Learnt, learn
+from ferryman.active.queries import most_useful
+from ferryman.active.space import Space
+from ferryman.core.embeddings import Embeddings
+
+_STAGES = np.unique(np.round(5 * 1.5 ** np.arange(40))).astype(int)
+_MOST_STAGES = 6
+
+
+@dataclass(frozen=True)
+class Lesson:
+    taught: dict[int, str]
+    held: dict[int, str]
+    learnt: Learnt | None
+    useful: list[int]
+    assessment: Assessment | None
+
+
+class Course:
+    def __init__(self, heap: Embeddings, seed: int) -> None:
+        self.space, self.reserve = Space(heap.embeddings, seed), reserve_of(heap.ids, seed)
+        # The learning curve's earlier stages seldom change.
+        self._learn = lru_cache(2 * _MOST_STAGES)(lambda pairs: learn(self.space, dict(pairs)))
+
+    def lesson(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> Lesson:
+        """`labels` are in the order in which they were given."""
+        taught, held = split(labels, skipped, self.reserve)
+        pairs, n = tuple(taught.items()), len(taught)
+        earlier = _STAGES[n > _STAGES][-_MOST_STAGES:] if len(held) >= FEWEST_HELD_OUT else ()
+        stages = {int(m): found for m in (*earlier, n) if (found := self._learn(pairs[:m]))}
+        free = np.ones(len(self.space), bool)
+        free[[*labels, *skipped, *self.reserve]] = False
+        useful = most_useful(self.space, stages.get(n), [*taught, *skipped], free)
+        return Lesson(taught, held, stages.get(n), useful, assess(self.space, stages, taught, held))

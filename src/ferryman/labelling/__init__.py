@@ -1,0 +1,1 @@
+"""`label`: the local page on which a person labels images."""

@@ -1,0 +1,131 @@
+"""`label`: from a heap of images to a classifier, in one sitting."""
+
+import sys
+import threading
+import webbrowser
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Unpack
+
+from ferryman.core.options import Option, PathLike
+from ferryman.core.results import Result, Table, percent
+from ferryman.core.settings import Settings, SharedOptions
+from ferryman.workflows import options as o
+from ferryman.workflows.verb import verb
+
+
+@dataclass
+class LabelResult(Result):
+    """How things stood when the page was closed.
+
+    Attributes
+    ----------
+    labels : Path
+        The label file.
+    n, n_labelled, n_held_out : int
+        How many images there are, how many have a label, and how many of those only measure.
+    classes : dict of str to int
+        The labels of each class.
+    accuracy : float or None
+        On the held-out images, if there are enough.
+    interval : dict of str to float, or None
+        `low` and `high` of its 95% interval.
+    out : Path or None
+        The model's folder, if one was saved.
+    """
+
+    labels: Path
+    n: int
+    n_labelled: int
+    n_held_out: int
+    classes: dict[str, int]
+    accuracy: float | None
+    interval: dict[str, float] | None
+    out: Path | None
+
+    def summary(self) -> list[str | Table]:
+        parts: list[str | Table] = [
+            f"{self.labels} labels {self.n_labelled:,} of {self.n:,} images. The same command goes "
+            "on from there."
+        ]
+        if span := self.interval:
+            parts.append(
+                f"Accuracy on {self.n_held_out:,} held-out labels: {percent(self.accuracy)} "
+                f"({span['low']:.0%} to {span['high']:.0%})."
+            )
+        return [*parts, f"The model is in {self.out}." if self.out else "No model was saved."]
+
+
+@verb("photos/ --labels labels.csv")
+def label(
+    data: Annotated[Any, o.data_option("Images, or embeddings whose images are still there.")],
+    *,
+    labels: Annotated[PathLike, o.path_option("The CSV file to write, or to go on with.", "FILE")],
+    encoder: o.MaybeEncoder = None,
+    classes: Annotated[
+        Any,
+        Option(
+            "Names to start with, one a line. An image–text encoder suggests them without a label.",
+            "FILE",
+            "path or sequence",
+            "Or the names themselves.",
+        ),
+    ] = None,
+    out: Annotated[
+        PathLike | None,
+        o.path_option("Where the page saves the model. Default: beside `labels`.", "MODEL"),
+    ] = None,
+    port: Annotated[int, Option("0 is any free one.", "N", least=0, most=65_535)] = 0,
+    browser: Annotated[
+        bool, Option("Open the page in a browser.", flags=("--browser/--no-browser",))
+    ] = True,
+    image_size: o.ImageSize = None,
+    split: o.Split = None,
+    domain: o.Domain = None,
+    **shared: Unpack[SharedOptions],
+) -> LabelResult:
+    """Label the most useful images on a local page, until the classifier is good enough.
+
+    It prints the page's address, and runs until you finish there or press Ctrl-C. Each label is
+    saved at once.
+
+    Returns
+    -------
+    LabelResult
+        The counts, and the accuracy that was reached.
+
+    Examples
+    --------
+    >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
+    """
+    from ferryman.embedding.class_names import class_names
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.labelling.desk import Desk
+    from ferryman.labelling.opening import open_heap
+    from ferryman.labelling.server import serving
+    from ferryman.models.stored import check_model_destination
+
+    settings, file = Settings(**shared), Path(labels)
+    folder = Path(out or file.with_name(f"{file.stem}-model"))
+    check_model_destination(folder)
+    names = class_names(classes) or []
+    opened, images = open_heap(data, file, split, domain, settings)
+    desk = Desk(opened.name, file, folder, Embedder(encoder, settings, image_size))
+    with serving(desk, port) as address:
+        print(
+            f"Label at {address}\nFinish there, or press Ctrl-C here.", file=sys.stderr, flush=True
+        )
+        if browser:  # One that runs in the terminal would block.
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        desk.prepare(opened, images, names, settings)
+        with suppress(KeyboardInterrupt):
+            desk.sitting.keep_fitting(desk.closed.is_set)
+    lesson, given = desk.sitting.refit(), desk.sitting.ledger.labels
+    counts = len(desk.sitting.heap), len(given), len(lesson.held), dict(Counter(given.values()))
+    result = LabelResult(file, *counts, None, None, folder if desk.saved >= 0 else None)
+    if lesson.assessment:
+        now = lesson.assessment.curve[-1]
+        result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}
+    return result

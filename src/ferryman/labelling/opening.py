@@ -1,0 +1,37 @@
+"""Open the images to label, and refuse what would fail only after they are embedded."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferryman.core.atomic import check_writable
+from ferryman.core.errors import FerrymanError
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.images import ImageSet
+from ferryman.data.label_editing import LabelFile
+from ferryman.inputs.opening import Opened, open_sources
+from ferryman.inputs.remembered import images_of
+from ferryman.inputs.source import LabelUse, Source
+
+
+def open_heap(
+    data: Any, labels: Path, split: str | None, domain: str | None, settings: Settings
+) -> tuple[Opened, ImageSet]:
+    try:
+        check_writable(labels)
+    except FerrymanError as error:
+        raise FerrymanError(str(error).replace("--out", "--labels")) from error
+    source = Source(data, None, split, domain, label_use=LabelUse.UNREAD)
+    (opened,) = open_sources(replace(settings, label_column=None), source)
+    try:
+        images = images_of(opened)
+    except FerrymanError as error:
+        raise FerrymanError(f"{error} Labelling needs the images: pass those.") from error
+    if len(opened) < 2:
+        raise FerrymanError(f"{opened.name} has only one image. Pass a folder of many.")
+    if not LabelFile(labels, opened.ids, settings.label_column).labels and max(opened.labels) >= 0:
+        warn(f"{opened.name} has labels of its own, which are not used. Only {labels} counts.")
+    return opened.with_labels(np.full(len(opened), -1), []), images

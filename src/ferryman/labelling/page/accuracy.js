@@ -1,0 +1,58 @@
+// How good the classifier is, and whether to go on.
+
+import { byId, count, fill, h, note, percent, some, svg, whenChanged } from "./dom.js";
+import { onChange, page, request } from "./server.js";
+
+const [WIDTH, HEIGHT, LEFT, BOTTOM] = [300, 120, 32, 28];
+const WIDE = 0.2;
+
+function curve(points) {
+  const floor = Math.min(0.75, Math.floor(4 * Math.min(...points.map((point) => point.low))) / 4);
+  const most = points.at(-1).labels;
+  const x = (labels) => LEFT + ((WIDTH - LEFT - 12) * labels) / most;
+  const y = (value) => 6 + ((HEIGHT - BOTTOM - 6) * (1 - value)) / (1 - floor);
+  const path = (some, key) => some.map((point) => `${x(point.labels)},${y(point[key])}`).join(" ");
+  const text = (across, down, anchor, words) => svg("text", { x: across, y: down, "text-anchor": anchor }, words);
+  return svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "The learning curve" },
+    [0, 0.25, 0.5, 0.75, 1].filter((tick) => tick >= floor).map((tick) => [
+      svg("line", { class: "grid", x1: LEFT, x2: WIDTH, y1: y(tick), y2: y(tick) }),
+      text(LEFT - 4, y(tick) + 3, "end", percent(tick)),
+    ]),
+    svg("polygon", { class: "band", points: `${path(points, "high")} ${path(points.toReversed(), "low")}` }),
+    svg("polyline", { class: "curve", points: path(points, "accuracy") }),
+    points.map((point) => svg("circle", { cx: x(point.labels), cy: y(point.accuracy), r: 2.5 })),
+    [0, Math.round(most / 2), most].map((labels) => text(x(labels), HEIGHT - 16, "middle", count(labels))),
+    text(x(most / 2), HEIGHT - 2, "middle", "labels that teach"));
+}
+
+function recall(byClass) {
+  const rows = Object.entries(byClass).sort(([, a], [, b]) => a[0] / a[1] - b[0] / b[1]);
+  return h("table", {}, rows.map(([name, [right, all]]) => h("tr", {}, h("td", {}, name), h("td", {}, `${right} of ${all}`), h("td", {}, percent(right / all)))));
+}
+
+const figures = h("div");
+const table = h("div");
+const fold = h("details", {}, h("summary", {}, "Recall by class"), table);
+const box = h("input", { type: "checkbox", onchange: () => ((page.measuring = box.checked), request("state"), byId("view").focus()) });
+const measure = h("label", { class: "note" }, box, " Show only random images, to narrow the interval");
+
+const draw = whenChanged((told, missing, canMeasure) => {
+  [fold.hidden, measure.hidden] = [!told, !canMeasure];
+  if (!told) {
+    const wait = missing ? `after ${some(missing, "more random image")}, which come between the others.` : "once two classes have labels.";
+    return fill(figures, note(canMeasure || !missing ? `Accuracy is shown ${wait}` : "There are too few images to hold any out and measure accuracy."));
+  }
+  const now = told.curve.at(-1);
+  fill(figures,
+    h("p", {}, h("strong", {}, percent(now.accuracy)), ` right, probably ${percent(now.low)} to ${percent(now.high)}`),
+    note(`From ${some(told.held_out, "random image")} that it never learns from.`, now.high - now.low > WIDE && " That is still rough.",
+      told.near_duplicates > 0.1 * told.held_out && ` ${count(told.near_duplicates)} are near duplicates of images that it did, so new scenes may do worse.`),
+    told.curve.length > 1 && curve(told.curve),
+    h("p", {}, told.forecast));
+  fill(table, recall(told.recall));
+});
+
+export function setUp() {
+  fill(byId("accuracy"), figures, fold, measure);
+  onChange(() => page.state?.next && draw(page.state.assessment, page.state.to_measure, page.state.can_measure));
+}

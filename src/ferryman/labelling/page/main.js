@@ -1,0 +1,97 @@
+// The frame around the views, and the keyboard.
+
+import * as accuracy from "./accuracy.js";
+import * as chooser from "./chooser.js";
+import { classes } from "./classes.js";
+import { button, byId, count, fill, h, some, whenChanged } from "./dom.js";
+import { finish } from "./finish.js";
+import { map } from "./map.js";
+import { alike, duplicates, gallery, suspects, unclaimed } from "./review.js";
+import { act, changed, onChange, page, poll, undo } from "./server.js";
+import { single } from "./single.js";
+
+// A view fills its element. It gives its `keys`, and may `choose` a class, `update` and hear of what was `undone`.
+const VIEWS = { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unclaimed, Map: map, Classes: classes, Finish: finish };
+const TITLES = Object.keys(VIEWS);
+const hashOf = (title) => `#${title.toLowerCase()}`;
+const title = () => TITLES.find((each) => hashOf(each) === location.hash) ?? TITLES[0];
+let view = null;
+
+function open() {
+  if (!page.state?.next) return;
+  fill(byId("views"), TITLES.map((each) => h("a", { href: hashOf(each), "aria-current": each === title() && "page", onclick: () => setTimeout(focus) }, each)));
+  view = VIEWS[title()](byId("view"));
+  view.update?.(page.state);
+  focus();
+}
+
+const focus = () => (view.first ?? byId("view")).focus({ preventScroll: true });
+
+const drawNotices = whenChanged((closed, gone, error, problem, lost) => {
+  const notice = (...content) => h("p", {}, content);
+  const mild = (...content) => h("p", { class: "mild" }, content);
+  const restore = (wanted) => () => act("restore", { wanted }, wanted ? `Restored ${some(lost, "label")}` : "");
+  if (closed) return fill(byId("notices"), mild("Finished. Your labels are saved, and you can close this tab."));
+  if (gone) {
+    return fill(byId("notices"), notice("The server is gone, so nothing more can be saved. Every label that was shown as saved is in the file. Run ferryman label again, and open the address that it prints."));
+  }
+  fill(byId("notices"),
+    error && notice(error, button("Dismiss", () => ((page.error = ""), changed()))),
+    problem && notice(problem),
+    lost > 0 && mild(`An edit outside this page removed ${some(lost, "label")}.`, button("Restore", restore(true)), button("That was meant", restore(false))));
+});
+
+const drawLast = whenChanged((text) => fill(byId("last"), text));
+
+function draw() {
+  const state = page.state ?? {};
+  drawNotices(page.closed, page.gone, page.error, state.problem, state.lost);
+  drawLast(page.last);
+  byId("data").textContent = state.data ?? "Ferryman";
+  byId("waiting").hidden = Boolean(state.next) || page.gone;
+  byId("desk").hidden = !state.next;
+  byId("desk").inert = page.gone || page.closed;
+  byId("undo").disabled = !page.undo.length;
+  if (state.stage) {
+    const [stage, done] = state.stage;
+    byId("stage").textContent = done ? `${stage}: ${Math.floor(100 * done)}%` : stage;
+    done ? (byId("progress").value = done) : byId("progress").removeAttribute("value");
+  }
+  if (!state.next) return;
+  byId("count").textContent = `${count(state.labelled)} of ${count(state.n)} labelled${state.skipped ? `, ${count(state.skipped)} skipped` : ""}`;
+  if (view) view.update?.(state);
+  else open();
+}
+
+async function undoLast() {
+  const step = await undo();
+  if (step) view.undone?.(step);
+  focus();
+}
+
+function pressed(event) {
+  const { key, target } = event;
+  const typing = target.matches("input:not([type=checkbox]), select");
+  if (!view || typing || byId("desk").inert) return;
+  // AltGr, which some keyboards need for brackets, counts as both Ctrl and Alt.
+  const command = event.metaKey || event.ctrlKey !== event.altKey;
+  if (command && !(key === "z" && !event.altKey)) return;
+  if (key === "Enter" && target.matches("button, a, summary")) return;
+  const turn = (step) => () => (location.hash = hashOf(TITLES.at((TITLES.indexOf(title()) + step) % TITLES.length)));
+  const own = { Backspace: undoLast, "[": turn(-1), "]": turn(1), "/": chooser.startTyping };
+  const name = [...chooser.keyed()].find(([, its]) => its === key)?.[0];
+  const action = command ? undoLast : (own[key] ?? view.keys[key] ?? (name && (() => view.choose?.(name))));
+  if (action) {
+    event.preventDefault();
+    const moves = key.startsWith("Arrow") && title() !== "Label";
+    if (!event.repeat || moves) action();
+  } else if (/^\p{L}$/u.test(key)) chooser.startTyping();
+}
+
+chooser.setUp((name) => view.choose?.(name));
+accuracy.setUp();
+onChange(draw);
+byId("undo").addEventListener("click", undoLast);
+addEventListener("hashchange", open);
+addEventListener("keydown", pressed);
+poll();

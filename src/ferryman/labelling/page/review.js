@@ -1,0 +1,50 @@
+// The views that are grids.
+
+import { names } from "./chooser.js";
+import { count, fill, h, row, some } from "./dom.js";
+import { grid } from "./grid.js";
+
+export const alike = (root) =>
+  grid(root, {
+    kind: "alike",
+    selected: true,
+    told: () => "These look alike. Unselect any that do not belong, and give the rest one class.",
+    empty: "No group of unlabelled images is left.",
+  });
+
+export const unclaimed = (root) =>
+  grid(root, {
+    kind: "unclaimed",
+    selected: true,
+    told: () => "These look alike, and like nothing that you have labelled. If they are a new class, type its name.",
+    empty: "Every group of images is near some that you have labelled.",
+  });
+
+export const suspects = (root) =>
+  grid(root, {
+    kind: "suspects",
+    keeps: true,
+    told: ({ total, likely }) =>
+      `Your other labels speak against ${some(total, "label")}, and strongly against ${count(likely)}. Each has its suggestion, and the chance that it is wrong.`,
+    empty: "No label is suspect. A class needs a few labels before any of them can be judged.",
+  });
+
+export const duplicates = (root) =>
+  grid(root, {
+    kind: "duplicates",
+    told: ({ total }) => `${some(total, "group")} of nearly the same images. One label a group teaches about as much as all would.`,
+    empty: "No two images are nearly the same.",
+  });
+
+export function gallery(root) {
+  const choice = h("select", { onchange: () => view.load(0) }, names().map((name) => h("option", { value: name }, name)));
+  const below = h("div");
+  fill(root, row(h("label", {}, "Predicted class ", choice)), below);
+  const view = grid(below, {
+    kind: "gallery",
+    asked: () => ({ name: choice.value }),
+    told: ({ total }) => `${some(total, "unlabelled image")}, the least sure first.`,
+    empty: "No unlabelled image is given this class.",
+  });
+  return view;
+}

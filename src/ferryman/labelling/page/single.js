@@ -1,0 +1,71 @@
+// The most useful image, large.
+
+import { button, fill, h, note, percent, row, some, whenChanged } from "./dom.js";
+import { act, imageAddress, label, page } from "./server.js";
+
+export function single(root) {
+  const picture = h("div");
+  const below = h("div");
+  const fetched = new Map();
+  let returned = null; // The image of a step that was undone comes before the others.
+  let shown = null;
+  fill(root, picture, below);
+
+  function imageOf(card) {
+    if (!fetched.has(card.row)) {
+      fetched.set(card.row, h("img", { class: "large", src: imageAddress(card.row, true), alt: card.id }));
+      if (fetched.size > 8) fetched.delete(fetched.keys().next().value);
+    }
+    return fetched.get(card.row);
+  }
+
+  async function settle(answer) {
+    await answer;
+    returned = null;
+    update();
+  }
+
+  const choose = (name) => shown && !page.busy && settle(label([shown], () => name, `Saved ${shown.id} as ${name}`));
+
+  function skip() {
+    if (!shown || page.busy) return;
+    const [card, rows] = [shown, [shown.row]];
+    settle(act("skip", { rows }, `Skipped ${card.id}`, () => ({ action: "skip", body: { rows, skipped: false }, card })));
+  }
+
+  const drawPicture = whenChanged((position) => fill(picture, position !== null && imageOf(shown)));
+
+  const drawBelow = whenChanged((card, skipped, started) => {
+    if (!card) {
+      const again = () => act("skip", { skipped: false }, "The skipped images come again");
+      return fill(below, h("h2", {}, "No image is left to label"), skipped > 0 && row(button(`Go over ${some(skipped, "skipped image")} again`, again)));
+    }
+    const suggestion = ([name, chance], i) =>
+      button([name, " ", h("span", { class: "note" }, percent(chance))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
+    const hint = card.blind
+      ? "This one was drawn at random to measure accuracy, so nothing is suggested."
+      : !card.suggestions.length && (started ? "Suggestions start once two classes have a label." : "Type what this image shows, and press Enter.");
+    fill(below, row(card.suggestions.map(suggestion), button("Skip", skip, { key: "→" })), hint && h("p", {}, hint), note(card.id));
+  });
+
+  function update() {
+    const { next, skipped, classes } = page.state;
+    const first = returned ?? next[0] ?? null;
+    // A suggestion must not change under a finger that is on its way to Enter.
+    const steady = first && shown?.row === first.row && shown.suggestions.length && shown.suggestions.every(([name]) => classes.some((each) => each.name === name));
+    if (!steady) shown = first;
+    next.forEach(imageOf);
+    drawPicture(shown?.row ?? null);
+    drawBelow(shown, skipped, classes.length > 0);
+  }
+
+  return {
+    update,
+    choose,
+    undone(step) {
+      returned = step.card || null;
+      update();
+    },
+    keys: { ArrowRight: skip, Enter: () => shown?.suggestions.length && choose(shown.suggestions[0][0]) },
+  };
+}

@@ -1,0 +1,53 @@
+"""Store a sitting's classifier, as `fit` stores one, and its answer for every image."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ferryman.active.learner import Learnt
+from ferryman.active.lessons import Lesson
+from ferryman.active.space import Space
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import encode_labels
+from ferryman.core.warnings import collecting
+from ferryman.embedding.embedder import Embedder
+from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
+from ferryman.labelling.sitting import Sitting
+from ferryman.models.classifier import Classifier
+from ferryman.models.stored import Model, check_model_destination, model_meta, save_model
+from ferryman.stats.calibration import fit_inverse_temperature
+from ferryman.stats.novelty import NoveltyDetector
+from ferryman.workflows.predict import predict
+
+PREDICTIONS_FILE = "predictions.csv"
+
+
+def save(sitting: Sitting, embedder: Embedder, out: Path) -> None:
+    """It is the very classifier that the page measured, so it never saw a held-out label."""
+    lesson, heap = sitting.refit(), sitting.heap
+    if lesson.learnt is None:
+        raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
+    check_model_destination(out)
+    model = _model(heap, sitting.course.space, lesson, lesson.learnt, out)
+    save_model(model, embedder.encoder_to_store(heap))
+    labels, names = encode_labels(map((lesson.taught | lesson.held).get, range(len(heap))))
+    labelled = replace(heap, labels=labels, class_names=names, logits=None)
+    with collecting():  # That the model was fitted on some of the labels is no news here.
+        predict(labelled, model=out, out=out / PREDICTIONS_FILE, quiet=True)
+
+
+def _model(heap: Embeddings, space: Space, lesson: Lesson, learnt: Learnt, out: Path) -> Model:
+    weights, classes, projection = learnt.weights, learnt.classes, space.projection
+    if lesson.held:
+        truth = np.array([*map(classes.index, lesson.held.values())])
+        weights = weights * fit_inverse_temperature(
+            space.points[[*lesson.held]] @ weights, truth, 1
+        )
+    classifier = Classifier(weights, np.zeros(len(classes)), projection.centre, projection.axes)
+    answers = (space.sampled @ weights).argmax(axis=1)
+    detector = NoveltyDetector.around(heap.embeddings[space.sample], answers)
+    taught = heap.embeddings[[*lesson.taught]]
+    record = TrainingRecord.of(taught, np.full(len(taught), NOT_HELD_OUT))
+    return Model(out, classifier, detector, classes, "self-trained", model_meta(heap), record)

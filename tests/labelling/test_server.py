@@ -1,0 +1,118 @@
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ferryman
+from ferryman import FerrymanError
+from tests.classifiers import predictions
+from tests.helpers import blobs
+
+
+def answer(served, count):
+    state = served.state()
+    for _ in range(count):
+        card = state["next"][0]
+        change = {"row": card["row"], "label": served.truth(card["id"])}
+        state = served.act("label", changes=[change])["state"]
+    return state
+
+
+def test_only_the_printed_address_is_let_in(serve):
+    served = serve()
+    served.state()
+    change = {"changes": [{"row": 0, "label": "ant"}]}
+    for path in ("/", "/page/main.js", "/image/0", "/api/state"):
+        assert served.fetch(path)[0] == 200
+        assert served.fetch(path, token=None)[0] == served.fetch(path, token="%C3%A9")[0] == 403
+        assert served.fetch(path, Host="example.org")[0] == 403
+    for origin in ("http://example.org", "null", "http://127.0.0.1:1"):
+        assert served.fetch("/api/label", change, Origin=origin)[0] == 403
+    assert not Path("labels.csv").exists()
+    tunnel = {"Host": "localhost:9999", "Origin": "http://localhost:9999"}
+    assert served.fetch("/api/label", change, **tunnel)[0] == 200
+    assert served.origin.startswith("http://127.0.0.1:")
+
+
+def test_it_serves_nothing_but_the_datas_images_and_refuses_nonsense(serve):
+    served = serve()
+    served.state()
+    for path in ("/image/150", "/image/-1", "/page/..%2Froutes.py", "/page/index.html"):
+        assert served.fetch(path)[0] == 404
+    assert served.fetch("/api/prepare", {})[0] == 404
+    for change in (
+        {"row": -1, "label": "a"},
+        {"row": 0, "label": "-1"},
+        {"row": 0, "label": 3},
+        {},
+    ):
+        assert served.fetch("/api/label", {"changes": [change]})[0] in (400, 409)
+    assert "two classes" in served.act("save")["error"] and served.state()["labelled"] == 0
+
+
+def test_a_kill_loses_nothing_and_the_same_command_goes_on(serve):
+    served = serve()
+    skipped = answer(served, 45)["next"][0]["row"]
+    served.act("skip", rows=[skipped])
+    before = served.act("rename", new="dog")["state"]
+    served.process.kill()
+    assert len(served.saved()) == 45
+    after = serve().state()
+    assert (after["labelled"], after["skipped"], after["classes"]) == (45, 1, before["classes"])
+    assert after["assessment"]["held_out"] >= 5 and after["next"][0]["row"] != skipped
+
+
+def test_two_servers_on_one_file_keep_each_others_labels(serve):
+    both = serve(), serve()
+
+    def work(which):
+        both[which].state()
+        for row in range(which, 40, 2):
+            both[which].act("label", changes=[{"row": row, "label": "ant"}])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
+    assert len(both[0].saved()) == 40
+    assert "elsewhere" in both[0].act("label", changes=[{"row": 1, "label": "bee"}])["error"]
+
+
+def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, heap, run):
+    images = heap.with_name("images")
+    served = serve("--encoder", run, data=images)
+    answer(served, 60)
+    served.act("save")
+    served.process.send_signal(signal.SIGINT)
+    result = json.loads(served.process.communicate()[0])
+    assert served.process.returncode == 0 and result["out"] == "labels-model"
+    assert result["n_labelled"] == 60 and 8 <= result["n_held_out"] <= 12
+
+    again = ferryman.predict(images, model="labels-model", labels="labels.csv", out="again.csv")
+    assert (again.accuracy, again.n_scored) == (result["accuracy"], result["n_held_out"])
+    rows = predictions(Path("labels-model/predictions.csv"))
+    assert np.mean([row["label"] == served.truth(image) for image, row in rows.items()]) > 0.9
+    assert ferryman.fit(heap, labels="labels.csv", out="fitted").n_labelled == 60
+    source = np.load(heap)["embeddings"], [served.truth(image) for image in rows]
+    audited = ferryman.audit(source, heap, target_labels="labels.csv").targets[0]
+    assert audited.n_labelled == result["n_held_out"]
+
+
+def test_bad_input_is_refused_before_any_work(heap, tmp_path):
+    file = tmp_path / "labels.csv"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for data, options, message in (
+            (blobs()[0], {}, "needs the images"),
+            (heap, {"labels": tmp_path / "labels.xlsx"}, "Save it as CSV"),
+            (heap, {"labels": tmp_path}, "Change --labels"),
+            (heap, {"out": heap.parent}, "not a model"),
+            (heap, {"port": port}, f"--port {port} cannot be used"),
+        ):
+            with pytest.raises(FerrymanError, match=message):
+                ferryman.label(data, **{"labels": file, "browser": False} | options)
+    file.write_text("id,label\nother.png,ant\n")
+    with pytest.raises(FerrymanError, match="no row matches"):
+        ferryman.label(heap, labels=file, browser=False)
