@@ -1,8 +1,7 @@
 """`label` with a simulated person who answers truly, and the search for wrong labels.
 
-A sitting chooses from a random 2,200 of a heap's images. The
-rival is logistic regression, with a validated penalty, on 300 random labels. All are scored on
-1,000 other images.
+A sitting chooses from a random 2,200 of a heap's images. The rival is logistic regression, with a
+validated penalty, on 300 random labels. All are scored on 1,000 other images.
 """
 
 import argparse
@@ -100,7 +99,7 @@ def suspects(args: argparse.Namespace, encoder: str, name: str) -> dict:
     k = len(heap.class_names)
     for each in (10, 50):
         found = defaultdict(list)
-        for rng in map(np.random.default_rng, range(args.seeds * (4 if each == 10 else 1))):
+        for rng in map(np.random.default_rng, range(args.seeds * (2 if each == 10 else 1))):
             drawn = (rng.permutation(np.flatnonzero(heap.labels == c))[:each] for c in range(k))
             some = heap.take(np.concatenate([*drawn]))
             labels, wrong = some.labels.copy(), rng.permutation(len(some))[: len(some) // 10]
@@ -119,7 +118,7 @@ PARTS = {"sittings": sittings, "suspects": suspects}
 if __name__ == "__main__":
     options = heaps.options(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
-    options.add_argument("--seeds", type=int, default=5)
+    options.add_argument("--seeds", type=int, default=20)
     given = options.parse_args()
     for part in given.parts:
         for pair in ((encoder, name) for encoder in given.encoders for name in given.sets):

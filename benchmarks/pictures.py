@@ -3,7 +3,8 @@
 import argparse
 import shutil
 import tempfile
-from contextlib import chdir
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from playwright.sync_api import Page, sync_playwright
 import ferryman
 from benchmarks import common
 from benchmarks.feeds import FAULTS
+from benchmarks.keys import opened
 from ferryman.data.memory import from_memory
 
 ENCODER = {"encoder": common.ENCODERS["resnet18"], "image_size": 64}
@@ -38,7 +40,8 @@ class Satellite:
         return from_memory(np.uint8(pixels), name)
 
 
-def report(args: argparse.Namespace, page: Page) -> str:
+@contextmanager
+def report(args: argparse.Namespace, page: Page) -> Iterator[str]:
     tiles = Satellite(args)
     source = tiles.labelled(1_000)
     targets = [
@@ -48,10 +51,11 @@ def report(args: argparse.Namespace, page: Page) -> str:
     ]
     ferryman.audit(source, *targets, model=tiles.model, fail_under=0.75, out="audit")
     page.goto(Path("audit/report.html").absolute().as_uri())
-    return "details[open] .cause"
+    yield "details[open] .cause"
 
 
-def monitor(args: argparse.Namespace, page: Page) -> str:
+@contextmanager
+def monitor(args: argparse.Namespace, page: Page) -> Iterator[str]:
     tiles, watch = Satellite(args), "watch"
     ferryman.monitor.start(tiles.labelled(1_000), model=tiles.model, out=watch)
     days = [("dimmed", 1)] * 7 + [("dimmed", 0.85)] * 3 + [("dimmed", 1)] * 4
@@ -61,21 +65,36 @@ def monitor(args: argparse.Namespace, page: Page) -> str:
             watch, tiles.batch(f"pass {day}", 100, *change), date=f"202603{day:02}"
         )
     page.goto(ferryman.monitor.show(watch).out.absolute().as_uri())
-    return "details[open] .cause"
+    yield "details[open] .cause"
+
+
+@contextmanager
+def label(args: argparse.Namespace, page: Page) -> Iterator[str]:
+    """After 120 true answers."""
+    tiles = ferryman.load_images(args.data / "eurosat/train.parquet")
+    truth = dict(zip(tiles.ids, np.array(tiles.class_names)[tiles.labels], strict=True))
+    Path("tiles.parquet").symlink_to(args.data / "eurosat/train.parquet")
+    run = ferryman.refine("tiles.parquet", out="run", **ENCODER).out
+    with opened(page, "tiles.parquet", "--labels", "labels.csv", "--encoder", run):
+        for count in range(1, 121):
+            page.keyboard.type(f"/{truth[page.locator('img.large').get_attribute('alt')]}\n")
+            page.locator("#count", has_text=f"{count} of").wait_for()
+            page.wait_for_timeout(500)
+        yield "aside"
 
 
 def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
     """Each part opens its page, and says down to which element the picture reaches."""
     file = common.ROOT / f"docs/images/{name}.png"
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        box = page.locator(PARTS[name](args, page)).first.bounding_box()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), PARTS[name](args, page) as last:
+        box = page.locator(last).first.bounding_box()
         top = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 12}
         page.screenshot(path=file, full_page=True, clip=top)
     picture = Image.open(file).convert("RGB")
     picture.quantize(256, Image.Quantize.FASTOCTREE).save(file, optimize=True)
 
 
-PARTS = {"report": report, "monitor": monitor}
+PARTS = {"report": report, "monitor": monitor, "label": label}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

@@ -87,3 +87,11 @@ def test_near_duplicates_across_the_sides_are_warned_of(verb):
     assert not any("duplicates" in each for each in verb(first, second).warnings)
     second[0][:40] = first[0][:40] + 0.1 * second[0][:40]
     assert any(each.startswith("40 of the 200") for each in verb(first, second).warnings)
+
+
+def test_near_duplicates_are_found_in_a_set_too_large_to_search_whole():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(32_000, 32))
+    points[-200:] = points[:200] + rng.normal(0, 0.02, (200, 32))
+    found = {tuple(map(int, group)) for group in ferryman.inspect(points).near_duplicates}
+    assert found <= {(row, 31_800 + row) for row in range(200)} and len(found) >= 190

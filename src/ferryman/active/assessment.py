@@ -14,7 +14,7 @@ from ferryman.stats.intervals import wilson
 FEWEST_HELD_OUT = 5
 MORE = 50
 _TEACHING = 0.75  # The share of further labels that is not held out.
-_GAIN_PER_CHANGE, _GAIN_DOUBT = 0.3, (0.02, 0.6)
+_GAIN_PER_CHANGE, _GAIN_DOUBT = 0.18, (0.04, 0.5)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ferryman.stats.vectors import class_means, normalised, rows_by_class
 
 SIZE = 24
 _MOST_CLUSTERS, _FEWEST = 80, 4
-_APART = 0.6
+_APART = 0.7
 
 
 class Clusters:

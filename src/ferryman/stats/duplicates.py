@@ -1,11 +1,14 @@
 """Near duplicates, such as a video's frames, which count as one image wherever chance is judged."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, norms, row_blocks, rows_by_class
+from ferryman.stats.whitening import principal_axes
 
 MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
 _NEAR = 0.25  # Of the distance between two unrelated images of one class.
@@ -13,6 +16,7 @@ _LEAST = 1e-4
 _MOST = 0.7
 _MOST_TRIED = 2_000
 _LINKS = 12
+_LARGEST_CELL = 15_000
 _LONGEST_BURST, _COPY, _ROUNDING = 40, 0.45, 2e-3
 
 
@@ -82,10 +86,23 @@ def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
     """The rows of each group of two or more, the largest first."""
     if len(points) < 2:
         return []
-    points = normalised(points)
-    groups = _components(*_copies(points, points, skip_own=True))
+    points, groups = normalised(points), np.arange(len(points))
+    for rows in _cells(points, np.arange(len(points))):
+        cell = points[rows]
+        groups[rows] = rows[_components(*_copies(cell, cell, skip_own=True))]
     found = (rows for rows in rows_by_class(groups, len(points)) if len(rows) > 1)
     return sorted(found, key=len, reverse=True)
+
+
+def _cells(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Halve a large set where it varies most, which keeps the search linear and parts few pairs."""
+    if len(rows) <= _LARGEST_CELL:
+        yield rows
+        return
+    some = points[rows[:: len(rows) // _MOST_TRIED]]
+    along = (points @ principal_axes(some - some.mean(axis=0), 1)[:, 0])[rows]
+    for half in np.array_split(rows[np.argsort(along)], 2):
+        yield from _cells(points, np.sort(half))
 
 
 def _copies(points: np.ndarray, bank: np.ndarray, skip_own: bool) -> tuple[np.ndarray, np.ndarray]:
