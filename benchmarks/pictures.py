@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 import ferryman
@@ -90,8 +89,6 @@ def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
         box = page.locator(last).first.bounding_box()
         top = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 12}
         page.screenshot(path=file, full_page=True, clip=top)
-    picture = Image.open(file).convert("RGB")
-    picture.quantize(256, Image.Quantize.FASTOCTREE).save(file, optimize=True)
 
 
 PARTS = {"report": report, "monitor": monitor, "label": label}

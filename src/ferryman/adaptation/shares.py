@@ -51,5 +51,6 @@ def shares_from_logits(logits: np.ndarray, held_out: np.ndarray, prior: np.ndarr
     odds, shares = np.exp(logits - logits.max(axis=1, keepdims=True)), prior
     for _ in range(_ROUNDS):
         current = shares.astype(odds.dtype)
-        shares = (current * (1 / (odds @ current) @ odds) + prior) / (len(logits) + 1)
+        with np.errstate(invalid="ignore"):  # All is positive, but BLAS can raise a stray flag.
+            shares = (current * (1 / (odds @ current) @ odds) + prior) / (len(logits) + 1)
     return prior + trust * (shares - prior)
