@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -43,7 +44,7 @@ class Served:
 
     def state(self):
         while "next" not in (state := json.loads(self.fetch("/api/state")[1])):
-            pass
+            time.sleep(0.05)
         return state
 
     def act(self, action, **body):

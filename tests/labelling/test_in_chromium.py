@@ -76,6 +76,20 @@ def test_a_whole_sitting(serve, tab):
     assert json.loads(served.process.communicate(timeout=30)[0])["n_labelled"] == 48
 
 
+def test_skipped_random_images_are_shown_beside_the_accuracy(serve, tab):
+    start_with(30)
+    page = tab(served := serve())
+    page.get_by_label("Show only random images").press("Space")
+    expect(page.locator("main")).to_contain_text("drawn at random")
+    for turn in range(10):
+        image = shown(page)
+        page.keyboard.press("ArrowRight" if turn < 3 else str(int(image[:3]) % 3 + 1))
+        expect(page.locator("img.large")).not_to_have_attribute("alt", image)
+    expect(page.locator("#accuracy")).to_contain_text("You skipped 3 other random images")
+    served.act("close")
+    assert json.loads(served.process.communicate(timeout=30)[0])["n_passed_over"] == 3
+
+
 def test_suggestion_completion_skip_and_undo_through_a_reload(serve, tab):
     start_with(9, names=("giraffe", "bee", "cat"))
     page = tab(served := serve())

@@ -10,7 +10,7 @@ import pytest
 import ferryman
 from ferryman import FerrymanError
 from tests.classifiers import predictions
-from tests.helpers import blobs
+from tests.helpers import blobs, encoded, pictures, write_files
 
 
 def answer(served, count):
@@ -116,3 +116,15 @@ def test_bad_input_is_refused_before_any_work(heap, tmp_path):
     file.write_text("id,label\nother.png,ant\n")
     with pytest.raises(FerrymanError, match="no row matches"):
         ferryman.label(heap, labels=file, browser=False)
+
+
+def test_labelling_goes_on_without_the_text_model(serve, tmp_path):
+    hf = pytest.importorskip("transformers")
+    small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = hf.SiglipConfig(text_config=small, vision_config=small | {"image_size": 32})
+    hf.SiglipModel(config).save_pretrained("siglip")  # But no tokenizer.
+    hf.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained("siglip")
+    write_files(tmp_path / "few", {f"{i}.png": encoded(x) for i, x in enumerate(pictures(9)[0])})
+    Path("classes.txt").write_text("ant\nbee\n")
+    state = serve("--encoder", "hf:siglip", "--classes", "classes.txt", data="few").state()
+    assert "give no suggestions" in str(state["warnings"]) and len(state["classes"]) == 2

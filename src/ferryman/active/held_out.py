@@ -17,12 +17,16 @@ def reserve_of(ids: Sequence[str], seed: int) -> list[int]:
     return sorted(range(len(ids)), key=keys.__getitem__)[: min(_MOST, int(_SHARE * len(ids)))]
 
 
+def drawn(labels: Collection[int], skipped: Collection[int], reserve: Sequence[int]) -> list[int]:
+    """The reserve up to its first image that was never shown. Later ones are no random sample."""
+    return [*takewhile(lambda row: row in labels or row in skipped, reserve)]
+
+
 def split(
     labels: Mapping[int, str], skipped: Collection[int], reserve: Sequence[int]
 ) -> tuple[dict[int, str], dict[int, str]]:
     """The labels that teach, and those that are held out. Every class gets one that teaches."""
-    drawn = takewhile(lambda row: row in labels or row in skipped, reserve)
-    held = {row: labels[row] for row in drawn if row in labels}
+    held = {row: labels[row] for row in drawn(labels, skipped, reserve) if row in labels}
     known = {name for row, name in labels.items() if row not in held}
     for row, name in [*held.items()]:
         if name not in known:

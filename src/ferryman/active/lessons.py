@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from ferryman.active.assessment import FEWEST_HELD_OUT, Assessment, assess
-from ferryman.active.held_out import reserve_of, split
+from ferryman.active.held_out import drawn, reserve_of, split
 from ferryman.active.learner import Learnt, learn
 from ferryman.active.queries import most_useful
 from ferryman.active.space import Space
@@ -19,11 +19,14 @@ _MOST_STAGES = 6
 
 @dataclass(frozen=True)
 class Lesson:
+    """`passed_over` counts the random images that were skipped, of which accuracy knows nothing."""
+
     taught: dict[int, str]
     held: dict[int, str]
     learnt: Learnt | None
     useful: list[int]
     assessment: Assessment | None
+    passed_over: int
 
 
 class Course:
@@ -41,4 +44,6 @@ class Course:
         free = np.ones(len(self.space), bool)
         free[[*labels, *skipped, *self.reserve]] = False
         useful = most_useful(self.space, stages.get(n), [*taught, *skipped], free)
-        return Lesson(taught, held, stages.get(n), useful, assess(self.space, stages, taught, held))
+        assessment = assess(self.space, stages, taught, held)
+        passed_over = sum(row not in labels for row in drawn(labels, skipped, self.reserve))
+        return Lesson(taught, held, stages.get(n), useful, assessment, passed_over)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ferryman.core.errors import missing_extra
 from ferryman.encoders.hf_models import hushed_transformers
 from ferryman.encoders.hubs import failure_explained, hub_answers
 
@@ -24,8 +25,12 @@ class Prompts:
             place = {"local_files_only": not hub_answers(), "trust_remote_code": False}
             if not hasattr(transformers.AutoConfig.from_pretrained(source, **place), "text_config"):
                 return None
+            try:
+                tokenizer = transformers.AutoTokenizer.from_pretrained(source, **place)
+            except ImportError as error:
+                raise missing_extra(f"The tokenizer of {source}", "hf") from error
             model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32, **place)
-            return cls(model.eval(), transformers.AutoTokenizer.from_pretrained(source, **place))
+            return cls(model.eval(), tokenizer)
 
     @torch.no_grad()
     def cosines(self, embeddings: np.ndarray, name: str) -> np.ndarray:

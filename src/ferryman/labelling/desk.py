@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ferryman.active.hints import Hints
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import watched
@@ -40,11 +42,18 @@ class Desk:
         self._stage = "Finding neighbours", 0.0
         ledger = Ledger(LabelFile(self._labels, heap.ids, settings.label_column), heap.ids, classes)
         warn(*ledger.file.warnings)
-        prompts = self._embedder.prompts() if classes else None
-        hints = Hints(partial(prompts.cosines, heap.embeddings)) if prompts else None
+        hints = self._hints(heap.embeddings) if classes else None
         self.sitting = Sitting(heap, ledger, hints, settings.seed)
         self.sheets, self.pictures = Sheets(self.sitting), Pictures(images, heap.ids)
         self.ready = True
+
+    def _hints(self, embeddings: np.ndarray) -> Hints | None:
+        try:
+            prompts = self._embedder.prompts()
+        except FerrymanError as error:  # Not worth the embeddings that were just waited for.
+            warn(f"The class names give no suggestions. {error}")
+            return None
+        return Hints(partial(prompts.cosines, embeddings)) if prompts else None
 
     def state(self, measuring: bool = False) -> dict[str, Any]:
         told = self._told | {"warnings": self._warnings, "saved": self.saved}

@@ -32,6 +32,8 @@ class LabelResult(Result):
         On the held-out images, if there are enough.
     interval : dict of str to float, or None
         `low` and `high` of its 95% interval.
+    n_passed_over : int
+        How many random images were skipped. The accuracy says nothing of images like those.
     out : Path or None
         The model's folder, if one was saved.
     """
@@ -43,6 +45,7 @@ class LabelResult(Result):
     classes: dict[str, int]
     accuracy: float | None
     interval: dict[str, float] | None
+    n_passed_over: int
     out: Path | None
 
     def summary(self) -> list[str | Table]:
@@ -55,6 +58,8 @@ class LabelResult(Result):
                 f"Accuracy on {self.n_held_out:,} held-out labels: {percent(self.accuracy)} "
                 f"({span['low']:.0%} to {span['high']:.0%})."
             )
+            if self.n_passed_over:
+                parts.append(f"Random images skipped, and not counted: {self.n_passed_over:,}.")
         return [*parts, f"The model is in {self.out}." if self.out else "No model was saved."]
 
 
@@ -124,7 +129,8 @@ def label(
             desk.sitting.keep_fitting(desk.closed.is_set)
     lesson, given = desk.sitting.refit(), desk.sitting.ledger.labels
     counts = len(desk.sitting.heap), len(given), len(lesson.held), dict(Counter(given.values()))
-    result = LabelResult(file, *counts, None, None, folder if desk.saved >= 0 else None)
+    saved = folder if desk.saved >= 0 else None
+    result = LabelResult(file, *counts, None, None, lesson.passed_over, saved)
     if lesson.assessment:
         now = lesson.assessment.curve[-1]
         result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}

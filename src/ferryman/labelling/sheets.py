@@ -58,7 +58,11 @@ class Sheets:
             answers, chances = learnt.answers(self._space.points)
             rows = np.argsort(chances, kind="stable")
             rows = rows[(answers[rows] == name) & self._sitting.free()[rows]]
-        return self.picked(page, rows.tolist())
+
+        def card(row: int) -> dict[str, Any]:
+            return self._sitting.card(row) | {"suggestions": [(name, float(chances[row]))]}
+
+        return self._cards(rows.tolist(), page, card)
 
     def picked(self, page: int, rows: Sequence[int]) -> Sheet:
         return self._cards(rows, page, self._sitting.card)

@@ -109,6 +109,7 @@ class Sitting:
                 "version": ledger.version,
                 "fitted": self.fitted,
                 "assessment": told and plain(told) | {"forecast": told.forecast()},
+                "passed_over": lesson.passed_over,
                 "to_measure": max(0, FEWEST_HELD_OUT - len(lesson.held)),
                 "can_measure": any(map(ledger.is_free, self.course.reserve)),
                 "problem": problem,

@@ -36,7 +36,7 @@ const fold = h("details", {}, h("summary", {}, "Recall by class"), table);
 const box = h("input", { type: "checkbox", onchange: () => ((page.measuring = box.checked), request("state"), byId("view").focus()) });
 const measure = h("label", { class: "note" }, box, " Show only random images, to narrow the interval");
 
-const draw = whenChanged((told, missing, canMeasure) => {
+const draw = whenChanged((told, missing, canMeasure, passedOver) => {
   [fold.hidden, measure.hidden] = [!told, !canMeasure];
   if (!told) {
     const wait = missing ? `after ${some(missing, "more random image")}, which come between the others.` : "once two classes have labels.";
@@ -47,6 +47,7 @@ const draw = whenChanged((told, missing, canMeasure) => {
     h("p", {}, h("strong", {}, percent(now.accuracy)), ` right, probably ${percent(now.low)} to ${percent(now.high)}`),
     note(`From ${some(told.held_out, "random image")} that it never learns from.`, now.high - now.low > WIDE && " That is still rough.",
       told.near_duplicates > 0.1 * told.held_out && ` ${count(told.near_duplicates)} are near duplicates of images that it did, so new scenes may do worse.`),
+    passedOver > 0 && h("p", {}, `You skipped ${some(passedOver, "other random image")}. Counted as wrong, that makes ${percent((now.accuracy * told.held_out) / (told.held_out + passedOver))}.`),
     told.curve.length > 1 && curve(told.curve),
     h("p", {}, told.forecast));
   fill(table, recall(told.recall));
@@ -54,5 +55,5 @@ const draw = whenChanged((told, missing, canMeasure) => {
 
 export function setUp() {
   fill(byId("accuracy"), figures, fold, measure);
-  onChange(() => page.state?.next && draw(page.state.assessment, page.state.to_measure, page.state.can_measure));
+  onChange(() => page.state?.next && draw(page.state.assessment, page.state.to_measure, page.state.can_measure, page.state.passed_over));
 }

@@ -1,6 +1,6 @@
 // Many images at once, to select and give a class.
 
-import { button, count, fill, h, note, percent, row, some } from "./dom.js";
+import { button, count, fill, h, note, odds, row, some } from "./dom.js";
 import { changed, imageAddress, label, page, request } from "./server.js";
 
 const suggestionOf = (card) => card.suggestions[0]?.[0];
@@ -29,7 +29,7 @@ export function grid(root, { kind, told, empty, asked = () => ({}), selected = f
   function drawCard(card) {
     const box = h("input", { type: "checkbox", checked: selected, "aria-label": card.id, onchange: drawActions });
     const [name, chance] = card.suggestions[0] ?? [];
-    const guess = chance != null && (keeps || !card.label) && `${keeps ? "→ " : ""}${name} ${percent(chance)}`;
+    const guess = chance != null && (keeps || !card.label) && `${keeps ? "→ " : ""}${name} ${odds(chance)}`;
     boxes.set(box, card);
     return h("label", { class: "card", title: card.id }, box, h("img", { src: imageAddress(card.row), alt: "" }),
       card.label && h("span", {}, h("strong", {}, card.label)), guess && h("span", { class: "note" }, guess));

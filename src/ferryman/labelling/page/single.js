@@ -1,6 +1,6 @@
 // The most useful image, large.
 
-import { button, fill, h, note, percent, row, some, whenChanged } from "./dom.js";
+import { button, fill, h, note, odds, row, some, whenChanged } from "./dom.js";
 import { act, imageAddress, label, page } from "./server.js";
 
 export function single(root) {
@@ -41,7 +41,7 @@ export function single(root) {
       return fill(below, h("h2", {}, "No image is left to label"), skipped > 0 && row(button(`Go over ${some(skipped, "skipped image")} again`, again)));
     }
     const suggestion = ([name, chance], i) =>
-      button([name, " ", h("span", { class: "note" }, percent(chance))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
+      button([name, " ", h("span", { class: "note" }, odds(chance))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
     const hint = card.blind
       ? "This one was drawn at random to measure accuracy, so nothing is suggested."
       : !card.suggestions.length && (started ? "Suggestions start once two classes have a label." : "Type what this image shows, and press Enter.");
