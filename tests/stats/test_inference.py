@@ -5,7 +5,6 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from ferryman.adaptation.familiarity import _two_sample_scores
 from ferryman.adaptation.shares import shares_from_logits
 from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.contamination import contamination, weighted_ranks
@@ -14,6 +13,7 @@ from ferryman.stats.duplicates import duplicate_groups, linked_groups
 from ferryman.stats.folds import stratified_folds
 from ferryman.stats.intervals import prediction_powered
 from ferryman.stats.sampling_design import draw_for_accuracy, looks_random
+from ferryman.stats.two_sample import two_sample_scores
 from ferryman.stats.vectors import class_means, normalised
 from tests.helpers import classes
 
@@ -51,7 +51,7 @@ def test_two_sample_scores_equal_a_refit(rng):
     points, weights = normalised(rng.normal(size=(14, 4))), rng.uniform(0.5, 2, 8)
     kernel, sides = np.exp(2 * (points @ points.T - 1)), np.repeat([-1.0, 1], [8, 6])
     penalties = 3 / (7 * np.append(weights / weights.sum(), np.full(6, 1 / 6)))
-    found = _two_sample_scores((points @ points.T).astype(np.float32), weights)
+    found = two_sample_scores((points @ points.T).astype(np.float32), weights)
     for row in (0, 13):
         rest = np.delete(np.arange(14), row)
         system = kernel[np.ix_(rest, rest)] + np.diag(penalties[rest])
