@@ -143,7 +143,9 @@ def test_what_is_assumed_is_said_and_a_wrong_order_is_noticed(
     assert "--mean 0.485,0.456,0.406" in preprocessing and "--image-size" not in preprocessing
     assert "'ant', 'bee', 'cat'" in order and "Check the order of its classes" in poor
     page = (tmp_path / "report.html").read_text()
-    assert page.index("Small") < page.index("0.485") < page.index('<section class="verdict')
+    # The top card is what gets forwarded, so the assumptions must be on it.
+    card = page.partition('<section class="verdict')[2].partition("</section>")[0]
+    assert "Small" in card and "0.485" in card and "Check the order of its classes" in card
 
 
 def test_repeated_names_merge_outputs(small, hard_photos, tmp_path):
