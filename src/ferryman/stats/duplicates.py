@@ -18,6 +18,7 @@ _MOST_TRIED = 2_000
 _LINKS = 12
 _LARGEST_CELL = 15_000
 _LONGEST_BURST, _COPY, _ROUNDING = 40, 0.45, 2e-3
+_BY_CHANCE = 0.005  # The share of distinct images that may pass for copies.
 
 
 def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
@@ -111,8 +112,26 @@ def _copies(points: np.ndarray, bank: np.ndarray, skip_own: bool) -> tuple[np.nd
     The scale is local, so a class whose images all look much alike is no group of duplicates.
     """
     count = int(np.clip(len(bank) // 20, 3, _LONGEST_BURST))
-    distances, found = nearest(points, bank, count, skip_own)
-    return distances <= np.maximum(_COPY * distances[:, -1:], _ROUNDING), found
+    distances, found = nearest(points, bank, 2 * count, skip_own)
+    near = distances[:, :count]
+    limit = _copy_ratio(distances, count) * near[:, -1:]
+    return near <= np.maximum(limit, _ROUNDING), found[:, :count]
+
+
+def _copy_ratio(distances: np.ndarray, rank: int) -> float:
+    """How much nearer than neighbour `rank` a copy lies.
+
+    In m intrinsic dimensions, chance puts a neighbour within a ratio r about rank * r**m of the
+    time. The step from neighbour j to the next, in log distance, is exponential with mean 1 / jm.
+    """
+    steps = np.diff(np.log(np.maximum(distances, _ROUNDING)), axis=1)
+    steps *= np.arange(1, distances.shape[1])
+    close, beyond = steps[:, 1 : 3 + rank // 8], steps[:, rank - 1 :]
+    if not beyond.size:
+        return _COPY
+    # Beyond any burst, unless the far shorter steps close by show that a class ends there.
+    inverse_dimension = min(np.median(beyond), 2 * np.median(close)) / np.log(2)
+    return min(_COPY, float((_BY_CHANCE / rank) ** inverse_dimension))
 
 
 def _components(linked: np.ndarray, found: np.ndarray) -> np.ndarray:
