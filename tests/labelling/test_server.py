@@ -86,7 +86,7 @@ def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, hea
     answer(served, 60)
     served.act("save")
     served.process.send_signal(signal.SIGINT)
-    result = json.loads(served.process.communicate()[0])
+    result = json.loads(served.process.communicate(timeout=120)[0])
     assert served.process.returncode == 0 and result["out"] == "labels-model"
     assert result["n_labelled"] == 60 and 8 <= result["n_held_out"] <= 12
 
