@@ -81,6 +81,7 @@ def test_python_examples(desk, run):
     assert names["result"].targets[0].n == 30 and "alignment" in names["objective"].terms
 
 
+@pytest.mark.slow
 def test_one_classifier_in_three_forms_has_its_own_accuracy_on_pacs(tmp_path, monkeypatch):
     for needed in ("transformers", "onnxscript"):
         pytest.importorskip(needed)

@@ -105,6 +105,7 @@ def test_two_devices_match_one(photos, tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_when_a_helper_dies_the_leader_says_so_and_one_device_resumes(photos, tmp_path):
     options = (
         "--arch convnet --batch-size 8 --steps 60 --checkpoint-every 2 --devices 2 --device cpu"

@@ -44,6 +44,7 @@ def test_hundreds_of_classes(fit, given):
     ) - 0.02
 
 
+@pytest.mark.slow
 def test_no_step_holds_many_scores_for_every_image_and_class(fit, tmp_path):
     source, (points, _) = (
         classes(4000, 2000, 9, width=16),

@@ -62,6 +62,7 @@ def test_collapse_is_reported_and_a_healthy_run_is_not(tmp_path):
     assert not ferryman.pretrain(pictures(), out=tmp_path / "b", steps=2, **TINY).warnings
 
 
+@pytest.mark.slow
 def test_dm_learns_on_cifar(tmp_path):
     images = ferryman.load_images(shared("data/cifar10/test.parquet"), limit=4000)
     train, test = images.take(np.arange(3000)), images.take(np.arange(3000, 4000))

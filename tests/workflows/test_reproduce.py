@@ -29,8 +29,8 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "measured"),
     [
-        ("dm-table-1", 24),
-        ("dm-table-2", 10),
+        pytest.param("dm-table-1", 24, marks=pytest.mark.slow),
+        pytest.param("dm-table-2", 10, marks=pytest.mark.slow),
         ("shift-figure-1a", 31),
         ("shift-figure-1b", 31),
         ("shift-table-1", 48),
