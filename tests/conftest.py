@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Tiny tensors gain nothing from threads, and several test processes would fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(50_000)  # With torch loaded, each full collection takes a long time.
 # A background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

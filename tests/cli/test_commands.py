@@ -65,6 +65,7 @@ assert "torch" not in sys.modules
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     done = CliRunner().invoke(app, ["demo", "--steps", "5", "--out", str(tmp_path)])
     assert done.exit_code == 0 and "Without the target's labels" in done.output

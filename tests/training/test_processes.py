@@ -97,6 +97,7 @@ def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, 
     assert not list((two_nodes / "1").glob("**/*"))
 
 
+@pytest.mark.slow
 def test_two_devices_match_one(photos, tmp_path):
     for devices in (1, 2):
         ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **OPTIONS)

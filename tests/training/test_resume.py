@@ -83,6 +83,7 @@ def test_a_run_stopped_in_mid_epoch_ends_bit_identical(tmp_path, before_step, na
     assert comparable(tmp_path / "whole") == comparable(tmp_path / "broken")
 
 
+@pytest.mark.slow
 def test_killed_runs_resume_to_the_same_weights(tmp_path):
     outcome = faults.survive(tmp_path, kills=4, seed=0)
     assert outcome["identical"] == outcome["kills"] == 4 and outcome["during_a_save"] >= 1

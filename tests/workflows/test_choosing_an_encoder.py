@@ -13,6 +13,7 @@ from ferryman.stats.folds import stratified_folds
 from tests.helpers import SMALL_HEAD, TINY, blobs, ferryman_command, pictures
 
 
+@pytest.mark.slow
 def test_several_encoders_are_named_in_one_table(run, photos, hard_photos, tmp_path):
     other = ferryman.pretrain(photos, out=tmp_path / "other", steps=0, **TINY).out
     both = ferryman.probe(photos, hard_photos, encoder=[run, other], shots=2, draws=3)

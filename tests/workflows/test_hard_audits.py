@@ -39,7 +39,7 @@ def fill_in(sheet, labels, delimiter=","):
     return sheet
 
 
-@pytest.mark.parametrize("k", [2, 30, 400])
+@pytest.mark.parametrize("k", [2, 30, pytest.param(400, marks=pytest.mark.slow)])
 def test_without_a_shift_the_range_is_sampling_error(k):
     gap, n = {2: 2.5, 30: 5, 400: 6}[k], max(1000, 4 * k)
     _, found, truth = blind(classes(n, k, gap), classes(1000, k, gap, seed=1))

@@ -33,7 +33,7 @@ def data(tmp_path_factory):
         pytest.param("dm-table-2", 10, marks=pytest.mark.slow),
         ("shift-figure-1a", 31),
         ("shift-figure-1b", 31),
-        ("shift-table-1", 48),
+        pytest.param("shift-table-1", 48, marks=pytest.mark.slow),
     ],
 )
 def test_smoke(data, name, measured):
