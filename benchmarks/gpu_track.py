@@ -59,7 +59,7 @@ def main(args) -> None:
     if last["step"]:
         shutil.copy(run / METRICS_FILE, common.results_folder(args))
         keep_backbone(run, common.results_folder(args))
-        figures |= trials.scores(run, bank, held_out, False, device=args.device, quiet=True)
+        figures |= trials.scores(run, bank, held_out, device=args.device, quiet=True)
         common.publish(args, "gpu-track", figures)
 
 

@@ -91,7 +91,7 @@ def as_on_a_gpu(wide):
 @mock.patch("ferryman.training.muon._exactly", as_on_a_gpu)  # For --device cpu.
 def main(args) -> None:
     if args.convnet:
-        options = {"arch": "convnet", "batch_size": 256, "steps": race.STEPS}
+        options = {"arch": "convnet", "batch_size": 256, "steps": race.STEPS["convnet"]}
         work = {f"seed {seed}": ("dm", options | {"seed": seed}) for seed in race.SEEDS}
     else:
         options = {"arch": "resnet18", "batch_size": args.batch_size, "steps": args.steps}
@@ -108,7 +108,7 @@ def main(args) -> None:
     with ProcessPoolExecutor(PROBING_PROCESSES, multiprocessing.get_context("spawn")) as pool:
         for name, (recipe, own) in work.items():
             sides, log = embedded(args, recipe, not args.convnet, **own)
-            scorings.append(pool.submit(trials.probed, *sides, not args.convnet))
+            scorings.append(pool.submit(trials.probed, *sides))
             scorings[-1].add_done_callback(partial(keep, name, log))
     for scoring in scorings:
         scoring.result()  # A callback would swallow its error.

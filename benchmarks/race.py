@@ -1,4 +1,4 @@
-"""Five methods with one network, the same views, steps and tuning budget, from random weights.
+"""Five methods train `smallnet` from random weights, with the same views and number of steps.
 
 Every trial is cached, so an interrupted race goes on. `--only` lets several processes share it.
 """
@@ -8,107 +8,100 @@ import numpy as np
 from benchmarks import common
 from benchmarks.trials import trial
 
-TUNING_STEPS, STEPS, SEEDS = 300, 1_500, (0, 1)
+TUNING_STEPS, SEEDS = 300, (0, 1)
+STEPS = {"smallnet": 1_300, "convnet": 1_500}  # These take about the same time.
+METHODS = ("dm", "simclr", "vicreg", "spectral", "barlow")
+FIGURES = ("knn", "linear", "5-shot")
 
-
-def candidate(method: str, hidden: list[int], dim: int, **objective) -> dict:
-    return {"extends": method, "objective": objective, "head": {"hidden": hidden, "dim": dim}}
-
-
-# The baselines get four candidates each. DM enters as it is packaged, which the ablations led to.
-CANDIDATES = {
-    "dm": [{"extends": "dm"}],
-    "simclr": [
-        candidate("simclr", [512], 128, temperature=0.1),
-        candidate("simclr", [], 256, temperature=0.1),
-        candidate("simclr", [], 256, temperature=0.2),
-        candidate("simclr", [], 1024, temperature=0.1),
-    ],
-    "barlow": [
-        candidate("barlow", [], 256, redundancy_weight=weight)
-        for weight in (0.004, 0.02, 0.08, 0.3)
-    ],
-    "vicreg": [
-        candidate("vicreg", [512], 256, covariance_weight=16.0),
-        *(candidate("vicreg", [], 256, covariance_weight=weight) for weight in (5.0, 16.0, 48.0)),
-    ],
-    "spectral": [
-        candidate("spectral", [512], 128, squared_radius=30.0),
-        *(candidate("spectral", [], 256, squared_radius=radius) for radius in (12.0, 30.0, 100.0)),
-    ],
+# A ladder is a setting's rising values, and the one to start from.
+_RATES = ((0.0005, 0.001, 0.002, 0.003, 0.0045, 0.007, 0.01), 0.003)
+_SHARED = {
+    "optimiser.lr": _RATES,
+    "head.dim": ((8, 16, 32, 64, 256, 1024, 4096), 64),
+    "head.joined": ((0.0, 0.3, 0.6, 1.2, 2.4), 0.6),
 }
-
-
-def changed(head: dict | None = None, optimiser: dict | None = None, **objective) -> dict:
-    return {
-        "extends": "dm",
-        "objective": objective,
-        "head": head or {},
-        "optimiser": optimiser or {},
-    }
-
-
-ADAMW = {
-    "name": "adamw",
-    "betas": [0.9, 0.99],
-    "weight_decay": 1e-4,
-    "warmup_share": 0.1,
-    "decay": "cosine",
+_ON_FEATURES = {"objective.feature_weight": ((0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0), 1.0)}
+LADDERS = {
+    "simclr": {
+        "objective.temperature": ((0.03, 0.05, 0.07, 0.1, 0.15, 0.22, 0.33, 0.5), 0.15),
+        **_ON_FEATURES,
+        **_SHARED,
+    },
+    "vicreg": {
+        "objective.covariance_weight": ((0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0), 8.0),
+        **_ON_FEATURES,
+        **_SHARED,
+    },
+    # These two trail, so they are only given what the packaged recipes need.
+    "spectral": {"objective.squared_radius": ((2.0, 5.0, 12.0, 30.0, 80.0), 12.0)},
+    "barlow": {"objective.redundancy_weight": ((0.005, 0.02, 0.08, 0.3, 1.2), 0.08)},
 }
+ADAMW = {"name": "adamw", "betas": [0.9, 0.99], "weight_decay": 1e-4, "decay": "cosine"}
 ABLATIONS = {
-    "default": changed(),
-    "AdamW": changed(optimiser=ADAMW),
-    "everything on the head": changed(on_features=False),
-    "no debiasing": changed(debias=False),
-    "squared cost": changed(cost="squared"),
-    "1,024 parts": changed({"dim": 1024}),
-    "the critic": changed(matcher="critic"),
-    "dm-paper at rate 0.003": {"extends": "dm-paper", "optimiser": {"lr": 0.003}},
+    "default": {},
+    "features alone": {"head": {"joined": 0.0}},
+    "full-size views": {"view_scale": 1.0},
+    "everything on the head": {"objective": {"on_features": False}},
+    "no debiasing": {"objective": {"debias": False}},
+    "AdamW": {"optimiser": ADAMW},
 }
 
 
-def _merit(figures: dict) -> float:
-    return figures["knn"] + figures["linear"]
+def recipe_with(method: str, settings: dict) -> dict:
+    recipe: dict = {"extends": method}
+    for name, value in settings.items():
+        section, key = name.split(".")
+        recipe.setdefault(section, {})[key] = value
+    return recipe
 
 
-def tuned(args, method: str) -> dict:
-    if len(candidates := CANDIDATES[method]) == 1:
-        return candidates[0]
-    return max(candidates, key=lambda c: _merit(trial(args, c, tuning=True, steps=TUNING_STEPS)))
+def climb(ladders: dict, merit) -> dict:
+    """Walk each ladder in turn while the merit rises, so that worse values enclose the best."""
+    best = {name: start for name, (_, start) in ladders.items()}
+    for name, (values, start) in ladders.items():
+        at = values.index(start)
+        for onward in (values[at + 1 :], values[:at][::-1]):
+            for value in onward if best[name] == start else ():
+                if merit(best | {name: value}) <= merit(best):
+                    break
+                best[name] = value
+    return best
 
 
-def summary(runs: list[dict]) -> dict:
-    return {key: [run[key] for run in runs] for key in ("knn", "linear", "5-shot", "seconds")}
+def search(args, method: str) -> tuple[dict, dict]:
+    """The best settings, and the figures of all that were tried."""
+    tried = {}
+
+    def merit(settings: dict) -> float:
+        figures = trial(args, recipe_with(method, settings), tuning=True, steps=TUNING_STEPS)
+        tried[str(list(settings.values()))] = [figures[key] for key in FIGURES]
+        return sum(figures[key] for key in FIGURES)
+
+    return climb(LADDERS.get(method, {}), merit), tried
+
+
+def whole_runs(args, method: str, seeds, arch: str = "smallnet", **options) -> dict:
+    recipe = recipe_with(method, search(args, method)[0])
+    options |= {"arch": arch, "steps": STEPS[arch]}
+    runs = [trial(args, recipe, tuning=False, seed=seed, **options) for seed in seeds]
+    return {key: [run[key] for run in runs] for key in FIGURES}
 
 
 def tuning(args) -> dict:
-    return {
-        f"{method} {recipe['objective']} {recipe['head']}": [figures["knn"], figures["linear"]]
-        for method in args.only or CANDIDATES
-        for recipe in CANDIDATES[method]
-        if method != "dm"
-        for figures in [trial(args, recipe, tuning=True, steps=TUNING_STEPS)]
-    }
+    found = {method: search(args, method) for method in args.only or LADDERS}
+    return {method: {"best": best, "tried": tried} for method, (best, tried) in found.items()}
 
 
 def ablation(args) -> dict:
     return {
-        name: [figures["knn"], figures["linear"]]
-        for name, recipe in ABLATIONS.items()
-        for figures in [trial(args, recipe, tuning=True, steps=TUNING_STEPS)]
+        name: [figures[key] for key in FIGURES]
+        for name, changes in ABLATIONS.items()
+        for figures in [trial(args, {"extends": "dm"} | changes, tuning=True, steps=TUNING_STEPS)]
     }
 
 
 def cifar10(args) -> dict:
-    return {
-        method: summary(
-            [
-                trial(args, tuned(args, method), tuning=False, steps=STEPS, seed=s)
-                for s in args.seeds
-            ]
-        )
-        for method in args.only or CANDIDATES
-    }
+    return {method: whole_runs(args, method, args.seeds) for method in args.only or METHODS}
 
 
 def cifar100(args) -> dict:
@@ -116,35 +109,21 @@ def cifar100(args) -> dict:
     methods = args.only
     if not methods:
         results = cifar10(args)
-        del results["dm"]
-        methods = [
-            "dm",
-            max(results, key=lambda m: np.mean(results[m]["knn"] + results[m]["linear"])),
-        ]
-    return {
-        method: summary(
-            [trial(args, tuned(args, method), tuning=False, name="cifar100", steps=STEPS)]
-        )
-        for method in methods
-    }
+        methods = ["dm", max(METHODS[1:], key=lambda m: np.sum(list(results[m].values())))]
+    return {method: whole_runs(args, method, SEEDS[:1], name="cifar100") for method in methods}
 
 
-def variants(args) -> dict:
-    """Whole runs: DM for no steps and for half of them, and SimCLR as tuned for AdamW."""
-    runs = {
-        "no steps": (tuned(args, "dm"), 0),
-        "half the steps": (tuned(args, "dm"), STEPS // 2),
-        "simclr with AdamW": (CANDIDATES["simclr"][0] | {"optimiser": ADAMW}, STEPS),
-    }
-    return {k: summary([trial(args, r, tuning=False, steps=n)]) for k, (r, n) in runs.items()}
+def convnet(args) -> dict:
+    """DM on the older network."""
+    return whole_runs(args, "dm", args.seeds, arch="convnet")
 
 
-PARTS = {part.__name__: part for part in (tuning, ablation, cifar10, cifar100, variants)}
+PARTS = {part.__name__: part for part in (tuning, ablation, cifar10, cifar100, convnet)}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    options.add_argument("--only", nargs="+", choices=CANDIDATES)
+    options.add_argument("--only", nargs="+", choices=METHODS)
     options.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     options.add_argument("--device", default="cpu")
     args = options.parse_args()

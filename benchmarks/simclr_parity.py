@@ -28,14 +28,14 @@ def with_lightly(args, seed: int) -> dict[str, float]:
     )
     preprocessing = replace(start.preprocessing, **LIGHTLYS_NORMALISATION)
     trained = Encoder(start.backbone, start.width, preprocessing, start.architecture, {})
-    return trials.scores(trained, bank, held_out, tuning=True)
+    return trials.scores(trained, bank, held_out)
 
 
 if __name__ == "__main__":
     args = common.parser(__doc__).parse_args()
     runs = {
         "ours": [
-            trials.trial(args, RECIPE, tuning=True, steps=race.TUNING_STEPS, seed=s)
+            trials.trial(args, RECIPE, tuning=True, arch="convnet", steps=race.TUNING_STEPS, seed=s)
             for s in race.SEEDS
         ],
         "lightly": [with_lightly(args, seed) for seed in race.SEEDS],

@@ -75,7 +75,7 @@ class Bench:
         """Images a step, and steps a timing."""
         if self.args.tiny:
             return 4, 2
-        return (512, 200) if self.device != "cpu" else (256, 30) if arch == "convnet" else (32, 2)
+        return (512, 200) if self.device != "cpu" else (256, 30) if arch != "resnet18" else (32, 2)
 
     def pretrain(self, out, arch: str, steps: int, **options):
         options = {"compile": self.args.compile, "batch_size": self.sizes(arch)[0]} | options
@@ -216,9 +216,11 @@ def rival(bench: Bench) -> dict:
 
 
 def methods(bench: Bench) -> dict:
-    """Each method's time for a step, as a multiple of DM's."""
-    arch = "convnet" if bench.device == "cpu" else "resnet18"
-    entrants = {method: stepping(bench.parts(arch, method=method)[0]) for method in race.CANDIDATES}
+    """Each method's time for a step as a multiple of DM's, and on a CPU DM's with `convnet`."""
+    arch = "smallnet" if bench.device == "cpu" else "resnet18"
+    entrants = {method: stepping(bench.parts(arch, method=method)[0]) for method in race.METHODS}
+    if bench.device == "cpu":
+        entrants["dm with convnet"] = stepping(bench.parts("convnet")[0])
     times = np.array(
         [
             [seconds(step) for step in entrants.values()]

@@ -39,22 +39,21 @@ def splits(data: Path, name: str, tuning: bool, tiny: bool = False):
     return pixels[:cut], (pixels[:bank], labels[:bank]), (pixels[cut:], labels[cut:])
 
 
-def scores(encoder, bank, held_out, tuning: bool, **options) -> dict[str, float]:
+def scores(encoder, bank, held_out, **options) -> dict[str, float]:
     sides = (ferryman.embed(side, encoder=encoder, **options) for side in (bank, held_out))
-    return probed(*sides, tuning)
+    return probed(*sides)
 
 
-def probed(train, test, tuning: bool) -> dict[str, float]:
+def probed(train, test) -> dict[str, float]:
     full = ferryman.probe(train, test, probes="knn,linear").results
     figures = {name: result.accuracy for name, result in full.items()}
-    if not tuning:
-        few = ferryman.probe(train, test, probes="nearest-mean", shots=5, draws=100, normalize=True)
-        figures["5-shot"] = few.results["nearest-mean"].accuracy
-    return figures
+    few = ferryman.probe(train, test, probes="nearest-mean", shots=5, draws=100, normalize=True)
+    return figures | {"5-shot": few.results["nearest-mean"].accuracy}
 
 
 def describe(recipe: dict | str, tuning: bool, options: dict, name: str = "cifar10") -> dict:
     resolved = asdict(load_recipe(recipe, None, options["arch"]))
+    del resolved["teacher"]  # No trial has one.
     return {"recipe": resolved, "tuning": tuning, "data": name, **options}
 
 
@@ -64,7 +63,7 @@ def key_of(asked: dict) -> str:
 
 def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **options) -> dict:
     """`options` go to `pretrain`, and give at least the length."""
-    options = {"arch": "convnet", "batch_size": 256, "seed": 0} | options
+    options = {"arch": "smallnet", "batch_size": 256, "seed": 0} | options
     key = key_of(asked := describe(recipe, tuning, options, name))
     record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
     if not record.exists():
@@ -75,9 +74,10 @@ def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **op
         result = ferryman.pretrain(
             unlabelled, out=run, recipe=recipe, resume=True, **options, **device
         )
-        figures = scores(run, bank, held_out, tuning, **device)
+        figures = scores(run, bank, held_out, cache=False, **device)
         figures |= {"steps": result.steps, "seconds": result.seconds}
         write_json(record, {"asked": asked, "figures": figures, "last": read_metrics(run)[-1:]})
         if tuning:
             shutil.rmtree(run)
-    return json.loads(record.read_text())["figures"] | {"run": str(run)}
+    kept = json.loads(record.read_text())
+    return kept["figures"] | {"run": str(run), "last": next(iter(kept["last"]), {})}

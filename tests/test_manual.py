@@ -19,7 +19,6 @@ import ferryman
 from docs import make_api
 from ferryman.cli.app import app
 from ferryman.training.plan import Request
-from ferryman.workflows.demo import ON_THE_HEAD
 from tests.classifiers import predictions
 from tests.helpers import ROOT, shared
 
@@ -146,8 +145,7 @@ def test_everything_public_is_documented_and_its_example_runs(name, desk, run):
 
 
 def test_the_recipe_example():
-    for_few_labels, text = blocks(ROOT / "docs/choosing.md", "toml")
-    assert tomllib.loads(for_few_labels) == ON_THE_HEAD
+    (text,) = blocks(ROOT / "docs/choosing.md", "toml")
     assert (
         len(Request(recipe=tomllib.loads(text)).recipe_for("convnet").build_objective().centres())
         == 64

@@ -56,7 +56,7 @@ def test_balanced_rounding_keeps_to_the_grid_and_its_errors_cancel():
     assert np.quantile(np.abs(errors.sum(axis=(2, 3))), 0.95) < 0.6
 
 
-@pytest.mark.parametrize("arch", ["convnet", "test_vit"])
+@pytest.mark.parametrize("arch", ["smallnet", "convnet", "test_vit"])
 def test_int8_is_close_and_recorded(arch, run, hard_photos, tmp_path):
     if arch != "convnet":
         options = TINY | {"arch": arch, "image_size": 32, "recipe": SMALL_HEAD}

@@ -98,10 +98,12 @@ def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, 
 
 
 @pytest.mark.slow
-def test_two_devices_match_one(photos, tmp_path):
+@pytest.mark.parametrize("taught", [False, True])
+def test_two_devices_match_one(photos, run, tmp_path, taught):
+    options = OPTIONS | ({"teacher": run, "arch": "smallnet"} if taught else {})
     for devices in (1, 2):
-        ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **OPTIONS)
-    ferryman.pretrain(photos, out=tmp_path / "start", **OPTIONS | {"steps": 0})
+        ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **options)
+    ferryman.pretrain(photos, out=tmp_path / "start", **options | {"steps": 0})
     assert_same_update(tmp_path / "start", tmp_path / "1", tmp_path / "2")
 
 

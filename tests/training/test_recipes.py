@@ -9,7 +9,7 @@ from ferryman.training.recipe import PACKAGED, Optimiser, load_recipe
 
 
 @pytest.mark.parametrize("name", PACKAGED)
-@pytest.mark.parametrize("arch", ["convnet", "resnet18"])
+@pytest.mark.parametrize("arch", ["smallnet", "convnet", "resnet18"])
 def test_a_copy_of_a_packaged_recipe_is_valid_and_the_same(name, arch):
     copy = load_recipe(PACKAGED[name], None, arch)
     assert asdict(copy.head) == asdict(load_recipe(name, None, arch).head)
@@ -34,6 +34,8 @@ def test_a_users_keys_win_over_the_packaged_ones_for_the_network():
         ("batch_size = true", "whole number"),
         ("[arch.convnet.views]\nhues = 0.1", "arch.convnet.views.hue"),
         ("[views]\ncrop_area = [0.9, 0.1]", "crop_area"),
+        ("view_scale = 1.5", "view_scale must be"),
+        ("[matcher.critic.objective]\ncritics = 1", "matcher.critic.objective.critic"),
         ("[objective]\nparts = 9999", "parts is 9999"),
         ("method = 'simclrr'", "Did you mean 'simclr'"),
         ("lr = = 1", "not valid TOML"),

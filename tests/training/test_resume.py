@@ -35,6 +35,8 @@ VARIANTS = {
         for m in ("dm", "simclr", "barlow", "vicreg", "spectral", "hinge", "logistic", "supervised")
     },
     "critic": {"recipe": SMALL_HEAD | {"extends": "dm-paper"}},
+    "shaped": {"matcher": "critic"},
+    "smallnet": {"arch": "smallnet"},
     "lars": {"method": "simclr", "recipe": SMALL_HEAD | {"optimiser": {"name": "lars"}}},
     "adamw": {"recipe": SMALL_HEAD | {"optimiser": {"name": "adamw"}}},
     "sgd": {"recipe": SMALL_HEAD | {"optimiser": {"name": "sgd"}}},

@@ -23,7 +23,7 @@ from ferryman.embedding.network import (
 )
 from ferryman.embedding.outputs import check_outputs
 from ferryman.embedding.winograd import use_winograd
-from ferryman.encoders.encoder import Encoder
+from ferryman.encoders.encoder import Encoder, WithoutNormalising
 from ferryman.encoders.networks import output_width
 from ferryman.encoders.programs import copy_sharing_weights
 from ferryman.encoders.stages import Staged
@@ -39,7 +39,8 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
     if spec.transform is not None:
         head = [encoder.head] if role is Role.MODEL and encoder.head else []
         refiner = [encoder.refiner] if encoder.refiner else []
-        module = nn.Sequential(encoder.backbone, *refiner, *head).eval()
+        body = [WithoutNormalising(encoder)] if encoder._joined else [encoder.backbone, *refiner]
+        module = nn.Sequential(*body, *head).eval()
         return ModuleNetwork(spec, role, module, input_format(spec), names if head else None)
     if spec.image_size not in (None, encoder.preprocessing.image_size):
         output_width(encoder.backbone, encoder.name, spec.image_size or 0)

@@ -51,6 +51,7 @@ class Encoder(nn.Module):
         self.backbone = backbone
         self.name = architecture["name"]
         self.head: nn.Module | None = None
+        self._joined = 0.0
         self.refiner: Refiner | None = None
         self.width = width
         self.architecture = architecture  # Enough to build the same network again.
@@ -65,8 +66,28 @@ class Encoder(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.backbone(self._normalised(images))
+        return self._read_out(self._features(images))
+
+    def _features(self, images: Tensor) -> Tensor:
+        return self.backbone(self._normalised(images))
+
+    def _read_out(self, features: Tensor) -> Tensor:
+        if self._joined and self.head is not None:
+            own, head = (nn.functional.normalize(x, dim=1) for x in (features, self.head(features)))
+            return torch.cat([own, self._joined * head], dim=1)
         return features if self.refiner is None else self.refiner(features)
+
+    def _set_head(self, head: nn.Module, described: dict[str, Any], joined: float) -> None:
+        """With `joined`, an embedding is the unit features, then that times the unit head."""
+        self.head, self._joined = head, joined
+        self.width = described["widths"][0] + (described["widths"][-1] if joined else 0)
+        others = {key: value for key, value in self.architecture.items() if key != "joined"}
+        self.architecture = others | {"head": described} | ({"joined": joined} if joined else {})
+
+    @property
+    def _feature_width(self) -> int:
+        """The width of what a head reads."""
+        return self.architecture["head"]["widths"][0] if self._joined else self.width
 
     def set_refiner(self, refiner: Refiner) -> None:
         self.refiner, self.width = refiner, refiner.width
@@ -87,7 +108,7 @@ class Encoder(nn.Module):
         return normalised.flip(1) if self.preprocessing.bgr else normalised
 
     def project(self, features: Tensor) -> Tensor:
-        """The head's output for the backbone's. After DM it lies on the reference's sphere."""
+        """The head's output for an embedding. After DM it lies on the reference's sphere."""
         if self.head is None and self.refiner and (widths := self.refiner.head_widths):
             return nn.functional.normalize(features[:, -widths[-1] :], dim=1)
         if self.head is None:
@@ -95,16 +116,32 @@ class Encoder(nn.Module):
                 "This encoder has no head, since Ferryman did not pretrain it. "
                 "Use --layer backbone."
             )
-        projected = self.head(features)
+        if self._joined:
+            projected = features[:, self._feature_width :] / self._joined
+        else:
+            projected = self.head(features)
         if self.centres is None:
             return projected
         return nn.functional.normalize(projected, dim=1) * self.centres[0].norm()
 
     def fingerprint(self, layer: str = "backbone") -> str:
         """Equal exactly when the weights, the preprocessing and the layer are."""
-        modules = (self.backbone, self.refiner, self.head if layer == "head" else None)
+        uses_head = layer == "head" or self._joined
+        modules = (self.backbone, self.refiner, self.head if uses_head else None)
         present = (module for module in modules if module is not None)
-        return fingerprint_of([layer, self.preprocessing.to_dict()], *present)
+        joined = [self._joined] if self._joined else []
+        return fingerprint_of([layer, self.preprocessing.to_dict(), *joined], *present)
+
+
+class WithoutNormalising(nn.Module):
+    """An encoder for images that something else has normalised."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder._read_out(self.encoder.backbone(images))
 
 
 def fingerprint_of(settings: Any, *modules: nn.Module) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ferryman.core.errors import FerrymanError, cause_of, listed
+from ferryman.encoders.smallnet import smallnet
 
 _RESNETS = ("resnet18", "resnet34", "resnet50")
 _LARGEST_UNPOOLED_SIZE = 48
@@ -18,13 +19,16 @@ def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
     """The architecture that `--arch name` means for images of this size."""
     if name == "convnet":
         return {"family": "convnet", "name": name, "channels": [32, 64, 128, 256]}
+    if name == "smallnet":
+        layers = [[48, 3, 2], [96, 3, 1], [192, 3, 2], [768, 1, 1]]
+        return {"family": "smallnet", "name": name, "components": 12, "layers": layers}
     import timm
 
     if not timm.is_model(name):
-        nearest = get_close_matches(name, ["convnet", *timm.list_models()], n=3)
+        nearest = get_close_matches(name, ["smallnet", "convnet", *timm.list_models()], n=3)
         raise FerrymanError(
-            f"--arch {name!r} is unknown. Use convnet, {', '.join(_RESNETS)} or a timm model name"
-            + (f", such as {listed(nearest)}." if nearest else ".")
+            f"--arch {name!r} is unknown. Use smallnet, convnet, {', '.join(_RESNETS)} or a timm "
+            "model name" + (f", such as {listed(nearest)}." if nearest else ".")
         )
     architecture: dict[str, Any] = {"family": "timm", "name": name, "options": {}}
     if name in _RESNETS and image_size <= _LARGEST_SMALL_STEM_SIZE:
@@ -38,6 +42,8 @@ def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
 def build_backbone(architecture: dict[str, Any]) -> nn.Module:
     if architecture["family"] == "convnet":
         return _convnet(architecture["channels"])
+    if architecture["family"] == "smallnet":
+        return smallnet(architecture["components"], architecture["layers"])
     import timm
 
     network = timm.create_model(architecture["name"], num_classes=0, **architecture["options"])

@@ -93,8 +93,9 @@ def from_description(
         refiner.load_state_dict(_under("refiner.", weights))
         encoder.set_refiner(refiner)
     if "head" in architecture:
-        encoder.head = build_head(**architecture["head"])
-        encoder.head.load_state_dict(_under("head.", weights))
+        head = build_head(**architecture["head"])
+        head.load_state_dict(_under("head.", weights))
+        encoder._set_head(head, architecture["head"], architecture.get("joined", 0.0))
     encoder.centres = weights.get("centres")
     return encoder
 

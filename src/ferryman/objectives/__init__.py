@@ -5,6 +5,7 @@
 
 from ferryman.objectives.barlow import BarlowTwins
 from ferryman.objectives.base import Objective
+from ferryman.objectives.distillation import Distillation
 from ferryman.objectives.dm import DistributionMatching
 from ferryman.objectives.k_negative import Hinge, Logistic
 from ferryman.objectives.simclr import SimCLR
@@ -14,6 +15,7 @@ from ferryman.objectives.vicreg import VICReg
 
 __all__ = [
     "BarlowTwins",
+    "Distillation",
     "DistributionMatching",
     "Hinge",
     "Logistic",

@@ -1,4 +1,4 @@
-"""Match a reference through a critic: the dual form of W1, with a gradient penalty."""
+"""Match a reference through a critic: the dual form of W1."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ferryman.objectives.base import allow_capture, require_positive
 from ferryman.objectives.reference import Reference
+from ferryman.objectives.shaped_critic import ShapedCritic
 
 
 def critic_gap(critic: nn.Module, points: Tensor, reference: Tensor) -> Tensor:
@@ -33,10 +34,62 @@ class CriticMatcher(nn.Module):
     `updates` is the number of critic updates an encoder step: 0.2 is one in every five steps.
     """
 
-    def __init__(self, dim: int, updates: float, lr: float, penalty_weight: float) -> None:
+    def __init__(self, updates: float) -> None:
         super().__init__()
-        require_positive(critic_updates=updates, critic_lr=lr)
-        self.updates, self.penalty_weight = updates, penalty_weight
+        require_positive(critic_updates=updates)
+        self.updates, self.steps_seen = updates, 0
+        self._planned: int | None = None
+
+    def forward(self, points: Tensor, reference: Reference) -> Tensor:
+        if self.training and torch.is_grad_enabled():
+            due = self.plan_step() if self._planned is None else self._planned
+            self._planned = None
+            self.train_critic(points.detach(), reference, due)
+        return self.gap(points, reference)
+
+    def train_critic(self, points: Tensor, reference: Reference, updates: int) -> None:
+        raise NotImplementedError
+
+    def gap(self, points: Tensor, reference: Reference) -> Tensor:
+        """The critic's mean on the points less its mean on the reference: its estimate of W1."""
+        raise NotImplementedError
+
+    def plan_step(self) -> int:
+        """Count a step, and return how many updates its call will make."""
+        due = self._updates_after(self.steps_seen + 1) - self._updates_after(self.steps_seen)
+        self.steps_seen, self._planned = self.steps_seen + 1, due
+        return due
+
+    def _updates_after(self, steps: int) -> int:
+        return math.ceil(round(steps * self.updates, 6))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"steps_seen": self.steps_seen}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.steps_seen = state["steps_seen"]
+
+
+class ShapedMatcher(CriticMatcher):
+    def __init__(self, reference: Reference, updates: float, quadratic_share: float) -> None:
+        super().__init__(updates)
+        self.critic = ShapedCritic(reference, quadratic_share)
+
+    def train_critic(self, points: Tensor, reference: Reference, updates: int) -> None:
+        self.critic.ascend(points, reference, updates)
+
+    def gap(self, points: Tensor, reference: Reference) -> Tensor:
+        on_parts = self.critic(reference.around(reference.axes), reference)
+        return self.critic(points, reference).mean() - reference.weights @ on_parts
+
+
+class PerceptronMatcher(CriticMatcher):
+    """The paper's critic, which a gradient penalty keeps near 1-Lipschitz."""
+
+    def __init__(self, dim: int, updates: float, lr: float, penalty_weight: float) -> None:
+        super().__init__(updates)
+        require_positive(critic_lr=lr)
+        self.penalty_weight = penalty_weight
         self.critic = nn.Sequential(
             *(nn.Linear(dim, 128), nn.LayerNorm(128), nn.LeakyReLU(0.2)),
             *(nn.Linear(128, dim), nn.LayerNorm(dim), nn.LeakyReLU(0.2)),
@@ -47,38 +100,23 @@ class CriticMatcher(nn.Module):
         )
         # Frozen between its own updates, so that no outer optimiser can move it.
         self.critic.requires_grad_(False)
-        self.steps_seen = 0
-        self._planned: int | None = None
 
-    def forward(self, points: Tensor, reference: Reference) -> Tensor:
-        if self.training and torch.is_grad_enabled():
-            self._train_critic(points.detach(), reference)
-        return critic_gap(self.critic, points, reference.sample(len(points)))
-
-    def plan_step(self) -> int:
-        """Count a step, and return how many updates its call will make."""
-        due = self._updates_after(self.steps_seen + 1) - self._updates_after(self.steps_seen)
-        self.steps_seen, self._planned = self.steps_seen + 1, due
-        return due
-
-    def _train_critic(self, points: Tensor, reference: Reference) -> None:
-        due = self.plan_step() if self._planned is None else self._planned
-        self._planned = None
+    def train_critic(self, points: Tensor, reference: Reference, updates: int) -> None:
         allow_capture(self.optimiser)
         self.critic.requires_grad_(True)
-        for _ in range(due):
+        for _ in range(updates):
             drawn = reference.sample(len(points))
             critic_loss(self.critic, points, drawn, self.penalty_weight).backward()
             self.optimiser.step()
             self.optimiser.zero_grad()
         self.critic.requires_grad_(False)
 
-    def _updates_after(self, steps: int) -> int:
-        return math.ceil(round(steps * self.updates, 6))
+    def gap(self, points: Tensor, reference: Reference) -> Tensor:
+        return critic_gap(self.critic, points, reference.sample(len(points)))
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"optimiser": self.optimiser.state_dict(), "steps_seen": self.steps_seen}
+        return {"optimiser": self.optimiser.state_dict(), **super().get_extra_state()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
-        self.steps_seen = state["steps_seen"]
+        super().set_extra_state(state)

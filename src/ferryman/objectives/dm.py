@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ferryman.core.errors import FerrymanError, require_choice
 from ferryman.objectives.base import Objective
-from ferryman.objectives.critic import CriticMatcher
+from ferryman.objectives.critic import CriticMatcher, PerceptronMatcher, ShapedMatcher
 from ferryman.objectives.reference import Reference
 from ferryman.objectives.transport import TransportMatcher
 
@@ -27,7 +27,7 @@ class DistributionMatching(Objective):
     dim : int
         d*, the width of the outputs.
     matcher : {'transport', 'critic'}, default='transport'
-        How the distance is measured. The paper's critic trains itself during the call.
+        How the distance is measured. A critic trains itself during the call.
     match_weight : float, default=6.0
         λ.
     parts : int, optional
@@ -58,9 +58,14 @@ class DistributionMatching(Objective):
     critic_updates : float, default=5.0
         The critic's updates for each call. 0.2 is one in every five calls.
     critic_lr : float, default=0.001
-        The critic's learning rate.
+        The perceptron's learning rate.
     penalty_weight : float, default=1.0
-        η, on the critic's gradient penalty.
+        η, on the perceptron's gradient penalty.
+    critic : {'perceptron', 'shaped'}, default='perceptron'
+        The paper's critic, or the one that `pretrain` uses. Only the shaped one learns from
+        random weights, and it wants a `match_weight` near 12.
+    quadratic_share : float, default=0.95
+        How much of the shaped critic is its quadratic term.
 
     Examples
     --------
@@ -91,18 +96,25 @@ class DistributionMatching(Objective):
         critic_updates: float = 5.0,
         critic_lr: float = 0.001,
         penalty_weight: float = 1.0,
+        critic: str = "perceptron",
+        quadratic_share: float = 0.95,
     ) -> None:
         super().__init__()
         require_choice("--matcher", matcher, ("transport", "critic"))
+        require_choice("The objective's critic", critic, ("perceptron", "shaped"))
         self.match_weight, self.sphere_weight = match_weight, sphere_weight
         self.needs_features = on_features and matcher == "transport"
         parts = dim if parts is None else parts
         self.reference = Reference(dim, parts, epsilon, radius, part_weights)
-        self.matcher = (
-            TransportMatcher(temperature, iterations, debias, swap, reference_temperature, cost)
-            if matcher == "transport"
-            else CriticMatcher(dim, critic_updates, critic_lr, penalty_weight)
-        )
+        self.matcher: TransportMatcher | CriticMatcher
+        if matcher == "transport":
+            self.matcher = TransportMatcher(
+                temperature, iterations, debias, swap, reference_temperature, cost
+            )
+        elif critic == "shaped":
+            self.matcher = ShapedMatcher(self.reference, critic_updates, quadratic_share)
+        else:
+            self.matcher = PerceptronMatcher(dim, critic_updates, critic_lr, penalty_weight)
 
     def loss(
         self, first: Tensor, second: Tensor, labels: Tensor | None, features: Tensor | None = None

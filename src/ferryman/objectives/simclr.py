@@ -14,6 +14,8 @@ class SimCLR(Objective):
     ----------
     temperature : float, default=0.2
         The lower it is, the more the nearest negatives count.
+    feature_weight : float, default=0.0
+        On the same loss of the backbone's centred features, which the call must then be given.
 
     Examples
     --------
@@ -23,16 +25,24 @@ class SimCLR(Objective):
     1.17
     """
 
-    def __init__(self, *, temperature: float = 0.2) -> None:
+    def __init__(self, *, temperature: float = 0.2, feature_weight: float = 0.0) -> None:
         super().__init__()
         require_positive(temperature=temperature)
-        self.temperature = temperature
+        self.temperature, self.feature_weight = temperature, feature_weight
+        self.needs_features = feature_weight > 0
 
     def loss(
-        self, first: Tensor, second: Tensor, labels: Tensor | None
+        self, first: Tensor, second: Tensor, labels: Tensor | None, features: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        points = functional.normalize(torch.cat([first, second]), dim=1)
+        loss = self._contrast(torch.cat([first, second]))
+        if features is None:
+            return loss, {}
+        on_features = self._contrast(features - features.mean(dim=0))
+        return loss + self.feature_weight * on_features, {"on_features": on_features}
+
+    def _contrast(self, views: Tensor) -> Tensor:
+        points = functional.normalize(views, dim=1)
         logits = (points / self.temperature) @ points.T
         logits.diagonal().fill_(-torch.inf)
-        partners = torch.arange(len(points), device=points.device).roll(len(first))
-        return functional.cross_entropy(logits, partners), {}
+        partners = torch.arange(len(points), device=points.device).roll(len(points) // 2)
+        return functional.cross_entropy(logits, partners)

@@ -19,6 +19,10 @@ class VICReg(Objective):
         On how far each coordinate's standard deviation falls short of 1.
     covariance_weight : float, default=1.0
         On the squared covariances of different coordinates.
+    feature_weight : float, default=0.0
+        On the same loss of the backbone's features, which the call must then be given. They are
+        first scaled to a mean variance of 1. Their covariance term, which at a given rank grows
+        with the width, is scaled to the head's.
 
     Examples
     --------
@@ -34,14 +38,27 @@ class VICReg(Objective):
         invariance_weight: float = 25.0,
         variance_weight: float = 25.0,
         covariance_weight: float = 1.0,
+        feature_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.invariance_weight = invariance_weight
         self.variance_weight = variance_weight
         self.covariance_weight = covariance_weight
+        self.feature_weight, self.needs_features = feature_weight, feature_weight > 0
 
     def loss(
-        self, first: Tensor, second: Tensor, labels: Tensor | None
+        self, first: Tensor, second: Tensor, labels: Tensor | None, features: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        loss, terms = self._weighted(first, second)
+        if features is None:
+            return loss, terms
+        n, dim = first.shape
+        scaled = features * (features.var(dim=0).mean() + _VARIANCE_FLOOR).rsqrt()
+        on_features, _ = self._weighted(scaled[:n], scaled[n:], dim / features.shape[1])
+        return loss + self.feature_weight * on_features, terms | {"on_features": on_features}
+
+    def _weighted(
+        self, first: Tensor, second: Tensor, narrowing: float = 1.0
     ) -> tuple[Tensor, dict[str, Tensor]]:
         invariance = functional.mse_loss(first, second)
         variance = (_missing_deviation(first) + _missing_deviation(second)) / 2
@@ -49,7 +66,7 @@ class VICReg(Objective):
         loss = (
             self.invariance_weight * invariance
             + self.variance_weight * variance
-            + self.covariance_weight * covariance
+            + self.covariance_weight * narrowing * covariance
         )
         return loss, {"invariance": invariance, "variance": variance, "covariance": covariance}
 
@@ -60,4 +77,9 @@ def _missing_deviation(view: Tensor) -> Tensor:
 
 def _covariance(view: Tensor) -> Tensor:
     centred = view - view.mean(dim=0)
-    return off_diagonal_squares(centred.T @ centred / (len(view) - 1)) / view.shape[1]
+    n, width = view.shape
+    if width <= n:
+        return off_diagonal_squares(centred.T @ centred / (n - 1)) / width
+    # The smaller Gram matrix has the same sum of squares.
+    squares = (centred @ centred.T).square().sum() - centred.square().sum(dim=0).square().sum()
+    return squares / (n - 1) ** 2 / width

@@ -19,7 +19,10 @@ Batch = tuple[Tensor, Tensor | None]
 
 
 class Batches:
-    """A fresh order every epoch, without the last short batch. A process makes only its share."""
+    """A fresh order every epoch, without the last short batch. A process makes only its share.
+
+    `labels` holds each image's class, or a row of a teacher's embeddings.
+    """
 
     def __init__(
         self,
@@ -30,9 +33,10 @@ class Batches:
         team: Team,
     ) -> None:
         self._pixels, self._shapes, self._labels = pixels, shapes, labels
+        self._label_columns = 1 if labels is None else labels[0].size
         self._plan, self._device = plan, team.device
         self._share = team.share(plan.batch_size)
-        self._views = RandomViews(plan.view_settings(), plan.image_size)
+        self._views = RandomViews(plan.view_settings(), plan.view_size)
         self._resident = _on_device(pixels, team)
         self._order = lru_cache(2)(self._shuffled)
         self._loader = ThreadPoolExecutor(1)
@@ -55,8 +59,11 @@ class Batches:
     def assemble(self, images: Tensor, table: Tensor) -> Batch:
         """The batch for `uploads`, with no further help from the host."""
         pixels = images if self._resident is None else self._resident[images]
-        views = self.from_table(pixels, table[:, self._share, :-1])
-        return views, None if self._labels is None else table[0, :, -1].long()
+        views = self.from_table(pixels, table[:, self._share, : -self._label_columns])
+        if self._labels is None:
+            return views, None
+        labels = table[0, :, -self._label_columns :]
+        return views, labels[:, 0].long() if self._labels.ndim == 1 else labels
 
     def rows(self, step: int) -> np.ndarray:
         size = self._plan.batch_size
@@ -84,11 +91,10 @@ class Batches:
         images = np.asarray(self._pixels[own]) if self._resident is None else own
         if self._device.type == "cpu":
             return [images]
-        table = np.pad(
-            self._views.table(self._shapes[rows], self._rng(step)), [(0, 0)] * 2 + [(0, 1)]
-        )
-        if self._labels is not None:  # They ride along in the last column.
-            table[0, :, -1] = self._labels[rows]
+        table = self._views.table(self._shapes[rows], self._rng(step))
+        table = np.pad(table, [(0, 0), (0, 0), (0, self._label_columns)])
+        if self._labels is not None:  # They ride along in the last columns.
+            table[0, :, -self._label_columns :] = self._labels[rows].reshape(len(rows), -1)
         return [images, table]
 
 

@@ -16,7 +16,8 @@ def differences(request: Request, plan: Plan) -> tuple[list[str], list[str]]:
     """
     if (found := _option_differences(request, plan)) or request.recipe is None:
         return found, []
-    asked = fitted_to_batch(request.recipe_for(plan.arch), plan.batch_size)
+    taught = replace(request, teacher=plan.teacher["name"] if plan.teacher else None)
+    asked = fitted_to_batch(taught.recipe_for(plan.arch), plan.batch_size)
     if asked.needs_labels:
         asked = replace(asked, head=replace(asked.head, dim=plan.recipe.head.dim))
     before, now = (dotted(each.to_dict()["recipe"]) for each in (plan, replace(plan, recipe=asked)))
@@ -31,6 +32,7 @@ def _option_differences(request: Request, plan: Plan) -> list[str]:
     stored = {
         **{k: getattr(plan, k) for k in ("arch", "init", "steps", "minutes", "image_size")},
         "views": plan.views,
+        "teacher": plan.teacher and plan.teacher["name"],
         "seed": plan.seed,
         "batch_size": plan.batch_size,
         "method": recipe.method,

@@ -25,7 +25,9 @@ class WithHead(nn.Module):
         self.encoder = encoder
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.encoder(views)
+        features = self.encoder._features(views)
+        if self.encoder.refiner is not None:
+            features = self.encoder.refiner(features)
         return features, self.encoder.head(features)  # type: ignore[misc]
 
 

@@ -48,7 +48,8 @@ def _rehearse(
     held = spare + resident_bytes(pixels, Team(device, size=team_size))
     ballast = torch.empty(held, dtype=torch.uint8, device=device)
     learner = Learner(own.encoder_of(start), own.objective_of(plan), plan.recipe.optimiser, alone)
-    shapes, labels = np.full((n, 2), plan.stored_size), np.zeros(n, int)
+    shapes = np.full((n, 2), plan.stored_size)
+    labels = np.ones((n, plan.recipe.target_width), "f4") if plan.teacher else np.zeros(n, int)
     batches = Batches(pixels[:n], shapes, labels, replace(plan, batch_size=n), alone)
     for step in range(2):  # The optimiser's state is there from the second on.
         learner.step(*batches(step), plan.recipe.optimiser.lr)

@@ -10,6 +10,7 @@ from ferryman.embedding.module_network import Tapped
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import from_description
 from ferryman.objectives import Objective
+from ferryman.objectives.distillation import Taught
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.plan import Plan
 
@@ -24,7 +25,11 @@ class Own:
         return from_description(start.encoder, weights, "The checkpoint", self.backbone)
 
     def objective_of(self, plan: Plan) -> Objective:
-        return plan.recipe.build_objective() if self.objective is None else self.objective
+        recipe = plan.recipe
+        objective = recipe.build_objective() if self.objective is None else self.objective
+        if plan.teacher and not recipe.needs_teacher:
+            return Taught(objective, recipe.teacher.weight)
+        return objective
 
     def check_resumes(self, start: Checkpoint, run: str) -> None:
         plan = Plan.from_dict(start.plan)
@@ -42,7 +47,7 @@ class Own:
             if needs_module:
                 self.encoder_of(start)
             if self.objective is not None:
-                self.objective.load_state_dict(start.state["objective"])
+                self.objective_of(plan).load_state_dict(start.state["objective"])
         except RuntimeError as error:
             raise FerrymanError(
                 f"{run} was started with a module or an objective that has other weights. "

@@ -14,7 +14,7 @@ from ferryman.views.settings import ViewSettings, preset
 _DEFAULT_EPOCHS = 200
 _DEFAULT_STEPS = {"cpu": (300, 3_000), "mps": (300, 10_000), "cuda": (1_000, 100_000)}
 _LARGEST_DEFAULT_SIZE = {"cpu": 64, "mps": 96, "cuda": 224}
-_SMALLEST_DEFAULT_SIZE = 16
+_SMALLEST_DEFAULT_SIZE, _SMALLEST_SHRUNK_VIEW = 16, 24
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Request:
     recipe: RecipeSpec | None = None
     seed: int | None = None
     objective: Objective | None = None  # The user's own, in place of `method`.
+    teacher: str | None = None
 
     def __post_init__(self) -> None:
         lengths = [n for n in ("epochs", "steps", "minutes") if getattr(self, n) is not None]
@@ -44,9 +45,11 @@ class Request:
 
     def recipe_for(self, arch: str) -> Recipe:
         if self.objective is None:
-            recipe = load_recipe(self.recipe, self.method, arch)
+            default = "distillation" if self.teacher and not self.matcher else "dm"
+            recipe = load_recipe(self.recipe, self.method, arch, self.matcher, default)
         else:
             recipe = recipe_around(self.objective, self.recipe, arch)
+        self._check_teacher(recipe)
         if self.matcher is not None:
             if "matcher" not in recipe.objective:
                 raise FerrymanError(f"{recipe.method} has no matcher. Leave out --matcher.")
@@ -59,12 +62,25 @@ class Request:
             raise FerrymanError("The recipe needs head widths above 0 and a batch_size above 1.")
         if max(optimiser.warmup_share, optimiser.momentum, *optimiser.betas) >= 1:
             raise FerrymanError("The recipe's warmup_share, momentum and betas must be below 1.")
+        if not 0 < recipe.view_scale <= 1:
+            raise FerrymanError("The recipe's view_scale must be above 0 and at most 1.")
         recipe = replace(recipe, head=head, optimiser=optimiser)
         if not recipe.is_users_own:
             with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
                 recipe.build_objective()
         preset(self.views or "natural", 32, recipe.views | recipe.second_view)
         return recipe
+
+    def _check_teacher(self, recipe: Recipe) -> None:
+        if recipe.needs_teacher and not self.teacher:
+            raise FerrymanError(f"{recipe.method} needs an encoder to learn from. Pass --teacher.")
+        if recipe.needs_labels and self.teacher:
+            raise FerrymanError(
+                f"--method {recipe.method} cannot have a --teacher. Learn from the teacher first, "
+                "and then from the labels with --init."
+            )
+        if not (recipe.teacher.views and recipe.teacher.weight):
+            raise FerrymanError("The recipe's teacher.views and teacher.weight must be above 0.")
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,7 @@ class Plan:
     seed: int
     data: dict[str, Any]  # `n`, `fingerprint`, `name` and the options that made the `selection`
     keeps_statistics: bool = False  # The backbone's batch norms stay as they were published.
+    teacher: dict[str, Any] | None = None  # Its `name`, `fingerprint` and own `origin`
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":
@@ -89,6 +106,11 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
+    @property
+    def view_size(self) -> int:
+        least = min(self.image_size, _SMALLEST_SHRUNK_VIEW)
+        return max(least, round(self.recipe.view_scale * self.image_size))
+
     def view_settings(self) -> list[ViewSettings]:
         first = self.recipe.views
         both = (first, first | self.recipe.second_view)
@@ -96,7 +118,7 @@ class Plan:
 
 
 def default_arch(device: torch.device) -> str:
-    return "convnet" if device.type == "cpu" else "resnet18"
+    return "smallnet" if device.type == "cpu" else "resnet18"
 
 
 def default_image_size(side: int, device: torch.device) -> int:

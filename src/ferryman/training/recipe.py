@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +15,8 @@ from ferryman.views.settings import ViewSettings
 # The name of a packaged recipe, a TOML file, or the contents of one.
 RecipeSpec: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 PACKAGED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+_TARGET_WIDTH = 256
+_BUILDS_ON = {"smallnet": "convnet"}  # Its table in a recipe is laid over the other's.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Head:
     dim: int = 128
     hidden_norm: bool = True
     output_norm: bool = True
+    joined: float = 0.0  # Its weight in the embedding, beside features that count as 1.
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Optimiser:
 
 
 @dataclass(frozen=True)
+class Teaching:
+    views: int = 3  # How many the teacher sees of each image, the plain one among them.
+    image_size: int | None = None  # By default the teacher's own.
+    weight: float = 8.0  # On its similarities, beside a method's own loss.
+
+
+@dataclass(frozen=True)
 class Recipe:
     method: str
     batch_size: int
@@ -47,6 +57,8 @@ class Recipe:
     optimiser: Optimiser
     views: dict[str, Any]  # Changes to the default views.
     second_view: dict[str, Any]
+    view_scale: float = 1.0  # A view's side, as a share of the image size.
+    teacher: Teaching = Teaching()
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Recipe":
@@ -58,6 +70,8 @@ class Recipe:
             Optimiser(**table.get("optimiser", {})),
             table.get("views", {}),
             table.get("second_view", {}),
+            table.get("view_scale", 1.0),
+            Teaching(**table.get("teacher", {})),
         )
 
     @property
@@ -72,6 +86,15 @@ class Recipe:
         return self._objective_class.needs_labels
 
     @property
+    def needs_teacher(self) -> bool:
+        return self.objective["class"] == objectives.Distillation.__name__
+
+    @property
+    def target_width(self) -> int:
+        """How many of a teacher's principal components are kept."""
+        return self.head.dim if self.needs_teacher else _TARGET_WIDTH
+
+    @property
     def _objective_class(self) -> type[objectives.Objective]:
         return getattr(objectives, self.objective["class"])
 
@@ -82,14 +105,20 @@ class Recipe:
         return self._objective_class(**arguments)
 
 
-def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recipe:
+def load_recipe(
+    spec: RecipeSpec | None,
+    method: str | None,
+    arch: str,
+    matcher: str | None = None,
+    default: str = "dm",
+) -> Recipe:
     """A packaged recipe, with a user's keys laid over it if `spec` is a file or a mapping."""
     methods = [name for name, path in PACKAGED.items() if _read(path)["method"] == name]
     if method is not None:
         require_choice("--method", method, methods)
     name = "The recipe" if isinstance(spec, Mapping) else f"The recipe {spec}"
     own = _own_table(spec)
-    base = spec if isinstance(spec, str) and spec in PACKAGED else method or "dm"
+    base = spec if isinstance(spec, str) and spec in PACKAGED else method or default
     base = str(own.pop("extends", own.get("method", base)))
     require_choice(f"{name}: method", base, PACKAGED)
     table = _for_arch(_read(PACKAGED[base]), arch)
@@ -98,7 +127,13 @@ def load_recipe(spec: RecipeSpec | None, method: str | None, arch: str) -> Recip
     for asked in (method, own.get("method")):
         if asked not in (None, table["method"]):
             raise FerrymanError(f"{name} is for {table['method']}, not {asked}. Drop one of them.")
-    return Recipe.from_dict(_merged(table, _for_arch(own, arch)))
+    own = _for_arch(own, arch)
+    settings = own.get("objective", {})
+    if {"parts", "part_weights"} & settings.keys():  # They may need the wider head.
+        table["head"]["dim"] = _read(PACKAGED[base])["head"]["dim"]
+    matcher = matcher or settings.get("matcher") or table["objective"].get("matcher")
+    table, own = (_merged(each, each.get("matcher", {}).get(matcher, {})) for each in (table, own))
+    return Recipe.from_dict(_merged(table, own))
 
 
 def recipe_around(objective: objectives.Objective, spec: RecipeSpec | None, arch: str) -> Recipe:
@@ -113,9 +148,11 @@ def recipe_around(objective: objectives.Objective, spec: RecipeSpec | None, arch
         raise FerrymanError(f"The {name} has its own settings. Drop [objective] from the recipe.")
     names_base = spec in PACKAGED if isinstance(spec, str) else False
     usual = nearest or ("supervised" if objective.needs_labels else "dm")
-    recipe = load_recipe(
-        spec, None if names_base or {"method", "extends"} & {*own} else usual, arch
-    )
+    method = None if names_base or {"method", "extends"} & {*own} else usual
+    recipe = load_recipe(spec, method, arch)
+    if arch in _BUILDS_ON:  # A narrow head within the embedding suits only the packaged settings.
+        head = asdict(load_recipe(spec, method, _BUILDS_ON[arch]).head)
+        recipe = replace(recipe, head=Head(**head | _for_arch(own, arch).get("head", {})))
     centres = objective.centres()
     return replace(
         recipe,
@@ -165,23 +202,27 @@ def _problems(table: Mapping[str, Any], objective: str, prefix: str = "") -> lis
         "optimiser": keys_of(Optimiser),
         "views": keys_of(ViewSettings),
         "second_view": keys_of(ViewSettings),
+        "teacher": keys_of(Teaching),
     }
-    outer = {} if prefix else {"method": str, "extends": str, "arch": dict}
-    found = problems(table, {"batch_size": int, **outer, **dict.fromkeys(sections, dict)}, prefix)
+    outer = {} if prefix else {"method": str, "extends": str, "arch": dict, "matcher": dict}
+    plain = {"batch_size": int, "view_scale": float}
+    found = problems(table, {**plain, **outer, **dict.fromkeys(sections, dict)}, prefix)
     for section, keys in sections.items():
         if isinstance(given := table.get(section), dict):
             given = {k: v for k, v in given.items() if (k, v) != ("class", objective)}
             found += problems(given, keys, f"{prefix}{section}.")
-    if not prefix and isinstance(by_arch := table.get("arch"), dict):
-        found += problems(by_arch, dict.fromkeys(by_arch, dict), "arch.")
-        for arch, changes in by_arch.items():
+    for kind in () if prefix else ("arch", "matcher"):
+        cases = table[kind] if isinstance(table.get(kind), dict) else {}
+        found += problems(cases, dict.fromkeys(cases, dict), f"{kind}.")
+        for case, changes in cases.items():
             if isinstance(changes, dict):
-                found += _problems(changes, objective, f"arch.{arch}.")
+                found += _problems(changes, objective, f"{kind}.{case}.")
     return found
 
 
 def _for_arch(table: dict[str, Any], arch: str) -> dict[str, Any]:
-    return _merged(table, table.get("arch", {}).get(arch, {}))
+    base = _for_arch(table, _BUILDS_ON[arch]) if arch in _BUILDS_ON else table
+    return _merged(base, table.get("arch", {}).get(arch, {}))
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,9 +20,17 @@ from ferryman.training.checkpoints import CHECKPOINT_NAME
 
 METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"
 REFINEMENT_FILE, VIEWS_FOLDER = "refinement.json", ".ferryman-views"
+TARGETS_FILE = "teacher-targets.npy"
 _LOCK_FILE = ".ferryman-lock"
 EVENTS_SUFFIX = ".ferryman"
-RUN_FILES = (WEIGHTS_FILE, DESCRIPTION_FILE, METRICS_FILE, CURVES_FILE, REFINEMENT_FILE)
+RUN_FILES = (
+    WEIGHTS_FILE,
+    DESCRIPTION_FILE,
+    METRICS_FILE,
+    CURVES_FILE,
+    REFINEMENT_FILE,
+    TARGETS_FILE,
+)
 
 
 def spare_inputs(folder: Path, inputs: Iterable[object]) -> None:

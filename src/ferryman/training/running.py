@@ -16,6 +16,7 @@ from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 from ferryman.training.recorder import Recorder, tensorboard_writer
 from ferryman.training.setup import Start, TrainingSetup
+from ferryman.training.teacher import save_targets
 from ferryman.training.validation import knn_validator
 
 
@@ -46,13 +47,15 @@ def train(
     out, writer = sitting.out, tensorboard_writer() if sitting.tensorboard else None
     with run_folder.claimed(out, sitting.resume, sitting.overwrite), ExitStack() as stack:
         earlier = load_checkpoint(out) if sitting.resume else None
-        start = setup.resumed(earlier, out) if earlier else setup.fresh()
+        start = setup.resumed(earlier, out) if earlier else setup.fresh(out)
         first, validator = start.checkpoint, None
         if start.held_out is not None:
             validator = knn_validator(start.held_out, first, setup.corpus.settings)
         team = stack.enter_context(processes.form_team(sitting.devices, setup.device))
         if not earlier:
             run_folder.clear(out)
+            if start.targets is not None:
+                save_targets(start.targets, out)
         run_folder.rewind_metrics(out, first.step)
         board = stack.enter_context(writer(out, first.step + 1)) if writer else None
         recorder = Recorder(out, first, sitting.checkpoint_every, validator, board)
@@ -66,7 +69,8 @@ def train(
 
 def _job(start: Start, compile_mode: str) -> Job:
     first, pixels = start.checkpoint, start.pixels
-    labels = pixels.images.labels if Plan.from_dict(first.plan).recipe.needs_labels else None
+    supervised = Plan.from_dict(first.plan).recipe.needs_labels
+    labels = pixels.images.labels if supervised else start.targets
     file = getattr(pixels.array, "filename", None)
     return Job(first, pixels.shapes, labels, compile_mode, file, pixels.array.shape)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,7 +20,6 @@ from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import describe_backbone
 from ferryman.encoders.programs import Program
-from ferryman.objectives import Objective
 from ferryman.training import plan as planning
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.corpus import Corpus, fingerprint
@@ -29,6 +29,7 @@ from ferryman.training.own import Own, as_backbone
 from ferryman.training.plan import Plan, Request
 from ferryman.training.recipe import PACKAGED, own_keys
 from ferryman.training.start import first_checkpoint
+from ferryman.training.teacher import Teacher, as_targets, load_targets
 
 _GENTLE = 0.02
 
@@ -38,6 +39,7 @@ class Start:
     checkpoint: Checkpoint
     pixels: Pixels
     held_out: ImageSet | None
+    targets: np.ndarray | None  # A teacher's, row for row.
 
 
 @dataclass
@@ -50,6 +52,7 @@ class TrainingSetup:
     module: nn.Module | None
     device: torch.device
     team_size: int
+    teacher: Any = None
 
     @cached_property
     def own(self) -> Own:
@@ -58,18 +61,19 @@ class TrainingSetup:
             backbone = self._initial.backbone  # type: ignore[union-attr]
         return Own(backbone, self.request.objective)
 
-    def fresh(self) -> Start:
+    def fresh(self, folder: Path) -> Start:
         request, initial, corpus = self.request, self._initial, self.corpus
         arch = initial.architecture["name"] if initial else request.arch
         arch = arch or planning.default_arch(self.device)
         recipe = request.recipe_for(arch)
         published = initial is not None and initial.origin.get("method") in (None, "refine")
-        gentle = published and not recipe.needs_labels and self._leaves_rate_open(arch)
+        unguided = published and not (recipe.needs_labels or request.teacher)
+        gentle = unguided and self._leaves_rate_open(arch)
         if gentle:  # A rate that suits random weights soon undoes what published ones had learnt.
             recipe = replace(
                 recipe, optimiser=replace(recipe.optimiser, lr=recipe.optimiser.lr * _GENTLE)
             )
-        if published and not recipe.needs_labels:
+        if unguided:
             warn(
                 f"Training all of {request.init} can make it worse"
                 + gentle * f", so the rate is lowered to {recipe.optimiser.lr:.2g}"
@@ -77,7 +81,12 @@ class TrainingSetup:
             )
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
-        images, held_out = replace(corpus, like=precedent_of(self.init)).open(recipe)
+        teacher = None
+        if request.teacher:
+            teacher = Teacher(self.teacher, recipe.teacher, request.views, corpus.settings)
+        views = teacher.views if teacher else request.views or "natural"
+        like = precedent_of(self.teacher) or precedent_of(self.init)
+        images, held_out = replace(corpus, like=like).open(recipe)
         side = typical_side(images) or 32
         size = initial.preprocessing.image_size if initial else request.image_size
         size = size or planning.default_image_size(side, self.device)
@@ -92,7 +101,7 @@ class TrainingSetup:
                 arch=arch,
                 init=request.init or "random",
                 recipe=planning.fitted_to_batch(recipe, batch),
-                views=request.views or "natural",
+                views=views,
                 image_size=size,
                 stored_size=pixels.array.shape[1],
                 batch_size=batch,
@@ -102,6 +111,7 @@ class TrainingSetup:
                 data=data | {"selection": corpus.selection(), **images._composite.to_dict()},
                 # Weights that barely move could not follow the statistics of other images.
                 keeps_statistics=gentle,
+                teacher=teacher.describe(str(request.teacher)) if teacher else None,
             )
             return first_checkpoint(plan, pixels.array, copy.deepcopy(initial), self.own, classes)
 
@@ -115,7 +125,10 @@ class TrainingSetup:
             start = start_with(batch := self._batch_size(batch // 2, n))
         if batch < wanted:
             warn(f"A batch of {wanted} does not fit into the GPU's memory, so {batch} is used.")
-        return Start(start, pixels, held_out)
+        targets = None
+        if teacher:
+            targets = as_targets(teacher.embeddings(pixels.images, folder), recipe.target_width)
+        return Start(start, pixels, held_out, targets)
 
     def resumed(self, start: Checkpoint, folder: Path) -> Start:
         plan = Plan.from_dict(start.plan)
@@ -132,7 +145,8 @@ class TrainingSetup:
                 "otherwise."
             )
         self._check_divisible(plan.batch_size)
-        return Start(start, *self.corpus.again(plan, str(folder)))
+        targets = load_targets(plan, folder) if plan.teacher else None
+        return Start(start, *self.corpus.again(plan, str(folder)), targets)
 
     @property
     def _init_spec(self) -> NetworkSpec:
@@ -178,34 +192,3 @@ class TrainingSetup:
 
 def _is_module(encoder: Encoder | None) -> bool:
     return encoder is not None and encoder.architecture["family"] == "module"
-
-
-def named_parts(method: Any, arch: Any, init: Any) -> tuple[dict[str, Any], Any, nn.Module | None]:
-    """Sort names from objects: a `Request`'s fields, the network to start from, and a backbone."""
-    if not isinstance(method, str | Objective | None):
-        raise FerrymanError(
-            f"The method is a {type(method).__name__}. Pass a name, or an instance of a subclass "
-            "of ferryman.objectives.Objective."
-        )
-    if init == "random" and not isinstance(arch, str | None):
-        raise FerrymanError("A module starts from the weights that it has. Leave out `init`.")
-    if not isinstance(arch, str | None) and init is not None:
-        raise FerrymanError("`arch` and `init` each give the network. Pass only one.")
-    if isinstance(arch, Encoder) or not isinstance(arch, str | nn.Module | None):
-        arch, init = None, arch
-    module = arch if isinstance(arch, nn.Module) else None
-    origin = (
-        None
-        if init is None and module is None
-        else NetworkSpec.of(module if init is None else init)
-    )
-    fields = {
-        "objective" if isinstance(method, Objective) else "method": method,
-        "arch": arch if module is None else type(module).__name__,
-        "init": origin and (origin.name if origin.text else f"{_name_of(origin)}'s own"),
-    }
-    return fields, None if init == "random" else init, module
-
-
-def _name_of(spec: NetworkSpec) -> str:
-    return spec.what.name if isinstance(spec.what, Encoder) else spec.name

@@ -8,14 +8,17 @@ import torch
 from torch import nn
 
 from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.sampling import sample_rows
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import build_backbone, build_head, describe_backbone, output_width
+from ferryman.encoders.smallnet import WhiteningStem
 from ferryman.encoders.storage import check_storable, describe, lasting_weights
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 
 _LEAST_DEVIATION = 0.05
+_STEM_PIXELS = 2**20
 
 
 def first_checkpoint(
@@ -29,9 +32,11 @@ def first_checkpoint(
         torch.default_generator.manual_seed(plan.seed)
         encoder = initial or _new_encoder(plan, pixels, own.backbone)
         settings = asdict(plan.recipe.head)
-        widths = [encoder.width, *settings.pop("hidden"), settings.pop("dim")]
-        encoder.architecture = encoder.architecture | {"head": {"widths": widths, **settings}}
-        encoder.head = build_head(**encoder.architecture["head"])
+        widths = [encoder._feature_width, *settings.pop("hidden"), settings.pop("dim")]
+        # A classifier's scores and a refiner's output are read as they are.
+        joined = settings.pop("joined") * (not class_names and encoder.refiner is None)
+        head = {"widths": widths, **settings}
+        encoder._set_head(build_head(**head), head, joined)
         objective = own.objective_of(plan)
     encoder.centres = objective.centres()
     encoder.preprocessing = replace(encoder.preprocessing, image_size=plan.image_size)
@@ -42,6 +47,7 @@ def first_checkpoint(
         "method": plan.recipe.method,
         "init": plan.init,
         **lineage,
+        **({"teacher": stored["teacher"]} if plan.teacher else {}),
         **{key: stored[key] for key in ("data", "seed", "views", "recipe")},
     }
     if class_names:
@@ -63,6 +69,15 @@ def _new_encoder(plan: Plan, pixels: np.ndarray, module: nn.Module | None) -> En
     sample = pixels[:: max(1, len(pixels) // 1024), ::stride, ::stride].reshape(-1, 3) / 255
     mean = tuple(sample.mean(axis=0).round(4).tolist())
     deviation = tuple(sample.std(axis=0).clip(_LEAST_DEVIATION).round(4).tolist())
-    return Encoder(
-        backbone, width, Preprocessing(plan.image_size, mean, deviation), architecture, {}
-    )
+    preprocessing = Preprocessing(plan.image_size, mean, deviation)
+    encoder = Encoder(backbone, width, preprocessing, architecture, {})
+    if architecture["family"] == "smallnet":
+        stem = next(each for each in backbone.modules() if isinstance(each, WhiteningStem))
+        stem.fit(encoder._normalised(_sample_for_stem(pixels, plan.image_size)))
+    return encoder
+
+
+def _sample_for_stem(pixels: np.ndarray, size: int) -> torch.Tensor:
+    rows = sample_rows(len(pixels), max(16, _STEM_PIXELS // size**2), seed=0)
+    images = torch.from_numpy(np.asarray(pixels[rows])).permute(0, 3, 1, 2) / 255
+    return nn.functional.interpolate(images, size, mode="bilinear", antialias=True)

@@ -13,7 +13,7 @@ from ferryman.training.graphs import Replay
 from ferryman.training.learner import Learner
 
 # Other networks may draw random numbers on the host, which a graph would silently fix for good.
-_SAFE_TO_CAPTURE = ("convnet", "timm")
+_SAFE_TO_CAPTURE = ("smallnet", "convnet", "timm")
 _MOST_STEPS_AHEAD = 4
 
 

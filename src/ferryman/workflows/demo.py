@@ -20,9 +20,6 @@ from ferryman.workflows.verb import verb
 if TYPE_CHECKING:
     from ferryman.data.images import ImageSet
 
-# Spreading the backbone's own features scatters classes this simple, which five labels then miss.
-ON_THE_HEAD = {"objective": {"on_features": False}, "head": {"hidden": [512]}}
-
 
 @dataclass
 class DemoResult(Result):
@@ -92,9 +89,8 @@ def demo(
     run = pretrain(
         source,
         out=folder / "run",
-        arch="convnet",
+        arch="smallnet",
         views="upright",
-        recipe=ON_THE_HEAD,
         steps=steps,
         batch_size=128,
         overwrite=True,

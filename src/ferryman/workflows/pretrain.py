@@ -12,8 +12,16 @@ from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
-_METHODS = "dm (the default), simclr, barlow, vicreg, spectral, hinge, logistic or supervised."
-_ARCHS = "convnet (CPU default), resnet18 (GPU default), resnet34, resnet50 or a timm name."
+_METHODS = (
+    "dm (the default), simclr, barlow, vicreg, spectral, hinge, logistic, supervised, or "
+    "distillation (the default with a teacher)."
+)
+_ARCHS = (
+    "smallnet (CPU default), resnet18 (GPU default), convnet, resnet34, resnet50 or a timm name."
+)
+_VIEWS = (
+    "natural, upright (digits, text), true-colour or overhead. Default: a teacher's or natural."
+)
 _COMPILE = "off, on (torch.compile), graphs (and CUDA graphs), or auto: all that is safe on CUDA."
 
 
@@ -33,6 +41,8 @@ class PretrainResult(Result):
         The time spent in them, over every sitting of a resumed run.
     views_per_second, loss : float or None
         The speed, and the last step's loss. None without a step.
+    teacher : str or None
+        The encoder that it learnt from, if any.
     """
 
     out: Path
@@ -43,13 +53,17 @@ class PretrainResult(Result):
     seconds: float
     views_per_second: float | None
     loss: float | None
+    teacher: str | None = None
 
     def __fspath__(self) -> str:
         return str(self.out)
 
     def summary(self) -> list[str | Table]:
+        source = f"from {self.init} weights"
+        if self.teacher:
+            source = f"with the teacher {self.teacher} and {self.init} initial weights"
         return [
-            f"Trained {self.arch} by {self.method} from {self.init} weights: {self.steps:,} steps "
+            f"Trained {self.arch} by {self.method} {source}: {self.steps:,} steps "
             f"in {self.seconds:,.0f} s, {self.views_per_second or 0:,.0f} views a second, "
             f"loss {number(self.loss)}.",
             f"The encoder is in {self.out}.",
@@ -84,6 +98,14 @@ def pretrain(
             "Or what `load_network` returned, whose preprocessing is kept.",
         ),
     ] = None,
+    teacher: Annotated[
+        Any,
+        Option(
+            "An encoder to learn from, alone or beside a method that is named.",
+            "ENCODER",
+            "str, path, module or network",
+        ),
+    ] = None,
     epochs: Annotated[
         int | None, Option("The length, in passes over the images.", "N", least=0)
     ] = None,
@@ -101,7 +123,7 @@ def pretrain(
     dim: Annotated[int | None, Option("The width of the head's output.", "N", least=2)] = None,
     views: Annotated[
         str | None,
-        Option("natural (the default), upright (digits, text), true-colour or overhead.", "NAME"),
+        Option(_VIEWS, "NAME"),
     ] = None,
     recipe: Annotated[
         Any,
@@ -151,9 +173,10 @@ def pretrain(
     from ferryman.report.curves import draw_curves
     from ferryman.training import processes, run_folder
     from ferryman.training.corpus import Corpus
+    from ferryman.training.naming import named_parts, teacher_name
     from ferryman.training.plan import Plan, Request
     from ferryman.training.running import Sitting, train
-    from ferryman.training.setup import TrainingSetup, named_parts
+    from ferryman.training.setup import TrainingSetup
 
     settings = Settings(**shared)
     names, initial, module = named_parts(method, arch, init)
@@ -170,18 +193,19 @@ def pretrain(
         views=views,
         recipe=recipe,
         seed=shared.get("seed"),
+        teacher=teacher_name(teacher),
     )
     sources = [Source(each, labels, split, domain, merge_domains=True) for each in each_of(*data)]
     if not sources:
         raise FerrymanError("pretrain has no images. Pass at least one DATA.")
     if overwrite:
-        run_folder.spare_inputs(Path(out), [recipe, labels])
+        run_folder.spare_inputs(Path(out), [recipe, labels, teacher])
     held_out = Source(validate, None, validate_split, None, "validate", LabelUse.ASIDE)
     device = choose_device(settings.device)
     team_size = processes.team_size(devices, device)
     corpus = Corpus(sources, None if validate is None else held_out, settings, team_size > 1)
     sitting = Sitting(Path(out), resume, overwrite, devices, compile, checkpoint_every, tensorboard)
-    setup = TrainingSetup(request, corpus, initial, module, device, team_size)
+    setup = TrainingSetup(request, corpus, initial, module, device, team_size, teacher)
     end = train(setup, sitting, draw_curves)
     plan = Plan.from_dict(end.plan)
     if not end.step:
@@ -196,4 +220,5 @@ def pretrain(
         end.seconds,
         speed,
         end.loss,
+        plan.teacher["name"] if plan.teacher else None,
     )

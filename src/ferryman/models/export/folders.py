@@ -26,6 +26,10 @@ def own_encoder(module: Exported, family: str) -> Encoder:
         raise FerrymanError(
             f"{family} has no place for what `refine` added to {encoder.name}. {remedy}"
         )
+    if encoder._joined:
+        raise FerrymanError(
+            f"{family} has no place for the head in {encoder.name}'s embeddings. {remedy}"
+        )
     if "stem" in encoder.architecture:
         raise FerrymanError(
             f"{encoder.name} has a stem for small images, which {family}'s "

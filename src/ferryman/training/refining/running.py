@@ -120,7 +120,7 @@ def run_refinement(
 
 def _unrefined(encoder: Encoder) -> Encoder:
     """The network alone, without a head from pretraining or an earlier refinement."""
-    backbone, dropped = encoder.backbone, ("head", "refiner", "stages")
+    backbone, dropped = encoder.backbone, ("head", "joined", "refiner", "stages")
     if encoder.refiner:
         warn(
             f"{encoder.name} is refined already. That is dropped, and its network is refined anew."
