@@ -60,14 +60,12 @@ def test_an_audit_keeps_its_keys_and_its_measurements(stored):
         assert now["targets"][0][key] == pytest.approx(then["targets"][0][key], abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["module", "refined"])
+@pytest.mark.parametrize("name", ["runs-1/module", "runs-1/refined", "runs-2/student"])
 def test_other_kinds_of_run_give_their_stored_embeddings(name):
-    if name == "refined":
+    if name.endswith("refined"):
         pytest.importorskip("transformers")
-    now = ferryman.embed(
-        FIXTURES / "format-1/images.npz", encoder=FIXTURES / f"runs-1/{name}", device="cpu"
-    )
-    np.testing.assert_allclose(now.embeddings, np.load(FIXTURES / f"runs-1/{name}.npy"), atol=1e-3)
+    now = ferryman.embed(FIXTURES / "format-1/images.npz", encoder=FIXTURES / name, device="cpu")
+    np.testing.assert_allclose(now.embeddings, np.load(FIXTURES / f"{name}.npy"), atol=1e-3)
 
 
 def test_a_stored_record_and_stored_sheets_keep_their_meaning(monkeypatch):
