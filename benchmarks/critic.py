@@ -19,12 +19,13 @@ PERCEPTRON = {"critic": "perceptron", "match_weight": 3.0}
 CHANGES = {
     "dm-paper": "dm-paper",
     "perceptron": critic(**PERCEPTRON),
-    "perceptron, λ = 12": critic(critic="perceptron"),
+    "perceptron, λ = 12": critic(critic="perceptron", match_weight=12.0),
     "perceptron, 32 parts": critic({"dim": 32}, **PERCEPTRON),
-    "shaped, without the quadratic term": critic(quadratic_share=0.0),
-    "shaped, a quarter for the parts": critic(quadratic_share=0.75),
-    "shaped, the quadratic term alone": critic(quadratic_share=1.0),
-    "shaped": critic(),
+    "shaped, s = 0": critic(quadratic_share=0.0, match_weight=12.0),
+    **{
+        f"shaped, s = {share}, λ = {weight}": critic(quadratic_share=share, match_weight=weight)
+        for share, weight in ((0.95, 12.0), (0.99, 12.0), (0.99, 8.0))
+    },
 }
 
 

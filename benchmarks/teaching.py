@@ -64,7 +64,7 @@ class School:
         file = encoder / f"scores-{layer}{'-tuning' * self.args.tune}.json"
         if not file.exists():  # Each is scored once.
             sets = (self.pool, self.test)
-            pool, test = (ferryman.embed(each, encoder=encoder, layer=layer) for each in sets)
+            pool, test = (ferryman.embed(s, encoder=encoder, layer=layer).data for s in sets)
             write_json(file, common.spread(self._draws(pool, test)))
         return json.loads(file.read_text())
 
