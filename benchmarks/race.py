@@ -1,5 +1,6 @@
 """Five methods train `smallnet` from random weights, with the same views and number of steps.
 
+The whole runs use the packaged recipes, which hold what `tuning` found best.
 Every trial is cached, so an interrupted race goes on. `--only` lets several processes share it.
 """
 
@@ -81,9 +82,8 @@ def search(args, method: str) -> tuple[dict, dict]:
 
 
 def whole_runs(args, method: str, seeds, arch: str = "smallnet", **options) -> dict:
-    recipe = recipe_with(method, search(args, method)[0])
     options |= {"arch": arch, "steps": STEPS[arch]}
-    runs = [trial(args, recipe, tuning=False, seed=seed, **options) for seed in seeds]
+    runs = [trial(args, method, tuning=False, seed=seed, **options) for seed in seeds]
     return {key: [run[key] for run in runs] for key in FIGURES}
 
 
