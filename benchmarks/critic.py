@@ -19,13 +19,10 @@ PERCEPTRON = {"critic": "perceptron", "match_weight": 3.0}
 CHANGES = {
     "dm-paper": "dm-paper",
     "perceptron": critic(**PERCEPTRON),
-    "perceptron, λ = 12": critic(critic="perceptron", match_weight=12.0),
+    "perceptron, λ = 8": critic(critic="perceptron", match_weight=8.0),
     "perceptron, 32 parts": critic({"dim": 32}, **PERCEPTRON),
-    "shaped, s = 0": critic(quadratic_share=0.0, match_weight=12.0),
-    **{
-        f"shaped, s = {share}, λ = {weight}": critic(quadratic_share=share, match_weight=weight)
-        for share, weight in ((0.95, 12.0), (0.99, 12.0), (0.99, 8.0))
-    },
+    "shaped, s = 0": critic(quadratic_share=0.0),
+    "shaped": critic(),
 }
 
 
@@ -67,13 +64,22 @@ def changes(args) -> dict:
     }
 
 
+def weights(args) -> dict:
+    """Whole runs on the tuning split, since a short one favours too large a λ."""
+    options = {"tuning": True, "steps": race.STEPS["convnet"]}
+    return {
+        f"λ = {weight}": watched(args, critic(quadratic_share=0.99, match_weight=weight), **options)
+        for weight in (6.0, 8.0)
+    }
+
+
 def cifar10(args) -> dict:
     steps = race.STEPS["convnet"]
     runs = [watched(args, critic(), tuning=False, steps=steps, seed=seed) for seed in args.seeds]
     return {key: [run[key] for run in runs] for key in runs[0]}
 
 
-PARTS = {part.__name__: part for part in (ranks, changes, cifar10)}
+PARTS = {part.__name__: part for part in (ranks, changes, weights, cifar10)}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

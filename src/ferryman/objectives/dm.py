@@ -63,8 +63,8 @@ class DistributionMatching(Objective):
         η, on the perceptron's gradient penalty.
     critic : {'perceptron', 'shaped'}, default='perceptron'
         The paper's critic, or the one that `pretrain` uses. Only the shaped one learns from
-        random weights, and it wants a `match_weight` near 12.
-    quadratic_share : float, default=0.95
+        random weights, and it wants a `match_weight` near 8.
+    quadratic_share : float, default=0.99
         How much of the shaped critic is its quadratic term.
 
     Examples
@@ -97,7 +97,7 @@ class DistributionMatching(Objective):
         critic_lr: float = 0.001,
         penalty_weight: float = 1.0,
         critic: str = "perceptron",
-        quadratic_share: float = 0.95,
+        quadratic_share: float = 0.99,
     ) -> None:
         super().__init__()
         require_choice("--matcher", matcher, ("transport", "critic"))
