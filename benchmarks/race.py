@@ -33,9 +33,8 @@ LADDERS = {
         **_ON_FEATURES,
         **_SHARED,
     },
-    # These two trail, so they are only given what the packaged recipes need.
-    "spectral": {"objective.squared_radius": ((2.0, 5.0, 12.0, 30.0, 80.0), 12.0)},
-    "barlow": {"objective.redundancy_weight": ((0.005, 0.02, 0.08, 0.3, 1.2), 0.08)},
+    "spectral": {"objective.squared_radius": ((2.0, 5.0, 12.0, 30.0, 80.0), 12.0), **_SHARED},
+    "barlow": {"objective.redundancy_weight": ((0.005, 0.02, 0.08, 0.3, 1.2), 0.08), **_SHARED},
 }
 ADAMW = {"name": "adamw", "betas": [0.9, 0.99], "weight_decay": 1e-4, "decay": "cosine"}
 ABLATIONS = {
