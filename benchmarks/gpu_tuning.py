@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -88,7 +89,6 @@ def as_on_a_gpu(wide):
     return in_stacks([wide.bfloat16()])[0].float()
 
 
-@mock.patch("ferryman.training.muon._exactly", as_on_a_gpu)  # For --device cpu.
 def main(args) -> None:
     if args.convnet:
         options = {"arch": "convnet", "batch_size": 256, "steps": race.STEPS["convnet"]}
@@ -123,4 +123,7 @@ if __name__ == "__main__":
     options.add_argument("--device", default="cuda")
     options.add_argument("--compile", default="auto")
     options.add_argument("--tiny", action="store_true", help="only check that it runs")
-    main(options.parse_args())
+    args = options.parse_args()
+    # For --device cpu. A rehearsal goes without, as bfloat16 crawls on a CPU that lacks AVX-512.
+    with nullcontext() if args.tiny else mock.patch("ferryman.training.muon._exactly", as_on_a_gpu):
+        main(args)
