@@ -45,7 +45,7 @@ class Optimiser:
 class Teaching:
     views: int = 3  # How many the teacher sees of each image, the plain one among them.
     image_size: int | None = None  # By default the teacher's own.
-    weight: float = 8.0  # On its similarities, beside a method's own loss.
+    weight: float = 32.0  # On its similarities, beside a method's own loss.
 
 
 @dataclass(frozen=True)
