@@ -104,12 +104,16 @@ def cifar10(args) -> dict:
 
 
 def cifar100(args) -> dict:
-    """DM and the best baseline, without retuning."""
+    """DM and the best baseline, without retuning, and DM on the older network."""
     methods = args.only
     if not methods:
         results = cifar10(args)
         methods = ["dm", max(METHODS[1:], key=lambda m: np.sum(list(results[m].values())))]
-    return {method: whole_runs(args, method, SEEDS[:1], name="cifar100") for method in methods}
+    entrants = [(method, "smallnet") for method in methods] + [("dm", "convnet")] * (not args.only)
+    return {
+        f"{method}, {arch}": whole_runs(args, method, SEEDS[:1], arch, name="cifar100")
+        for method, arch in entrants
+    }
 
 
 def convnet(args) -> dict:
