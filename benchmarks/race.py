@@ -105,11 +105,12 @@ def cifar10(args) -> dict:
 
 def cifar100(args) -> dict:
     """DM and the best baseline, without retuning, and DM on the older network."""
-    methods = args.only
-    if not methods:
+    if args.only:
+        entrants = [(method, "smallnet") for method in args.only]
+    else:
         results = cifar10(args)
-        methods = ["dm", max(METHODS[1:], key=lambda m: np.sum(list(results[m].values())))]
-    entrants = [(method, "smallnet") for method in methods] + [("dm", "convnet")] * (not args.only)
+        best = max(METHODS[1:], key=lambda m: np.sum(list(results[m].values())))
+        entrants = [("dm", "smallnet"), (best, "smallnet"), ("dm", "convnet")]
     return {
         f"{method}, {arch}": whole_runs(args, method, SEEDS[:1], arch, name="cifar100")
         for method, arch in entrants
