@@ -16,7 +16,7 @@ _COMMANDS = (
     *("demo", "inspect", "refine", "pretrain", "embed", "probe", "label", "select", "fit"),
     *("predict", "audit", "sweep", "export", "cache", "reproduce"),
 )
-_MONITOR = ferryman.monitor.start, ferryman.monitor.add, ferryman.monitor.show
+_MONITOR = [getattr(ferryman.monitor, name) for name in ("start", "add", "show", "remove")]
 # Plain help, since importing Rich would double the time that --help takes.
 app = typer.Typer(
     rich_markup_mode=None,

@@ -1,47 +1,107 @@
-"""Which bands of an image are shown as RGB, and which intensities as black and white."""
+"""Which bands of an image reach the network, and which values are black and white."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ferryman.core.errors import FerrymanError
 
-_KEYS = ("bands", "range")
+_KEYS = ("bands", "range", "n_bands", "default_range")
 
 
 @dataclass(frozen=True)
 class Composite:
-    """Bands count from 1. None leaves the choice to each file's own type."""
+    """The default is that of ordinary pictures: grey or RGB, with 8 bits.
+
+    `bands` count from 1, and None is all of them. `range` is a low and a high value, or such a
+    pair for each band. `n_bands` is how many bands every file must have. A `default_range` was
+    settled without an option, and leaves 8-bit images as they are. With `first_bands`, images are
+    read as they were before band counts were stored: by their first bands and their type's range.
+    """
 
     bands: tuple[int, ...] | None = None
-    range: tuple[float, float] | None = None
+    range: tuple[float, ...] | None = None
+    n_bands: int | None = None
+    default_range: bool = False
+    first_bands: bool = False
 
     @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "Composite":
-        """From options, or from what `to_dict` left among other keys."""
-        bands, limits = (stored.get(key) for key in _KEYS)
+    def asked(cls, options: Mapping[str, Any]) -> "Composite":
+        bands, limits = options.get("bands"), options.get("range")
         return cls(
             None if bands is None else _bands(bands),
             None if limits is None or is_auto(limits) else _range(limits),
         )
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Composite":
+        """From what `to_dict` left among other keys."""
+        return replace(
+            cls.asked(stored),
+            n_bands=stored.get("n_bands"),
+            default_range=bool(stored.get("default_range")),
+            first_bands="n_bands" not in stored,
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        return {key: list(value) for key, value in vars(self).items() if value}
+        count = {} if self.first_bands else {"n_bands": self.n_bands}
+        return self.options() | count | ({"default_range": True} if self.default_range else {})
+
+    def options(self) -> dict[str, Any]:
+        return {key: list(value) for key in _KEYS[:2] if (value := getattr(self, key))}
 
     def written_into(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in stored.items() if key not in _KEYS} | self.to_dict()
 
-    def __bool__(self) -> bool:
-        return bool(self.bands or self.range)
+    @property
+    def shown(self) -> tuple[int, ...]:
+        """The bands that are read. Empty for pictures, which may be grey or RGB."""
+        return self.bands or tuple(range(1, (self.n_bands or 0) + 1))
 
-    def __or__(self, other: "Composite") -> "Composite":
-        return Composite(self.bands or other.bands, self.range or other.range)
+    @property
+    def channels(self) -> int:
+        """Of the network's input. Up to three bands become RGB."""
+        return max(3, len(self.shown))
+
+    @property
+    def limits(self) -> list[tuple[float, float]]:
+        """One pair for all bands, or one for each."""
+        values = self.range or ()
+        return list(zip(values[::2], values[1::2], strict=True))
+
+    def group(self, number: int) -> "Composite":
+        """That of one of the RGB images in which a network sees more than three bands."""
+        positions = grouped(len(self.shown))[3 * number : 3 * number + 3]
+        pairs = [self.limits[p] for p in positions] if self.limits[1:] else self.limits
+        limits = tuple(value for pair in pairs for value in pair)
+        return replace(self, bands=tuple(self.shown[p] for p in positions), range=limits or None)
+
+    def reads_like(self, other: "Composite") -> bool:
+        """Whether the pixels that the two gave can be compared."""
+        counts = {each.n_bands for each in (self, other)}
+        same_bands = self.bands == other.bands or self.shown == other.shown
+        if not self.bands and len(counts) > 1 and counts not in ({None, 1}, {None, 3}):
+            return False
+        # The side without a range had 8 bits, which a default range would not have touched.
+        plain = [each for each in (self, other) if not (each.range or each.first_bands)]
+        spared = bool(plain) and (self.default_range or other.default_range)
+        return same_bands and (self.range == other.range or spared)
+
+    def __bool__(self) -> bool:
+        return bool(self.bands or self.range or self.n_bands)
 
     def __str__(self) -> str:
         """As options that would give the same."""
-        told = (f"--{k} {','.join(f'{n:.12g}' for n in v)}" for k, v in self.to_dict().items())
+        told = [f"--{k} {','.join(f'{n:.12g}' for n in v)}" for k, v in self.options().items()]
+        if self.n_bands and self.n_bands > 1 and not self.bands:
+            return " and ".join([f"all {self.n_bands} bands", *told])
         return " ".join(told) or "neither --bands nor --range"
+
+
+def grouped(bands: int) -> list[int]:
+    """Positions that lay the bands out in threes. The last band fills the last group."""
+    return [min(position, bands - 1) for position in range(3 * math.ceil(bands / 3))]
 
 
 def is_auto(limits: object) -> bool:
@@ -50,21 +110,22 @@ def is_auto(limits: object) -> bool:
 
 def _bands(given: Any) -> tuple[int, ...]:
     numbers = _numbers(given)
-    if not 1 <= len(numbers) <= 3 or not all(n >= 1 and n.is_integer() for n in numbers):
+    if not numbers or not all(n >= 1 and n.is_integer() for n in numbers):
         raise FerrymanError(
-            f"--bands is {given!r}. Give one to three band numbers, counted from 1, as in 4,3,2."
+            f"--bands is {given!r}. Give band numbers, counted from 1, as in 4,3,2."
         )
     return tuple(map(int, numbers))
 
 
-def _range(given: Any) -> tuple[float, float]:
+def _range(given: Any) -> tuple[float, ...]:
     numbers = _numbers(given)
-    if len(numbers) != 2 or not -math.inf < numbers[0] < numbers[1] < math.inf:
+    pairs = zip(numbers[::2], numbers[1::2], strict=False)
+    if not numbers or len(numbers) % 2 or not all(-math.inf < a < b < math.inf for a, b in pairs):
         raise FerrymanError(
             f"--range is {given!r}. Give auto, or the values for black and for white, the lower "
             "first, as in 0,4095."
         )
-    return numbers[0], numbers[1]
+    return tuple(numbers)
 
 
 def _numbers(given: Any) -> list[float]:

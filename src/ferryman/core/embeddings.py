@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.labels import UNLABELLED, class_name, encode_labels, minus_one_warnings, relabel
+from ferryman.core.labels import UNLABELLED, are_signs, class_name, encode_labels, relabel
 from ferryman.core.one_hot import hot_positions, is_binary, is_list, unlisted
+from ferryman.core.spellings import MINUS_ONE, spelt_as
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
 
@@ -58,13 +59,22 @@ class Embeddings:
         return replace(self, labels=relabel(labels, class_names, names), class_names=names)
 
     def with_logits(self, logits: np.ndarray, columns: list[str]) -> "Embeddings":
-        names = list(dict.fromkeys([*columns, *self.class_names]))
-        labels = relabel(self.labels, self.class_names, names)
+        labels, own = labels_as_in(columns, self.labels, self.class_names)
+        labels = relabel(labels, own, names := list(dict.fromkeys([*columns, *own])))
         return replace(self, labels=labels, class_names=names, logits=logits)
 
     @property
     def logit_names(self) -> list[str]:
         return [] if self.logits is None else self.class_names[: self.logits.shape[1]]
+
+
+def labels_as_in(
+    known: Sequence[str], labels: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """With classes spelt as a model or another input does. If that has no class -1, it is none."""
+    if known and MINUS_ONE not in known and sorted(names) == [MINUS_ONE, "1"]:
+        return relabel(labels, names, ["1"]), ["1"]
+    return labels, spelt_as(names, known)
 
 
 def joined(shares: Sequence[Embeddings]) -> Embeddings:
@@ -133,7 +143,8 @@ def named_labels(
             warn(not_unicode(source, filter(None, map(class_name, spelt))))
     if names is None or not len(names):
         values = labels.tolist()
-        warn(*minus_one_warnings((v for v in values if v is not None and v == v), source))
+        if are_signs(v for v in values if v is not None and v == v):
+            values = [MINUS_ONE if value == UNLABELLED else value for value in values]
         return encode_labels(values)
     classes = [class_name(name) or str(name) for name in names]
     if len(set(classes)) < len(classes):
@@ -221,7 +232,7 @@ def check_engine(name: str, meta: Mapping[str, Any], other: Embeddings) -> None:
 
 
 def check_space(name: str, width: int, meta: Mapping[str, Any], other: Embeddings) -> None:
-    remedy = "Embed both with the same encoder, layer and image size."
+    remedy = "Embed both with the same encoder, --layer, --image-size and --resize."
     if width != other.width:
         raise FerrymanError(
             f"{name} has {width} numbers an image and {other.name} has {other.width}. {remedy}"
@@ -235,5 +246,5 @@ def check_space(name: str, width: int, meta: Mapping[str, Any], other: Embedding
 
 
 def _origin(meta: Mapping[str, Any]) -> str:
-    keys = ("encoder", "layer", "image_size", "fingerprint")
+    keys = ("encoder", "layer", "image_size", "resize", "fingerprint")
     return "(" + ", ".join(f"{key} {meta[key]}" for key in keys if key in meta) + ")"

@@ -3,17 +3,18 @@
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ferryman.core.errors import listed
 from ferryman.core.names import readable
+from ferryman.core.spellings import one_spelling_each
 from ferryman.core.text import decode_text
 
 UNLABELLED = -1
+_NUMBERED = re.compile(r"""\{?(\d+)(?:\s*[:,;=]\s*|[.)]?\s+)(?:- )?(["']?)(.+?)\2[,}]?""")
 
 
 def class_name(value: Any) -> str | None:
@@ -37,19 +38,15 @@ def natural_order(names: Iterable[str]) -> list[str]:
 def encode_labels(values: Iterable[Any]) -> tuple[np.ndarray, list[str]]:
     """Turn one name, number or None an image into labels and class names."""
     names = [class_name(value) for value in values]
-    classes = natural_order({name for name in names if name is not None})
+    usual = one_spelling_each(Counter(name for name in names if name is not None))
+    classes = natural_order(set(usual.values()))
     position = {None: UNLABELLED} | {name: i for i, name in enumerate(classes)}
-    return np.array([position[name] for name in names], dtype=np.int64), classes
+    return np.array([position[name and usual[name]] for name in names], dtype=np.int64), classes
 
 
-def minus_one_warnings(values: Iterable[Any], source: str) -> list[str]:
-    """Beside 1 alone, -1 is as likely to mean "no" as "no label"."""
-    if {"1" if value == "+1" else value for value in values} not in ({-1, 1}, {"-1", "1"}):
-        return []
-    return [
-        f"{source} holds only -1 and 1, and -1 is read as no label. If it is a class, write 0 in "
-        "its place."
-    ]
+def are_signs(values: Iterable[Any]) -> bool:
+    """Beside 1 alone, -1 is the other class. Anywhere else it means no label."""
+    return {"1" if value == "+1" else value for value in values} in ({-1, 1}, {"-1", "1"})
 
 
 def relabel(labels: np.ndarray, names: Sequence[str], onto: Sequence[str]) -> np.ndarray:
@@ -63,13 +60,13 @@ def present_classes(labels: np.ndarray, names: Sequence[str]) -> list[str]:
     return natural_order({names[label] for label in np.unique(labels) if label != UNLABELLED})
 
 
-def lookalike_warnings(names: Iterable[str]) -> list[str]:
-    groups = defaultdict(set)
-    for name in names:
-        groups[re.sub(r"[\s_-]+", "", name).casefold()].add(name)
-    return [
-        f"The classes {listed(sorted(group))} differ only in case or spacing, and count as "
-        "different. If they are one class, spell them alike."
-        for group in groups.values()
-        if len(group) > 1
-    ]
+def without_numbers(lines: list[str]) -> list[str]:
+    """A list of classes in order, also where each line starts with its number, as in "0 apple"."""
+    parts = [_NUMBERED.fullmatch(line.strip()) for line in lines]
+    named = {int(each[1]): each[3].strip() for each in parts if each}
+    first = min(named, default=0)
+    counted = first in (0, 1) and sorted(named) == list(range(first, first + len(lines)))
+    # In "1 star, 2 stars, 3 stars" the numbers are what tells the classes apart.
+    if not counted or (first and len(set(named.values())) < len(lines)):
+        return lines
+    return [named[number] for number in sorted(named)]

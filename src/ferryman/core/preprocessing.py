@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+WHOLE, CROP = "whole", "crop"
+_NEWER = ("bgr", "pad")
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -16,15 +19,39 @@ class Preprocessing:
     squash: bool = False  # Scale both sides to that length, ignoring the proportions.
     crop_rounds_down: bool = False  # As transformers places a crop. torchvision rounds to even.
     bgr: bool = False  # Reverse the channels, after normalising.
+    pad: tuple[int, ...] = ()  # Scale the longer side to that length, and fill with this colour.
 
     def to_dict(self) -> dict[str, Any]:
         """Fingerprints are made from this, so a newer key appears only where it matters."""
-        return {key: value for key, value in asdict(self).items() if key != "bgr" or value}
+        return {key: value for key, value in asdict(self).items() if key not in _NEWER or value}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocessing":
-        return replace(cls(**stored), mean=tuple(stored["mean"]), std=tuple(stored["std"]))
+        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
+        return cls(**values)
 
     @property
     def resized_side(self) -> int:
         return int(self.image_size / self.crop_share + 1e-6)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.squash and self.crop_share == 1
+
+    def with_resize(self, resize: str | None) -> "Preprocessing":
+        """For `CROP`, a crop that it has already is kept."""
+        if resize == WHOLE:
+            return replace(self, squash=True, crop_share=1.0, pad=())
+        if resize == CROP and (self.is_whole or self.pad):
+            return replace(self, squash=False, pad=())
+        return self
+
+    def scaled(self, width: int, height: int) -> tuple[int, int]:
+        """The size of an image before its centre is cut out."""
+        side = self.resized_side
+        if self.squash:
+            return side, side
+        if self.pad:
+            longest = max(width, height)
+            return max(1, round(side * width / longest)), max(1, round(side * height / longest))
+        return side * width // min(width, height), side * height // min(width, height)

@@ -9,16 +9,20 @@ from ferryman.core.preprocessing import Preprocessing
 _MOST_PIXELS = 2**23
 
 
-def centre_crop(image: Image.Image, wanted: Preprocessing) -> Image.Image:
-    size, shorter = wanted.image_size, wanted.resized_side
-    width, height = (
-        shorter if wanted.squash else shorter * side // min(image.size) for side in image.size
-    )
+def resized(image: Image.Image, wanted: Preprocessing) -> Image.Image:
+    size, (width, height) = wanted.image_size, wanted.scaled(*image.size)
     rounded = math.floor if wanted.crop_rounds_down else round
-    left, top = rounded((width - size) / 2), rounded((height - size) / 2)
+    left, top = (
+        rounded((side - size) / 2) if side >= size else -((size - side) // 2)
+        for side in (width, height)
+    )
     right, bottom = left + size, top + size
     method = Image.Resampling[wanted.interpolation.upper()]
-    if width * height <= _MOST_PIXELS:
+    if wanted.pad:
+        ground = Image.new(image.mode, (size, size), wanted.pad[: len(image.getbands())])
+        ground.paste(image.resize((width, height), method), (-left, -top))
+        return ground
+    if width * height <= _MOST_PIXELS or min(left, top) < 0:
         return image.resize((width, height), method).crop((left, top, right, bottom))
     # Only the centre of a thin strip is resampled, or it would become a huge image.
     x, y = image.width / width, image.height / height

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
 
 from ferryman.core.options import Option
+from ferryman.core.preprocessing import CROP, WHOLE
 
 LabelColumn = Annotated[
     str | None, Option("Which column holds the labels, in the inputs that have columns.", "NAME")
@@ -11,19 +12,28 @@ LabelColumn = Annotated[
 Bands = Annotated[
     Any,
     Option(
-        "Up to three bands or pages to show as red, green and blue, counted from 1. Default: as "
-        "the model, the embeddings or the run were made.",
-        "R,G,B",
+        "The bands or pages to read, counted from 1. Three are red, green and blue. Default: as "
+        "the model, the embeddings or the run were made, else all.",
+        "N,N,...",
         "str, int or sequence",
     ),
 ]
 Range = Annotated[
     Any,
     Option(
-        "The values to show as black and white, or auto to measure one range for the whole "
-        "source. Default: as for `bands`, else the full range of the files' type.",
+        "The values for black and white, for all bands or for each, or auto for the narrowest that "
+        "fits. Default: as for `bands`, else the bit depth that the values use.",
         "LOW,HIGH|auto",
-        "str or pair of float",
+        "str or sequence of float",
+    ),
+]
+Resize = Annotated[
+    str | None,
+    Option(
+        "whole scales all of an image to the network's size, and crop cuts out its centre. "
+        "Default: whole, but stored work and your own classifier keep their own way.",
+        "whole|crop",
+        choices=(WHOLE, CROP),
     ),
 ]
 Limit = Annotated[int | None, Option("Use a seeded sample of this many images.", "N", least=1)]
@@ -59,6 +69,7 @@ class Settings:
     range: Range = None
     cache: Cache = True
     fast: Fast = False
+    resize: Resize = None
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -73,8 +84,16 @@ class ReadingOptions(TypedDict, total=False):
     range: Range
 
 
+class BatchOptions(ReadingOptions, total=False):
+    """For a monitor's batch, which is resized as its reference was."""
+
+    device: Device
+    cache: Cache
+
+
 class SharedOptions(ReadingOptions, total=False):
     device: Device
+    resize: Resize
 
 
 class EmbeddingOptions(SharedOptions, total=False):

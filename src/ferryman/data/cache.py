@@ -47,7 +47,8 @@ class Entry:
         """None unless the entry is whole."""
         try:
             index = read_versioned_json(self.folder / "index.json")
-            whole = self.pixels.stat().st_size == index["n"] * index["size"] ** 2 * 3
+            values = index["n"] * index["size"] ** 2 * index.get("channels", 3)
+            whole = self.pixels.stat().st_size == values
         except (FerrymanError, OSError, KeyError):
             return None
         return index if whole and self.shapes.exists() else None

@@ -33,6 +33,10 @@ def split_in(file_name: str) -> str | None:
     return next(filter(None, map(split_called, words)), None)
 
 
+class WhichColumnError(FerrymanError):
+    """The labels could be read if their column were named."""
+
+
 class ColumnRule(Enum):
     """What it means that a source lacks the column that --label-column names."""
 
@@ -53,6 +57,8 @@ class Choice:
     prefix: str = ""  # As in --source-split.
     merge_domains: bool = False  # Take every domain when none is named.
     column_rule: ColumnRule = ColumnRule.REQUIRED
+    # Masks and band files are images like any other, as they were for work that is stored.
+    every_file: bool = False
     found_column: bool = False
     _used: set[str] = field(default_factory=set)
     _passed_over: set[str] = field(default_factory=set)
@@ -127,7 +133,7 @@ class Choice:
         if usual:
             return usual[0]
         if len(likely) > 1 and rule is not ColumnRule.UNREAD:
-            raise FerrymanError(
+            raise WhichColumnError(
                 f"{self.source} has the label columns {listed(likely)}. Choose one with {flag}."
             )
         return likely[0] if likely else None

@@ -1,88 +1,156 @@
-"""Make 8-bit RGB of a raster's bands, and note what that leaves out."""
+"""Make 8-bit RGB images of a raster's bands, and note what that leaves out."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from ferryman.core.composite import Composite
+from ferryman.core.composite import Composite, grouped
 from ferryman.data.rasters.from_pillow import upright
+from ferryman.data.rasters.no_data import gaps_in, stated_gaps
 from ferryman.data.rasters.raster import Raster, UnreadableImageError
 
 BACKGROUND = (255, 255, 255)
 _SAMPLED_SIDE = 128
 _SLACK = 1e-3
+_WINDOW_HIDES = 0.9  # A chosen range may turn this much black, as one for CT does with air.
 
 
 @dataclass
 class Omitted:
     """What decoding one image left out."""
 
-    bands: int = 0  # How many it has, if some are not shown. As `pages`, only without --bands.
-    pages: int = 0
-    other_pages: int = 0
-    band_as_alpha: bool = False
+    bands: bool = False  # Only with `Composite.first_bands`.
     levels: tuple[float, float] | None = None  # The darkest and lightest, if it was rounded.
-    own_scale: tuple[float, float] | None = None
+    clipped: bool = False  # Most of its values do not fit the range.
 
 
-def composed(raster: Raster, composite: Composite, omitted: Omitted) -> Image.Image:
-    shown = shown_bands(raster, composite)
-    has_alpha = raster.alpha and not composite.bands
+def composed(raster: Raster, composite: Composite, omitted: Omitted) -> list[Image.Image]:
+    """One image, or one for each three bands if there are more."""
+    shown, has_alpha = shown_bands(raster, composite)
     values = raster.read([*shown, *[raster.colours] * has_alpha])
-    _note_unread(raster, composite, values.shape[2], omitted)
-    image = _as_rgb(_in_eight_bits(values[..., : len(shown)], raster, composite, omitted))
+    if composite.first_bands and not composite.bands:
+        omitted.bands = raster.bands > values.shape[2] or raster.other_pages > 0
+    pixels = _in_eight_bits(values[..., : len(shown)], raster, composite, omitted)
+    images = _as_rgb(pixels)
     if has_alpha:
         opacity = _by_type(values[..., -1], raster, clip=bool(composite))
-        layers = np.dstack([np.asarray(image), opacity])
+        layers = np.dstack([np.asarray(images[0]), opacity])
         mode = "RGBa" if raster.premultiplied else "RGBA"
-        image = on_background(Image.frombytes(mode, image.size, layers.tobytes()), omitted)
-    if raster.orientation != 1:
+        images = [on_background(Image.frombytes(mode, images[0].size, layers.tobytes()))]
+    for image in images if raster.orientation != 1 else ():
         image.getexif()[ExifTags.Base.Orientation] = raster.orientation
-        image = upright(image)
-    return image
+        upright(image)
+    return images
 
 
-def _note_unread(raster: Raster, composite: Composite, read: int, omitted: Omitted) -> None:
-    omitted.other_pages = raster.other_pages
+def shown_bands(raster: Raster, composite: Composite) -> tuple[list[int], bool]:
+    """The bands to read, counted from 0, and whether the next is opacity."""
+    wanted, picture = composite.n_bands, [*range(raster.colours)]
+    if composite.first_bands and not composite.bands:
+        return picture, raster.alpha
+    if raster.other_pages and not composite.bands:
+        raise UnreadableImageError(
+            "it holds pictures of different sizes, so save each as a file, or choose among the "
+            "largest with --bands"
+        )
+    as_picture = raster.is_picture and wanted in (None, raster.colours)
+    if wanted != raster.bands and not as_picture and (wanted or not composite.bands):
+        raise other_band_count(raster.bands, composite)
     if not composite.bands:
-        omitted.pages = raster.pages * (raster.pages > 1)
-        omitted.bands = raster.bands_a_page * (raster.bands_a_page > read)
+        return (picture, raster.alpha) if as_picture else ([*range(raster.bands)], False)
+    if as_picture and raster.colours == 1 and wanted is None and composite.bands == (1, 2, 3):
+        return picture, False
+    return [band - 1 for band in composite.bands], False
+
+
+def other_band_count(found: int, composite: Composite) -> UnreadableImageError:
+    wanted = composite.n_bands or "1 or 3"
+    return UnreadableImageError(
+        f"it has {found} band{'s, pages or frames' * (found > 1)} and not {wanted}, so choose "
+        "which to read with --bands"
+    )
 
 
 def _in_eight_bits(
     values: np.ndarray, raster: Raster, composite: Composite, omitted: Omitted
 ) -> np.ndarray:
-    if limits := composite.range:
-        values = without_gaps(values, raster, limits[0])
-        pixels = _eight_bit(values, limits)
-    else:
+    """No data is black."""
+    gaps = gaps_of(values, raster, composite)
+    ranged = composite.range and not (composite.default_range and values.dtype == np.uint8)
+    low, high = np.array(composite.limits if ranged else [raster.full_range], float).T
+    if low.size not in (1, values.shape[2]):
+        raise UnreadableImageError(
+            f"--range has {low.size} pairs of values, for {values.shape[2]} bands"
+        )
+    if gaps is not None:
+        values = np.where(gaps, low if ranged else low.astype(values.dtype), values)
+    if not ranged:
         pixels = _by_type(values, raster)
-        omitted.own_scale = raster.full_range if raster.own_scale else None
+    elif composite.default_range and composite.range == raster.full_range:
+        pixels = _by_type(values, raster, clip=True)
+    else:
+        pixels = _eight_bit(values, low, high)
     shown = 255 - pixels if raster.inverted else pixels
-    if pixels is not values and _was_rounded(values, limits or raster.full_range):
+    if raster.inverted and gaps is not None:
+        shown[gaps] = 0
+    if pixels is not values and was_rounded(values, low, high):
         omitted.levels = levels_of(shown)
+        if not (ranged or composite.first_bands):
+            _refuse_unknown_depth(values, raster)
+    if ranged:
+        known = (
+            sampled(values) if gaps is None else np.where(sampled(gaps), np.nan, sampled(values))
+        )
+        omitted.clipped = _is_clipped(known, low, high, composite.default_range)
     return shown
 
 
-def _as_rgb(pixels: np.ndarray) -> Image.Image:
+def gaps_of(values: np.ndarray, raster: Raster, composite: Composite) -> np.ndarray | None:
+    """Where nothing was measured, or None if there is no such place."""
+    if composite.first_bands:
+        gaps = stated_gaps(values, raster.no_data) if composite.range else None
+    elif values.dtype != np.uint8:
+        gaps = gaps_in(values, raster.no_data)
+    elif raster.no_data is not None:  # With so few levels, one band may have that value by chance.
+        gaps = stated_gaps(values, raster.no_data)
+        gaps &= gaps.all(axis=2, keepdims=True)
+    else:
+        return None
+    return gaps if gaps is not None and gaps.any() else None
+
+
+def _refuse_unknown_depth(values: np.ndarray, raster: Raster) -> None:
+    """Where no range was settled, a few bits in a wide type might be dark or might be full."""
+    low, high = raster.full_range
+    if high - low > 255 and (most := sampled(values).max()) - low < (high - low) / 4:
+        raise UnreadableImageError(
+            f"its values reach about {most:g} of {high:g}, where 8-bit images are expected, so "
+            "give the values for black and white with --range, as in --range 0,4095"
+        )
+
+
+def _is_clipped(values: np.ndarray, low: np.ndarray, high: np.ndarray, by_default: bool) -> bool:
+    """NaN does not count. A blank frame is a fault of the camera, and says nothing of its range."""
+    known = values[values == values]
+    if not known.size or known.min() == known.max():
+        return False
+    below, above = (np.count_nonzero(each) / known.size for each in (values < low, values > high))
+    fractions = values.dtype.kind == "f" and known.max() <= 1 and (known % 1).any()
+    if fractions and (high - low).min() >= 255:
+        return True
+    return above > 0.5 or below + above > (0.5 if by_default else _WINDOW_HIDES)
+
+
+def _as_rgb(pixels: np.ndarray) -> list[Image.Image]:
     """One band is grey, and two are red and green."""
-    if pixels.shape[2] == 1:
-        return Image.fromarray(pixels[..., 0]).convert("RGB")
-    if pixels.shape[2] == 2:
+    bands = pixels.shape[2]
+    if bands == 1:
+        return [Image.fromarray(pixels[..., 0]).convert("RGB")]
+    if bands == 2:
         pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 1)])
-    return Image.fromarray(np.ascontiguousarray(pixels))
-
-
-def shown_bands(raster: Raster, composite: Composite) -> list[int]:
-    return [band - 1 for band in composite.bands or range(1, raster.colours + 1)]
-
-
-def without_gaps(values: np.ndarray, raster: Raster, fill: float) -> np.ndarray:
-    """With `fill` where nothing was measured."""
-    if values.dtype.kind != "f" and raster.no_data is None:
-        return values
-    return np.where(np.isnan(values) | (values == raster.no_data), np.float64(fill), values)
+    groups = np.split(pixels[..., grouped(bands)], -(-bands // 3), 2) if bands > 3 else [pixels]
+    return [Image.fromarray(np.ascontiguousarray(group)) for group in groups]
 
 
 def sampled(pixels: np.ndarray) -> np.ndarray:
@@ -96,12 +164,9 @@ def levels_of(pixels: np.ndarray) -> tuple[float, float]:
     return float(ordered[len(ordered) // 200]), float(ordered[-1 - len(ordered) // 200])
 
 
-def on_background(image: Image.Image, omitted: Omitted) -> Image.Image:
-    image = image.convert("RGBA")
-    counts = image.getchannel("A").histogram()
-    # A real mask is clear or opaque but for its edges.
-    omitted.band_as_alpha = sum(counts[1:-1]) > sum(counts) / 2
-    return Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image).convert("RGB")
+def on_background(image: Image.Image) -> Image.Image:
+    ground = Image.new("RGBA", image.size, BACKGROUND)
+    return Image.alpha_composite(ground, image.convert("RGBA")).convert("RGB")
 
 
 def _by_type(values: np.ndarray, raster: Raster, clip: bool = False) -> np.ndarray:
@@ -109,31 +174,29 @@ def _by_type(values: np.ndarray, raster: Raster, clip: bool = False) -> np.ndarr
     low, high = raster.full_range
     if values.dtype == np.uint8 and (low, high) == (0, 255):
         return values
-    if raster.truncated:
+    if raster.truncated and values.dtype.kind == "u":
         return (values >> 8).astype(np.uint8)
     if not (
         clip or raster.own_scale or low - _SLACK <= values.min() <= values.max() <= high + _SLACK
     ):
         raise UnreadableImageError(
             f"its {values.dtype.name} values do not all lie between {low:g} and {high:g}, so it "
-            "needs --range auto or --range LOW,HIGH, or its values from before any normalising"
+            "needs --range LOW,HIGH, or its values from before any normalising"
         )
-    return _eight_bit(np.nan_to_num(values), raster.full_range)
+    return _eight_bit(np.nan_to_num(values), np.array([low]), np.array([high]))
 
 
-def _eight_bit(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    return _scaled(values, limits).round().clip(0, 255).astype(np.uint8)
+def _eight_bit(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return _scaled(values, low, high).round().clip(0, 255).astype(np.uint8)
 
 
-def _scaled(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    low, high = limits
+def _scaled(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):  # Subtracting first keeps a narrow range of large values.
-        return (values - np.float64(low) if low else values).astype(np.float32) * (
-            255 / (high - low)
-        )
+        shifted = (values - low.astype(float) if low.any() else values).astype(np.float32)
+        return shifted * (255 / (high - low)).astype(np.float32)
 
 
-def _was_rounded(values: np.ndarray, limits: tuple[float, float]) -> bool:
+def was_rounded(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
     """Floats and 16-bit files often hold what were 8-bit values, and then nothing is lost."""
-    scaled = _scaled(sampled(values), limits)
+    scaled = _scaled(sampled(values), low, high)
     return bool((np.abs(scaled - scaled.round().clip(0, 255)) > _SLACK).any())

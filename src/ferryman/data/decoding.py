@@ -1,22 +1,23 @@
-"""Turn any supported image into upright 8-bit RGB."""
+"""Turn any supported image into upright 8-bit RGB, or into several if it has more bands."""
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
-from PIL.TiffImagePlugin import BITSPERSAMPLE, SAMPLESPERPIXEL, TiffImageFile
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import cause_of
-from ferryman.data.composing import BACKGROUND, Omitted, composed, levels_of, on_background
+from ferryman.data.composing import Omitted, composed, levels_of, on_background
 from ferryman.data.rasters.from_array import FloatsTo255, array_raster
+from ferryman.data.rasters.from_band_files import BandFiles, stacked_raster
 from ferryman.data.rasters.from_dicom import dicom_raster, is_dicom
 from ferryman.data.rasters.from_pillow import (
+    PAGES,
     frames_of,
     is_deep,
     open_picture,
@@ -26,7 +27,7 @@ from ferryman.data.rasters.from_pillow import (
 from ferryman.data.rasters.raster import Raster
 from ferryman.data.rasters.raster import UnreadableImageError as UnreadableImageError
 
-Stored = bytes | Path | np.ndarray | FloatsTo255 | Image.Image
+Stored = bytes | Path | np.ndarray | FloatsTo255 | Image.Image | BandFiles
 _NO_IMAGE = "it is not an image in a supported format"
 
 
@@ -42,86 +43,120 @@ class ToDecode:
 RawImage = Stored | ToDecode
 
 
+@dataclass(frozen=True)
+class Decoded:
+    """`groups` hold the bands in threes. `size` is the upright width and height as stored."""
+
+    groups: list[Image.Image]
+    channels: int
+    size: tuple[int, int]
+
+
 def decode(raw: RawImage, at_least: int | None = None) -> Image.Image:
-    """Decode fully. A JPEG may come out smaller, with both sides still `at_least` long."""
-    return decode_reduced(raw, at_least)[0]
+    """The image to show: all of a picture, or the first three of more bands."""
+    return decode_bands(raw, at_least).groups[0]
 
 
-def decode_reduced(raw: RawImage, at_least: int | None) -> tuple[Image.Image, float]:
-    """As `decode`, and how many times longer the stored image's sides are."""
+def decode_bands(raw: RawImage, at_least: int | None = None, draft: bool = True) -> Decoded:
+    """A huge TIFF, and with `draft` a JPEG, may come out smaller, with sides `at_least` long."""
     job = raw if isinstance(raw, ToDecode) else ToDecode(raw, Composite())
-    with _opened(job, as_raster=bool(job.composite)) as image:
+    with _opened(job, at_least, as_raster=bool(job.composite)) as image:
         if isinstance(image, Raster):
-            return composed(image, job.composite, job.omitted), 1.0
-        width = image.width
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        reduction = width / image.width
-        return _converted(image, job.omitted), reduction
+            groups, size = composed(image, job.composite, job.omitted), image.stored_size
+        else:
+            size = image.size
+            if at_least and draft:
+                image.draft(None, (at_least, at_least))
+            groups = [_converted(image, job.omitted)]
+    width, height = size or groups[0].size
+    turned = (width - height) * (groups[0].width - groups[0].height) < 0
+    return Decoded(groups, job.composite.channels, (height, width) if turned else (width, height))
 
 
 @contextmanager
-def raster_of(job: ToDecode) -> Iterator[Raster]:
-    with _opened(job, as_raster=True) as raster:
+def raster_of(job: ToDecode, at_least: int | None = None) -> Iterator[Raster]:
+    with _opened(job, at_least, as_raster=True) as raster:
         yield cast(Raster, raster)
 
 
 def is_recognised(file: IO[bytes]) -> bool:
     """Whether it has the header of an image."""
     try:
-        return is_dicom(file) or bool(_identified(file, Composite()))
+        return is_dicom(file) or bool(_identified(file, Composite(), 1))
     except Exception as error:
         return isinstance(error, UnreadableImageError) and str(error) != _NO_IMAGE
 
 
 @contextmanager
-def _opened(job: ToDecode, as_raster: bool) -> Iterator[Image.Image | Raster]:
-    stored = job.stored
-    try:
-        if isinstance(stored, bytes | Path):
-            with io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb") as file:
-                image = _identified(file, job.composite)
-                wanted = as_raster and isinstance(image, Image.Image)
-                yield pillow_raster(cast(Image.Image, image), file) if wanted else image
-        elif isinstance(stored, Image.Image):
-            yield pillow_raster(stored.copy(), None) if as_raster else stored.copy()
+def _opened(job: ToDecode, at_least: int | None, as_raster: bool) -> Iterator[Image.Image | Raster]:
+    stored, composite = job.stored, job.composite
+
+    def opened(stored: bytes | Path | Image.Image, as_raster: bool) -> Image.Image | Raster:
+        file: IO[bytes] | None = None
+        image: Image.Image | Raster
+        if isinstance(stored, Image.Image):
+            image = stored.copy()
         else:
-            yield array_raster(stored)
+            file = io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
+            image = _identified(files.enter_context(file), composite, at_least)
+        if isinstance(image, Image.Image) and (as_raster or _needs_composing(image, composite)):
+            return pillow_raster(image, file)
+        return image
+
+    try:
+        with ExitStack() as files:
+            if isinstance(stored, BandFiles):
+                yield stacked_raster([cast(Raster, opened(each, True)) for each in stored.files])
+            elif isinstance(stored, np.ndarray | FloatsTo255):
+                yield array_raster(stored)
+            else:
+                yield opened(stored, as_raster)
     except UnreadableImageError:
         raise
     except Exception as error:  # Decoders report damage through many types.
         raise UnreadableImageError(getattr(error, "strerror", None) or cause_of(error)) from error
 
 
-def _identified(file: IO[bytes], composite: Composite) -> Image.Image | Raster:
+def _identified(
+    file: IO[bytes], composite: Composite, at_least: int | None
+) -> Image.Image | Raster:
     if is_dicom(file):  # First, since its preamble may hold the header of another format.
         return dicom_raster(file)
     with suppress(UnidentifiedImageError):
         return open_picture(file)
-    from ferryman.data.rasters.from_tiff import is_picture, open_tiff, tiff_raster
+    file.seek(0)
+    if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+        file.seek(0)
+        return array_raster(np.lib.format.read_array(file))
+    from ferryman.data.rasters import from_tiff
 
-    if (tiff := open_tiff(file)) is None:
+    if (tiff := from_tiff.open_tiff(file)) is None:
         file.seek(0)
         plug_in = "HEIC needs a plug-in: pip install pillow-heif"
         raise UnreadableImageError(plug_in if b"ftyphei" in file.read(12) else _NO_IMAGE)
-    return open_picture(file, ("TIFF",)) if is_picture(tiff, bool(composite)) else tiff_raster(tiff)
+    as_bands = bool(composite)
+    if not composite.first_bands:
+        as_bands = (
+            bool(composite.bands) or composite.n_bands == 4 or not from_tiff.is_printable(tiff)
+        )
+    if not from_tiff.is_picture(tiff, as_bands):
+        return from_tiff.tiff_raster(tiff, at_least)
+    pages = len(from_tiff.main_pages(tiff)[0])
+    image = open_picture(file, ("TIFF",))
+    image.info[PAGES] = pages
+    return image
+
+
+def _needs_composing(image: Image.Image, composite: Composite) -> bool:
+    if composite.first_bands:
+        return image.mode[0] in "IF"
+    return is_deep(image) or frames_of(image) > 1
 
 
 def _converted(image: Image.Image, omitted: Omitted) -> Image.Image:
-    deep, pages = is_deep(image), frames_of(image)
-    if image.mode[0] in "IF":
-        rgb = composed(pillow_raster(image, None), Composite(), omitted)
-        if "transparency" in image.info:
-            rgb.paste(
-                BACKGROUND, mask=Image.fromarray(np.asarray(image) == image.info["transparency"])
-            )
-        return rgb
-    omitted.pages = pages * (pages > 1)
-    if isinstance(image, TiffImageFile) and image.mode == "CMYK":
-        depths = image.tag_v2[BITSPERSAMPLE]  # Inks for print are four, of 8 bits each.
-        omitted.bands = image.tag_v2[SAMPLESPERPIXEL] * (sum(depths) > 32 or max(depths) > 8)
+    deep, omitted.bands = is_deep(image), frames_of(image) > 1
     if upright(image).has_transparency_data:
-        image = on_background(image, omitted)
+        image = on_background(image)
     if deep:
         omitted.levels = levels_of(np.asarray(image))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ferryman.data.decoding import ToDecode, UnreadableImageError, decode
+from ferryman.data.decoding import ToDecode, UnreadableImageError, decode_bands
 from ferryman.data.rasters.from_array import FloatsTo255
+from ferryman.data.rasters.from_band_files import BandFiles
 
 
 def content_digest(raw: ToDecode) -> bytes:
@@ -19,11 +20,15 @@ def content_digest(raw: ToDecode) -> bytes:
                 kind, content = "file", hashlib.file_digest(file, "sha256")
         except OSError as error:
             raise UnreadableImageError(error.strerror) from error
+    elif isinstance(stored, BandFiles):
+        parts = (content_digest(ToDecode(file, raw.composite)) for file in stored.files)
+        kind, content = "bands", hashlib.sha256(b"".join(parts))
     elif isinstance(stored, bytes):
         kind, content = "file", hashlib.sha256(stored)
     elif isinstance(stored, Image.Image):  # Its palette, turn and transparency matter too.
-        image = decode(raw)
-        kind, content = f"{image.size} {raw.omitted}", hashlib.sha256(image.tobytes())
+        groups = decode_bands(raw).groups
+        kind = f"{groups[0].size} {raw.omitted}"
+        content = hashlib.sha256(b"".join(image.tobytes() for image in groups))
     else:
         values = np.asarray(stored.values if isinstance(stored, FloatsTo255) else stored)
         kind = f"{type(stored).__name__} {values.dtype.str} {values.shape}"

@@ -1,4 +1,4 @@
-"""The JSON and XML in which Label Studio, FiftyOne, Datumaro and CVAT export classes."""
+"""The JSON and XML in which Label Studio, FiftyOne, Datumaro, CVAT and COCO hold classes."""
 
 import io
 import re
@@ -28,6 +28,12 @@ def from_json(whole: Any, source: str) -> Grid:
         read = _fiftyone_samples
     elif isinstance(whole.get("items"), list) and "categories" in whole:
         read = _datumaro
+    elif all(isinstance(whole.get(key), list) for key in ("images", "annotations", "categories")):
+        read = _coco
+    elif isinstance(whole.get("flags"), dict) and "imagePath" in whole:
+        raise FerrymanError(
+            f"{source} describes only one image. Pass the folder of these files as the labels."
+        )
     elif any(map(is_file_name, whole)):
         read, whole = _fiftyone, {"labels": whole}
     else:
@@ -65,8 +71,30 @@ def _grid(entries: Iterable[dict[str, Any]], passed: _Passed, source: str) -> Gr
             f"{source} gives no image a class{others and f', and holds only {others}'}. Export "
             "classes of whole images: choices, tags or classifications."
         )
+    _drop_constant_label(records)
     warnings = [f"{source}: left out {others}, which give no image a class."] if others else []
     return grid_of(records, unit="entry", exported=True, warnings=warnings)
+
+
+def _drop_constant_label(records: Records) -> None:
+    """Where every image has the same tag, the class is in an attribute of that tag."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for _, entry in records:
+        for key, value in entry.items():
+            values[key] |= set() if value is None else {str(value)}
+    varied = {key for key, found in values.items() if len(found) > 1} - {"file_name", "path"}
+    if len(values["label"]) == 1 and varied:
+        for _, entry in records:
+            for key in entry.keys() - varied - {"file_name", "path"}:
+                del entry[key]
+
+
+def _attributes(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found = defaultdict(list)
+    for name, value in pairs:
+        found[name].append(None if value == "__undefined__" else value)
+    reserved = ("label", "file_name", "path")
+    return {f"{k} attribute" if k in reserved else k: _chosen(v) for k, v in found.items()}
 
 
 def _chosen(names: Iterable[Any]) -> dict[str, list[Any]]:
@@ -141,7 +169,19 @@ def _datumaro(whole: dict[str, Any], passed: _Passed) -> Iterable[dict[str, Any]
         passed.update(f"shapes of type {n['type']!r}" for n in notes if n["type"] != "label")
         ids = (note.get("label_id") for note in notes if note["type"] == "label")
         path = (item.get("image") or {}).get("path") or item["id"]
-        yield {"file_name": path, "label": _chosen(classes[i] for i in ids if i is not None)}
+        tags = (note.get("attributes", {}) for note in notes if note["type"] == "label")
+        more = _attributes(pair for tag in tags for pair in tag.items() if isinstance(pair[1], str))
+        yield {"file_name": path, "label": _chosen(classes[i] for i in ids if i is not None)} | more
+
+
+def _coco(whole: dict[str, Any], passed: _Passed) -> Iterable[dict[str, Any]]:
+    """An image's class is the category of its annotations, with or without boxes."""
+    classes = {each["id"]: each["name"] for each in whole["categories"]}
+    found = defaultdict(list)
+    for note in whole["annotations"]:
+        found[note["image_id"]].append(classes[note["category_id"]])
+    for image in whole["images"]:
+        yield {"file_name": image["file_name"], "label": _chosen(found[image["id"]])}
 
 
 def _cvat(text: str, passed: _Passed) -> Iterable[dict[str, Any]]:
@@ -151,7 +191,8 @@ def _cvat(text: str, passed: _Passed) -> Iterable[dict[str, Any]]:
             passed.update(f"shapes of type {each.tag!r}" for each in image if each.tag != "tag")
             below = {"path": f"{subset}/{name}"} if (subset := image.get("subset")) else {}
             tags = _chosen(tag.get("label") for tag in image.findall("tag"))
-            yield below | {"file_name": name, "label": tags}
+            more = _attributes((e.get("name", ""), e.text) for e in image.findall("tag/attribute"))
+            yield below | {"file_name": name, "label": tags} | more
             image.clear()
         elif image.tag == "track":
             passed["tracks"] += 1

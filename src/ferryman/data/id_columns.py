@@ -47,6 +47,7 @@ class IdColumn:
         self.name = self.sheet.called(self.position)
         self.headed = sounds_like_ids(self.sheet.columns[self.position])
         self.sample = self.sheet.sample(self.position)
+        self.index.notice(self.sample)
         self.hits = [cell for cell in self.sample if self.index.find(cell)]
         self.has_files = mostly(map(is_file_name, self.sample))
         self.has_numbers = all(map(is_number, self.hits or self.sample))

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ferryman.data.grids import FILE_ENDING
+from ferryman.data.id_folders import IdFolders
 
 _Spelling = Callable[[str], str]
 _NUMBER = re.compile(r"(^|/)0*(\d+)([.,]0+)?$")
@@ -22,17 +24,42 @@ _ROBOFLOW = re.compile(r"(.+)\.rf\.\w{16,}(?:\.\w+)?")
 class IdIndex:
     """The stricter ways are tried first."""
 
-    def __init__(self, ids: Sequence[str]) -> None:
-        self.ids = ids
+    def __init__(self, ids: Sequence[str], folders: IdFolders | None = None) -> None:
+        self.ids, self._folders = ids, folders
         self._tidy = [*map(_tidy_path, ids)]
         self._tables: dict[_Spelling, tuple[dict[str, int], dict[str, list[int]]]] = {}
 
     def find(self, key: str) -> list[int]:
         return self.as_written(key) or self._renamed(key)
 
+    @classmethod
+    def for_table(cls, ids: Sequence[str], root: Path | None, table: Path) -> "IdIndex":
+        """`root` is where the ids start, if that is known."""
+        return cls(ids, None if root is None else IdFolders(root, table))
+
+    def notice(self, keys: Sequence[str]) -> None:
+        """Learn from a sample of a column which folders it speaks of."""
+        if self._folders:
+            paths = (_tidy_path(key) for key in keys if "/" in key or "\\" in key)
+            prefixes = (self._before(key, i) for key in paths for i in self._by_ending(key))
+            self._folders.notice(filter(None, prefixes))
+
     def as_written(self, key: str) -> list[int]:
         """A path may be longer or shorter than the id, and lack its ending."""
-        key = _tidy_path(key)
+        found = self._by_ending(key := _tidy_path(key))
+        if not (self._folders and "/" in key):
+            return found
+        return [
+            i
+            for i in found
+            if not (prefix := self._before(key, i)) or self._folders.leads_here(prefix, self.ids[i])
+        ]
+
+    def _before(self, key: str, image: int) -> str:
+        """The folders that `key` has before the image's id."""
+        return "/".join(key.split("/")[: -1 - self._tidy[image].count("/")])
+
+    def _by_ending(self, key: str) -> list[int]:
         if found := self._look_up(str, key):
             return found
         if _loosely(key) not in self._loose_names:  # Most misses end here, at little cost.

@@ -10,6 +10,7 @@ import numpy as np
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import relabel
+from ferryman.core.spellings import spelt_as
 from ferryman.data.decoding import RawImage, Stored, ToDecode, UnreadableImageError, decode
 
 
@@ -17,7 +18,8 @@ from ferryman.data.decoding import RawImage, Stored, ToDecode, UnreadableImageEr
 class ImageSet:
     """Images that are decoded on demand, as `load_images` returns them.
 
-    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3).
+    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3). Of more than three bands
+    it shows the first three, while a verb that is given the whole set reads them all.
 
     Attributes
     ----------
@@ -74,10 +76,19 @@ class ImageSet:
         raw = self._fetch(index if self._rows is None else int(self._rows[index]))
         return raw if isinstance(raw, ToDecode) else ToDecode(raw, self._composite)
 
+    def read_with(self, composite: Composite) -> "ImageSet":
+        """Also where it was joined from sets that had their own."""
+
+        def fetch(row: int) -> Stored:
+            raw = self._fetch(row)
+            return raw.stored if isinstance(raw, ToDecode) else raw
+
+        return replace(self, _fetch=fetch, _composite=composite)
+
     def stamp(self) -> str | None:
         if self._stamp is None:
             return None
-        return self._stamp() + (f" {self._composite}" if self._composite else "")
+        return self._stamp() + f" {self._composite!r}"
 
     def take(self, rows: np.ndarray) -> "ImageSet":
         return replace(
@@ -103,8 +114,11 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     """Join sets, matching their classes by name. Ids that would collide gain their set's name."""
     if len(sets) == 1:
         return replace(sets[0], name=name)
+    known: list[str] = []
+    for number, part in enumerate(sets := list(sets)):
+        sets[number] = replace(part, class_names=spelt_as(part.class_names, known))
+        known += [name for name in sets[number].class_names if name not in known]
     starts = np.cumsum([0, *map(len, sets)]).tolist()
-    classes = list(dict.fromkeys(label for part in sets for label in part.class_names))
     ids = [image_id for part in sets for image_id in part.ids]
     if len(set(ids)) < len(ids):
         ids = [f"{part.name}/{image_id}" for part in sets for image_id in part.ids]
@@ -119,10 +133,25 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     return ImageSet(
         name,
         ids,
-        np.concatenate([relabel(part.labels, part.class_names, classes) for part in sets]),
-        classes,
+        np.concatenate([relabel(part.labels, part.class_names, known) for part in sets]),
+        known,
         fetch,
         [warning for part in sets for warning in part.warnings],
         _stamp=stamp if all(part._stamp for part in sets) else None,
         _composite=sets[0]._composite,
     )
+
+
+def by_band_groups(images: ImageSet) -> ImageSet:
+    """With more than three bands, each three of them as an image of its own, in order."""
+    composite = images._composite
+    if (count := -(-composite.channels // 3)) == 1:
+        return images
+    groups = [composite.group(number) for number in range(count)]
+    rows = np.arange(len(images)).repeat(count)
+
+    def fetch(row: int) -> ToDecode:
+        return ToDecode(images.raw(row // count), groups[row % count])
+
+    stamp = images._stamp and (lambda: f"{images.stamp()} in threes")
+    return replace(images.take(rows), _fetch=fetch, _rows=None, _stamp=stamp, _composite=groups[0])

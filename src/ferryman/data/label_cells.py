@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import class_name, minus_one_warnings
+from ferryman.core.labels import are_signs, class_name
 from ferryman.core.one_hot import SeveralLabelsError
+from ferryman.core.spellings import MINUS_ONE, one_spelling_each
 from ferryman.data.exports import choices_in
 from ferryman.data.grids import cell_text, is_number
 from ferryman.data.tables import Sheet
@@ -49,12 +50,15 @@ def labels_in_cells(sheet: Sheet, position: int, source: str) -> tuple[Labels, l
         if len(items) > 1:
             raise SeveralLabelsError(where(cell), items)
         meanings[cell] = label_in(cell_text(class_name(items[0]))) if items else None
+    if are_signs(label_in(cell) or MINUS_ONE for cell in distinct):
+        meanings |= {cell: "1" if label_in(cell) else MINUS_ONE for cell in distinct}
+    counts = Counter[str]()
+    for cell, count in Counter(cells).items():
+        counts.update({name: count} if (name := meanings[cell]) else {})
+    usual = one_spelling_each(counts)
+    meanings = {cell: name and usual[name] for cell, name in meanings.items()}
     classes = {name: cell for cell, name in meanings.items() if name}
-    warnings = minus_one_warnings(
-        (label_in(cell) or "-1" for cell in distinct),
-        f"{source}, column {sheet.called(position)!r}",
-    )
-    warnings += _check_joined(classes, sheet.columns[position], where)
+    warnings = _check_joined(classes, sheet.columns[position], where)
     if broken := next((cell for cell in classes.values() if "\n" in cell), None):
         warnings.append(
             f"{where(broken)}: the class {broken[:60]!r} runs over several lines. Check its quotes."

@@ -7,7 +7,14 @@ import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.one_hot import SeveralLabelsError
-from ferryman.data.choice import LABEL_WORDS, USUAL_COLUMNS, Choice, column_key, split_called
+from ferryman.data.choice import (
+    LABEL_WORDS,
+    USUAL_COLUMNS,
+    Choice,
+    WhichColumnError,
+    column_key,
+    split_called,
+)
 from ferryman.data.folder_names import means_unlabelled
 from ferryman.data.grids import is_number
 from ferryman.data.id_columns import bookkeeping, is_id_column
@@ -38,7 +45,7 @@ def label_column(sheet: Sheet, ids: int, source: str, choice: Choice) -> int | N
 
 def no_label_column(sheet: Sheet, source: str, choice: Choice) -> FerrymanError:
     what = "'label' column" if sheet.headed else "header, and so no 'label' column"
-    return FerrymanError(
+    return WhichColumnError(
         f"{source} has no {what}, only {listed(filter(None, sheet.columns), 25)}. "
         f"Name the one to use with {choice.flag('label_column')}. A column for each class must "
         "hold only zeros and ones."

@@ -19,7 +19,7 @@ from ferryman.data.grids import cell_text
 from ferryman.data.headers import find_sheet
 from ferryman.data.id_columns import id_column
 from ferryman.data.id_index import IdIndex
-from ferryman.data.label_cells import label_in
+from ferryman.data.label_cells import label_in, labels_in_cells
 from ferryman.data.label_columns import label_column, no_label_column
 from ferryman.data.label_files import match_rows, sheet_warnings
 from ferryman.data.limits import check_table_size
@@ -42,8 +42,11 @@ class LabelFile:
     _body: int
     _label: int
 
-    def __init__(self, path: Path, ids: Sequence[str], label_column: str | None) -> None:
-        self.path, self._ids, self._index = path, ids, IdIndex(ids)
+    def __init__(
+        self, path: Path, ids: Sequence[str], label_column: str | None, root: Path | None = None
+    ) -> None:
+        self.path, self._ids = path, ids
+        self._index = IdIndex.for_table(ids, root, path)
         self._choice = Choice(str(path), label_column=label_column)
         if path.suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl", ".parquet"):
             raise self._not_text()
@@ -88,13 +91,15 @@ class LabelFile:
         """Also in the rows of images that are not among `ids`."""
         with self._saving():
             for row in self._rows[self._body :]:
-                if label_in(cell_text("".join(row[self._label :][:1]))) == old:
+                cell = cell_text("".join(row[self._label :][:1]))
+                if self._meanings.get(cell, label_in(cell)) == old:
                     self._put(row, new)
             self.labels = {i: new if name == old else name for i, name in self.labels.items()}
 
     def _put(self, row: list[str], name: str | None) -> None:
         row += [""] * (self._label + 1 - len(row))
         row[self._label] = str(as_text(name or ""))
+        self._meanings[cell_text(row[self._label])] = name
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
@@ -120,7 +125,8 @@ class LabelFile:
         # A column is never written to on a guess.
         if (position := label_column(sheet, ids.position, source, self._choice)) is None:
             raise no_label_column(sheet, source, self._choice)
-        labels = [*map(label_in, sheet.cells(position))]
+        labels = labels_in_cells(sheet, position, source)[0]
+        self._meanings = dict(zip(sheet.cells(position), labels, strict=True))
         # It refuses the rows that `fit` would refuse.
         matched, strays = match_rows(ids, labels, source) if labels else ({}, [])
         self.warnings = [*sheet_warnings(sheet, labels, source), *doubts, *strays]

@@ -8,14 +8,16 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, cause_of, listed
-from ferryman.core.labels import encode_labels
+from ferryman.core.labels import encode_labels, without_numbers
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.data.choice import Choice
+from ferryman.data.containers.folder import Folder
 from ferryman.data.headers import find_sheet
 from ferryman.data.id_columns import NO_IMAGE, SEVERAL_IMAGES, IdColumn, id_column, is_id_column
 from ferryman.data.id_index import IdIndex
 from ferryman.data.label_cells import Labels
 from ferryman.data.label_columns import labels_in
+from ferryman.data.layouts.flag_files import flagged_classes
 from ferryman.data.limits import LABEL_FILE_BYTES, check_table_size
 from ferryman.data.tables import Sheet
 
@@ -36,10 +38,15 @@ def label_bytes(path: Path) -> bytes:
 
 
 def read_labels(
-    path: Path, ids: Sequence[str], choice: Choice
+    path: Path, ids: Sequence[str], choice: Choice, root: Path | None = None
 ) -> tuple[np.ndarray, list[str], list[str]]:
-    """Labels for `ids`, their class names, and warnings. Images without a row have no label."""
-    source, index = str(path), IdIndex(ids)
+    """Labels for `ids`, their class names, and warnings. Images without a row have no label.
+
+    `root` is the folder or file in which the ids start.
+    """
+    source, index = str(path), IdIndex.for_table(ids, root, path)
+    if path.is_dir():
+        return *_from_flags(path, index), []
     if (content := label_bytes(path)).startswith(NPY):
         return *_by_position(content, ids, source), []
     sheet = find_sheet(content, source, index)
@@ -111,7 +118,8 @@ def match_rows(
     if not rows:
         raise FerrymanError(
             f"{source}: no row matches an image: {', '.join(shown[:3]) or 'it has no rows'}. "
-            f"The images have ids such as {listed(index.ids[:3])}. Use those."
+            f"The images have ids such as {listed(index.ids[:3])}. Use those. Files of the same "
+            "name in another folder are other images."
         )
     if not strays:
         return rows, []
@@ -123,10 +131,25 @@ def match_rows(
 def _named_by(class_list: bytes, labels: Labels, source: str) -> tuple[Labels, list[str]]:
     source = f"{source} with its {CLASS_LIST}"
     text, unicode = decode_text(class_list, source)
-    names = [line.strip() for line in text.rstrip().splitlines()]
+    names = without_numbers([line.strip() for line in text.rstrip().splitlines()])
     numbers, names = named_labels(np.array([float(n or -1) for n in labels]), names, source)
     classes = [*names, None]
     return [classes[n] for n in numbers], [] if unicode else [not_unicode(source, names)]
+
+
+def _from_flags(folder: Path, index: IdIndex) -> tuple[np.ndarray, list[str]]:
+    files = Folder(folder)
+    found = {
+        i: name
+        for key, name in flagged_classes(files, files.names).items()
+        for i in index.find(key)
+    }
+    if not any(found.values()):
+        raise FerrymanError(
+            f"--labels {folder} is a folder, but holds no JSON files with flags that are named "
+            f"like the images ({listed(index.ids[:3])}). Pass a table of ids and labels."
+        )
+    return encode_labels(map(found.get, range(len(index.ids))))
 
 
 def _by_position(content: bytes, ids: Sequence[str], source: str) -> tuple[np.ndarray, list[str]]:

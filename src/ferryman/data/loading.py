@@ -57,7 +57,7 @@ def read_images(path: Path, choice: Choice) -> ImageSet:
     selection = (choice.split, choice.domain)
     origin = {"path": str(path.absolute()), "split": choice.split, "domain": choice.domain}
     return replace(
-        images.with_warnings(unused_warnings(container, choice, choice.source)),
+        images.with_warnings(unused_warnings(container, choice, images.ids)),
         name=choice.source,
         _stamp=lambda: f"{container.stamp()} {selection}",
         _origin=origin,

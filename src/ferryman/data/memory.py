@@ -9,6 +9,7 @@ from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError
 from ferryman.data.decoding import RawImage
 from ferryman.data.images import ImageSet
+from ferryman.data.rasters.from_array import is_one_frame
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -20,6 +21,16 @@ def as_array(value: Any) -> np.ndarray:
 
 def from_memory(items: Any, name: str) -> ImageSet:
     """Wrap anything indexable whose items are images, (image, label) pairs or such mappings."""
+    shape = tuple(getattr(items, "shape", ()))
+    if isinstance(items, Image.Image) or is_one_frame(shape):
+        items = [items]
+    elif len(shape) == 3 and shape[0] == 3:
+        if not hasattr(items, "detach"):
+            raise FerrymanError(
+                f"{name} has the shape {shape}, which may be one RGB image or three grey ones. "
+                "Pass array[None] for one, or array[..., None] for three."
+            )
+        items = [items]  # That is how torch holds an image.
     if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or not len(items):
         raise FerrymanError(
             f"{name} is {type(items).__name__}, which holds no images. Pass a path, an array of "

@@ -95,8 +95,8 @@ def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -
         remedy = "" if len(failures) == len(images) else ", or pass --skip-unreadable"
         if all("--" in cause for cause in failures.values()):  # The cause names its own remedy.
             raise FerrymanError(
-                f"{problem}. They are read with {images._composite}, which follows the options or "
-                f"else the model or run. Pass other options{remedy}."
+                f"{problem}. They are read with {images._composite}, which follows the options, "
+                f"the model or most of the images. Pass other options{remedy}."
             )
         raise FerrymanError(
             f"{problem}. Replace or remove them{remedy}. `ferryman inspect` lists them all."

@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import math
 import os
 import secrets
 import shutil
@@ -15,7 +16,7 @@ import numpy as np
 from ferryman.core.errors import FerrymanError
 from ferryman.core.sampling import sample_rows
 from ferryman.data.cache import Entry, cache_folder
-from ferryman.data.decoding import decode
+from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
 from ferryman.data.parallel import map_images, with_omissions, without_unreadable
@@ -25,7 +26,7 @@ from ferryman.data.resizing import Resize
 @dataclass(frozen=True)
 class Pixels:
     images: ImageSet  # The readable ones, row for row.
-    array: np.ndarray  # (N, size, size, 3)
+    array: np.ndarray  # (N, size, size, channels)
     shapes: np.ndarray  # (N, 2): height and width before resizing
     fingerprint: str
 
@@ -36,7 +37,7 @@ def load_pixels(
     """In memory if they fit and `on_disk` does not say otherwise, else mapped from the cache."""
     if on_disk or not fits_in_memory(images, resize):
         return _through_cache(images, resize, skip_unreadable)
-    array = np.empty((len(images), resize.size, resize.size, 3), np.uint8)
+    array = np.empty(shape_of(images, resize), np.uint8)
     shapes, failures, fingerprint, omitted = _decode(images, resize, array.__setitem__)
     images = without_unreadable(with_omissions(images, omitted), failures, skip_unreadable)
     return Pixels(images, array[: len(images)], shapes, fingerprint)
@@ -68,20 +69,19 @@ def _through_cache(images: ImageSet, resize: Resize, skip_unreadable: bool) -> P
         atexit.register(entry.remove)
     with entry.locked():
         index = entry.index()
-        if index is None or index["stamp"] != stamp or "omitted" not in index:
+        if index is None or index["stamp"] != stamp:
             index = _build(entry, images, resize, stamp)
         failures = {int(row): cause for row, cause in index["unreadable"].items()}
         images = with_omissions(images, index["omitted"])
         images = without_unreadable(images, failures, skip_unreadable)
-        shape = (len(images), resize.size, resize.size, 3)
-        array = np.memmap(entry.pixels, np.uint8, "r", shape=shape)
+        array = np.memmap(entry.pixels, np.uint8, "r", shape=shape_of(images, resize))
         return Pixels(images, array, np.load(entry.shapes), index["fingerprint"])
 
 
 def _cache_key(images: ImageSet, resize: Resize) -> str:
     """The same for changed files under the same names, whose entry is then replaced."""
     digest = hashlib.sha256(ascii((Path(images.name).absolute(), resize)).encode())
-    digest.update(str(images._composite or "").encode())
+    digest.update(repr(images._composite).encode())
     for image_id in images.ids:
         digest.update(ascii(image_id).encode())
     return digest.hexdigest()[:16]
@@ -89,7 +89,7 @@ def _cache_key(images: ImageSet, resize: Resize) -> str:
 
 def _build(entry: Entry, images: ImageSet, resize: Resize, stamp: str | None) -> dict[str, Any]:
     try:
-        entry.begin(len(images) * resize.size**2 * 3)
+        entry.begin(math.prod(shape_of(images, resize)))
         with entry.pixels.open("wb") as file:
             decoded = _decode(images, resize, lambda _, pixels: file.write(pixels.tobytes()))
             file.flush()
@@ -98,6 +98,7 @@ def _build(entry: Entry, images: ImageSet, resize: Resize, stamp: str | None) ->
         np.save(entry.shapes, shapes)
         index = {"source": images.name, "n": len(shapes), "size": resize.size, "stamp": stamp}
         index |= {"fingerprint": fingerprint, "unreadable": failures, "omitted": omitted}
+        index |= {"channels": images._composite.channels}
         entry.finish(index)
     except BaseException:
         entry.remove()
@@ -108,7 +109,7 @@ def _build(entry: Entry, images: ImageSet, resize: Resize, stamp: str | None) ->
 def typical_side(images: ImageSet) -> int | None:
     """The median shorter side of a sample, or None if none of the sample is readable."""
     sample = images.take(sample_rows(len(images), 32, seed=0))
-    sides = list(map_images(sample, lambda raw: min(decode(raw).size), None, {}))
+    sides = list(map_images(sample, lambda raw: min(decode_bands(raw, 512).size), None, {}))
     return int(np.median(sides)) if sides else None
 
 
@@ -123,10 +124,14 @@ def memory_allowance() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 8
 
 
+def shape_of(images: ImageSet, resize: Resize) -> tuple[int, int, int, int]:
+    return len(images), resize.size, resize.size, images._composite.channels
+
+
 def fits_in_memory(images: ImageSet, resize: Resize) -> bool:
-    return len(images) * resize.size**2 * 3 <= memory_allowance()
+    return math.prod(shape_of(images, resize)) <= memory_allowance()
 
 
 def fits_on_disk(images: ImageSet, resize: Resize) -> bool:
     place = next(p for p in (cache_folder(), *cache_folder().absolute().parents) if p.exists())
-    return 2 * len(images) * resize.size**2 * 3 < shutil.disk_usage(place).free
+    return 2 * math.prod(shape_of(images, resize)) < shutil.disk_usage(place).free

@@ -8,27 +8,28 @@ import numpy as np
 from PIL import Image
 
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import centre_crop
-from ferryman.data.decoding import RawImage, decode
+from ferryman.core.resampling import resized
+from ferryman.data.decoding import Decoded, RawImage, decode_bands
 
 # The square pixels, and the height and width that they were made from.
 Resized = tuple[np.ndarray, tuple[int, int]]
+_SIDE_FOR_A_TRANSFORM = 2_048
 
 
 @dataclass(frozen=True)
 class WholeImage:
-    """All of the image, squashed. Random crops undo the squash through the recorded shape."""
+    """All of the image, squashed, for random crops to be taken from."""
 
     size: int
 
     def __call__(self, raw: RawImage) -> Resized:
-        image = decode(raw, at_least=self.size)
-        square = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
-        return np.asarray(square), (image.height, image.width)
+        sides = self.size, self.size
+        decoded = decode_bands(raw, at_least=self.size)
+        return _each_group(decoded, lambda image: image.resize(sides, Image.Resampling.BILINEAR))
 
 
 @dataclass(frozen=True)
-class CentreCrop:
+class NetworkInput:
     """An encoder's own preprocessing, short of normalising."""
 
     preprocessing: Preprocessing
@@ -38,11 +39,14 @@ class CentreCrop:
     def size(self) -> int:
         return self.preprocessing.image_size
 
+    @property
+    def whole(self) -> bool:
+        return self.preprocessing.is_whole
+
     def __call__(self, raw: RawImage) -> Resized:
-        shorter = self.preprocessing.resized_side
         # Decoding at no less than twice the size keeps the result close to a full decode.
-        image = decode(raw, at_least=2 * shorter if self.draft else None)
-        return np.asarray(centre_crop(image, self.preprocessing)), (image.height, image.width)
+        decoded = decode_bands(raw, 2 * self.preprocessing.resized_side, self.draft)
+        return _each_group(decoded, lambda image: resized(image, self.preprocessing))
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,18 @@ class Transformed:
     """
 
     transform: Callable[[Image.Image], Any]
+    whole: bool = False  # Whether it is known to scale the whole image.
 
     def __call__(self, raw: RawImage) -> Resized:
-        image = decode(raw)
+        (image,) = decode_bands(raw, _SIDE_FOR_A_TRANSFORM, draft=False).groups
         values = np.asarray(self.transform(image), np.float32)
         return np.moveaxis(values, 0, -1), (image.height, image.width)
 
 
-Resize = WholeImage | CentreCrop
+def _each_group(decoded: Decoded, resize: Callable[[Image.Image], Image.Image]) -> Resized:
+    first, *others = (np.asarray(resize(image)) for image in decoded.groups)
+    pixels = np.dstack([first, *others])[..., : decoded.channels] if others else first
+    return pixels, decoded.groups[0].size[::-1]
+
+
+Resize = WholeImage | NetworkInput

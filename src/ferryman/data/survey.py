@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferryman.core.warnings import warn
-from ferryman.data.decoding import RawImage, decode
+from ferryman.data.decoding import ToDecode, decode, decode_bands
+from ferryman.data.digests import content_digest
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
 from ferryman.data.parallel import describe_failures, map_images, with_omissions
 
-_GLANCED_AT = 32
+_GLANCED_AT, _SIDE_IF_HUGE = 32, 512
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,13 @@ def glanced_at(images: ImageSet) -> ImageSet:
     return with_omissions(images, [among + each for each in omissions.told()])
 
 
-def _size_and_digest(raw: RawImage) -> tuple[tuple[int, int], bytes]:
-    image = decode(raw)
-    return image.size, hashlib.blake2b(
-        repr(image.size).encode() + image.tobytes(), digest_size=12
-    ).digest()
+def _size_and_digest(raw: ToDecode) -> tuple[tuple[int, int], bytes]:
+    decoded = decode_bands(raw, _SIDE_IF_HUGE, draft=False)
+    if (
+        decoded.size != decoded.groups[0].size
+    ):  # Its small copy would not tell it from a nearly equal one.
+        return decoded.size, content_digest(raw)
+    digest = hashlib.blake2b(repr(decoded.size).encode(), digest_size=12)
+    for image in decoded.groups:
+        digest.update(image.tobytes())
+    return decoded.size, digest.digest()

@@ -25,5 +25,5 @@ def thumbnails(images: ImageSet | None, ids: Iterable[str]) -> dict[str, bytes]:
 
 def _thumbnail(raw: RawImage) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(WholeImage(_SIZE)(raw)[0]).save(file, "JPEG", quality=85)
+    Image.fromarray(WholeImage(_SIZE)(raw)[0][..., :3]).save(file, "JPEG", quality=85)
     return file.getvalue()

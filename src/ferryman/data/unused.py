@@ -1,10 +1,13 @@
 """Name the files of a source that no layout had a use for."""
 
 import re
+from contextlib import suppress
 
-from ferryman.core.errors import listed
-from ferryman.data.choice import Choice, ColumnRule
+from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.warnings import collecting
+from ferryman.data.choice import Choice, ColumnRule, WhichColumnError
 from ferryman.data.containers.base import Container
+from ferryman.data.label_files import read_labels
 from ferryman.data.layouts.image_files import IMAGE_ENDINGS, base_name, ending
 
 # Nobody expects these to be read: a data set's papers, and the notes beside our own sheets.
@@ -13,10 +16,12 @@ _PAPERS = re.compile(
     re.I,
 )
 _TABLES = ("csv", "tsv", "xlsx", "xls", "jsonl", "json", "xml", "parquet", "txt")
+_MOST_TRIED, _LARGEST_TRIED = 4, 2**24
 _SOURCES = ("tar", "tgz", "gz", "zip", "parquet", "npy", "npz")
 
 
-def unused_warnings(container: Container, choice: Choice, source: str) -> list[str]:
+def unused_warnings(container: Container, choice: Choice, ids: list[str]) -> list[str]:
+    source = choice.source
     names = [
         name
         for name in container.names
@@ -39,18 +44,32 @@ def unused_warnings(container: Container, choice: Choice, source: str) -> list[s
             f"{listed(images)}. To read them, pass a folder that holds only images."
         )
     if others:
-        remedies = {
-            f" If one holds labels, pass it with --{choice.prefix}labels.": map(
-                _may_be_labels, others
-            ),
-            " If one holds images, pass it by itself.": (ending(n) in _SOURCES for n in others),
-        }
+        others = _one_of_each_first(others)
+        holds_images = any(ending(name) in _SOURCES for name in others)
         warnings.append(
             f"{source}: {len(others):,} {'files are' if others[1:] else 'file is'} not used: "
-            f"{listed(_one_of_each_first(others), 12)}."
-            + "".join(remedy for remedy, fits in remedies.items() if any(fits))
+            f"{listed(others, 12)}.{_how_to_read_labels(container, others, ids, choice.prefix)}"
+            + " If one holds images, pass it by itself."
+            * holds_images
         )
     return warnings
+
+
+def _how_to_read_labels(container: Container, names: list[str], ids: list[str], prefix: str) -> str:
+    """Only an option that has been tried is advised."""
+    for name in [name for name in names if _may_be_labels(name)][:_MOST_TRIED]:
+        if (path := container.local_path(name)) is None:
+            return f" If one is a table of labels, unpack it and pass it with --{prefix}labels."
+        for tried in (path, *[path.parent] * (ending(name) == "json")):
+            with collecting(), suppress(FerrymanError):
+                if container.size(name) > _LARGEST_TRIED:
+                    return f" If {name} is a table of labels, pass it with --{prefix}labels."
+                try:
+                    read_labels(tried, ids, Choice(str(tried)), container.path)
+                except WhichColumnError:
+                    return f" To use {name}, pass it with --{prefix}labels and --label-column."
+                return f" To use its labels, pass --{prefix}labels {tried}."
+    return ""
 
 
 def _may_be_labels(name: str) -> bool:

@@ -21,8 +21,8 @@ from ferryman.data.digests import content_digest
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
 from ferryman.data.parallel import map_all, map_images, with_omissions, without_unreadable
-from ferryman.data.pixels import fits_in_memory, fits_on_disk
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.pixels import fits_in_memory, fits_on_disk, shape_of
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.cache_file import Batch, CacheFile
 from ferryman.embedding.engines import EXACT
 from ferryman.embedding.inference import Inference
@@ -47,6 +47,7 @@ class CachedPass:
         skip: bool,
         may_spill: bool,
     ) -> None:
+        inference.check_bands(images)
         self._inference, self._cache, self._network = inference, cache, network
         self._resize, self.seconds_saved, began = inference.network.resize, 0.0, time.perf_counter()
         self._pixels = self._room_for(images, may_spill)
@@ -82,9 +83,9 @@ class CachedPass:
 
     def _room_for(self, images: ImageSet, may_spill: bool) -> np.ndarray | None:
         """Without any, images are decoded again when their turn comes."""
-        if not isinstance(resize := self._resize, CentreCrop):
+        if not isinstance(resize := self._resize, NetworkInput):
             return None
-        shape = (len(images), resize.size, resize.size, 3)
+        shape = shape_of(images, resize)
         if fits_in_memory(images, resize):
             return np.empty(shape, np.uint8)
         if may_spill and fits_on_disk(images, resize):

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.labels import class_name
+from ferryman.core.labels import class_name, without_numbers
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
 
 _REMEDY = "List the class of each output, in order, one a line or as JSON."
+_IMAGENET_TWINS = ({134: "bird", 517: "machine"}, {638: "tights", 639: "tank suit"})
 
 
 def class_names(given: Any, source: str = "--classes") -> list[str] | None:
@@ -26,7 +27,17 @@ def class_names(given: Any, source: str = "--classes") -> list[str] | None:
     names = [class_name(name) for name in given] if hasattr(given, "__len__") else []
     if len(set(names)) < 2 or None in names:
         raise FerrymanError(f"{source} has a blank name, or fewer than two classes. {_REMEDY}")
-    return [str(name) for name in names]
+    return told_apart([str(name) for name in names])
+
+
+def told_apart(names: list[str]) -> list[str]:
+    """Outputs of one name count as one class, but ImageNet has two pairs that are not."""
+    names = [*names]
+    for pair in _IMAGENET_TWINS if len(names) == 1_000 else ():
+        if len({names[position].casefold() for position in pair}) == 1:
+            for position, meaning in pair.items():
+                names[position] += f" ({meaning})"
+    return names
 
 
 def _read(path: Path, source: str) -> Any:
@@ -35,7 +46,7 @@ def _read(path: Path, source: str) -> Any:
         lines = [line.strip() for line in text.strip().splitlines()]
         if not unicode:
             warn(not_unicode(source, lines))
-        return json.loads(text) if path.suffix.lower() == ".json" else lines
+        return json.loads(text) if path.suffix.lower() == ".json" else without_numbers(lines)
     except OSError as error:
         raise FerrymanError(
             f"{source} cannot be read: {error.strerror}. Check the path."

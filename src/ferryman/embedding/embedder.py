@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from ferryman.core.composite import Composite
 from ferryman.core.embeddings import Embeddings, check_comparable, check_space, from_arrays
 from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.embedding.cache_file import CacheFile, cache_limit
-from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
+from ferryman.embedding.network import AS_STATED, Arrays, Network, NetworkSpec, Role
 from ferryman.embedding.store import MemoryStore
 from ferryman.inputs.opening import Opened
 
@@ -77,9 +78,10 @@ class Embedder:
         devices: int = 1,
         known_as: dict[str, Any] | None = None,
     ) -> None:
-        self.spec = None if given is None else NetworkSpec.of(given, image_size=image_size)
+        self._options = {"image_size": image_size, "resize": settings.resize}
+        self.spec = None if given is None else NetworkSpec.of(given, **self._options)
         self.settings, self.layer, self._role, self._devices = settings, layer, role, devices
-        self.known_as, self._image_size = known_as, image_size
+        self.known_as = known_as
         self.images_per_second: float | None = None  # Of the last `embed_all`, without the cache.
         self._settled = False
 
@@ -110,6 +112,13 @@ class Embedder:
             return
         if self.spec.image_size is None and self.spec.transform is None:
             self.spec = replace(self.spec, image_size=meta.get("image_size"))
+        if meta.get("fingerprint") and self._role is Role.ENCODER:
+            # Embeddings that do not say were made before whole images became the default.
+            resize = self.spec.resize or (
+                meta.get("resize") if self.spec.transform is None else None
+            )
+            channels = self.spec.channels or Composite.of(meta).channels
+            self.spec = replace(self.spec, resize=resize or AS_STATED, channels=channels)
         if meta.get("layer") == "head":
             self.layer = "head"
 
@@ -117,7 +126,7 @@ class Embedder:
         """Settle the network for these sets: as their embeddings were made, or else the default."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.spec is None and len(images) == len(opened):
-            self.spec = NetworkSpec(default_encoder(), image_size=self._image_size)
+            self.spec = NetworkSpec.of(default_encoder(), **self._options)
         if self.spec is None and images:
             raise FerrymanError(
                 f"{images[0].name} holds images, which need the encoder that made the embeddings "
@@ -126,6 +135,8 @@ class Embedder:
         for data in opened:
             if isinstance(data, Embeddings):
                 self.follow(data.meta)
+        if images and self.spec is not None and "network" not in vars(self):
+            self.spec = replace(self.spec, channels=images[0]._composite.channels)
 
     def settle_engine(self, *opened: Opened) -> None:
         """Once, on a sample of all the sets, so that whatever this embeds is comparable."""

@@ -1,6 +1,7 @@
 """A `Network` around one of Ferryman's own encoders."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from ferryman.core.labels import class_name
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.data.resizing import CentreCrop, Transformed
+from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.input_format import input_format, overruled_by
 from ferryman.embedding.lowering import Lowered, traced
@@ -37,6 +38,7 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
     stored = [class_name(name) or name for name in origin.get("class_names", ())]
     names = class_names(spec.classes) or stored or None
     if spec.transform is not None:
+        encoder.set_channels(3)
         head = [encoder.head] if role is Role.MODEL and encoder.head else []
         refiner = [encoder.refiner] if encoder.refiner else []
         body = [WithoutNormalising(encoder)] if encoder._joined else [encoder.backbone, *refiner]
@@ -44,7 +46,7 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
         return ModuleNetwork(spec, role, module, input_format(spec), names if head else None)
     if spec.image_size not in (None, encoder.preprocessing.image_size):
         output_width(encoder.backbone, encoder.name, spec.image_size or 0)
-    encoder.set_preprocessing(overruled_by(spec, encoder.preprocessing))
+    encoder.set_preprocessing(overruled_by(replace(spec, resize=None), encoder.preprocessing))
     return EncoderNetwork(encoder.eval(), spec, role, names)
 
 
@@ -61,10 +63,14 @@ class EncoderNetwork:
         self.encoder, self.spec, self.role = encoder, spec or NetworkSpec(encoder), role
         self.name, self.class_names = encoder.name, class_names
         self.preprocessing: Preprocessing | None = encoder.preprocessing
-        self.resize: CentreCrop | Transformed = CentreCrop(encoder.preprocessing)
+        self.resize: NetworkInput | Transformed = NetworkInput(encoder.preprocessing)
 
     def __repr__(self) -> str:
         return f"Network({self.name!r})"
+
+    @property
+    def channels(self) -> int:
+        return self.encoder.channels
 
     def fingerprint(self, layer: str) -> str:
         return self.encoder.fingerprint(layer)
@@ -110,7 +116,7 @@ class EncoderNetwork:
         if self.role is Role.MODEL:
             found["logits"] = encoder.project(features)
         arrays = {key: values.float().cpu().numpy() for key, values in found.items()}
-        if encoder.centres is not None:
+        if encoder.centres is not None and encoder.bands is None:
             arrays["part"] = (encoder.project(features) @ encoder.centres.T).argmax(1).cpu().numpy()
         check_outputs(arrays, self.name, self.class_names)
         return arrays

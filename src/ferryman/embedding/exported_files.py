@@ -6,7 +6,7 @@ from typing import Any
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.input_format import InputFormat, input_format
 from ferryman.embedding.network import NetworkSpec, NoClassifierError, Role
@@ -15,7 +15,11 @@ _CLASS_KEYS = ("class_names", "classes", "names", "labels", "id2label")
 
 
 def exported_format(
-    spec: NetworkSpec, metadata: Mapping[str, Any], shape: Sequence[int | None], takes_bytes: bool
+    spec: NetworkSpec,
+    role: Role,
+    metadata: Mapping[str, Any],
+    shape: Sequence[int | None],
+    takes_bytes: bool,
 ) -> InputFormat:
     """`shape` is the input's, with the batch first and the channels second."""
     if len(shape) != 4:
@@ -24,11 +28,12 @@ def exported_format(
             "network for images, or the model folder that it was exported from."
         )
     if not _is_ours(metadata):
-        return input_format(spec, None, shape[1:], takes_bytes=takes_bytes)
+        return input_format(spec.as_published(role), None, shape[1:], takes_bytes=takes_bytes)
     stated = Preprocessing.from_dict(metadata["preprocessing"])
-    normalised_inside = replace(stated, mean=(0.0,) * 3, std=(1.0,) * 3, bgr=False)
+    count = 3 if shape[1] in (None, 1) else int(shape[1] or 3)
+    normalised_inside = replace(stated, mean=(0.0,) * count, std=(1.0,) * count, bgr=False)
     format = input_format(spec, normalised_inside, shape[1:])
-    if isinstance(format.resize, CentreCrop):  # JPEGs are decoded as for the folder itself.
+    if isinstance(format.resize, NetworkInput):  # JPEGs are decoded as for the folder itself.
         return replace(format, resize=replace(format.resize, draft=True))
     return format
 

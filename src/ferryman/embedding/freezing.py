@@ -23,6 +23,7 @@ def freeze(network: ModuleNetwork, classes: list[str] | None, path: Path) -> Non
             "image_size, mean and std in its place."
         )
     height, width, channels = network.resize(np.zeros((64, 64, 3), np.uint8))[0].shape
+    channels = channels if channels == 1 else len(wanted.mean)
     module = _Frozen(network.tapped, wanted, channels, network.role is Role.MODEL)
     with torch.no_grad():
         outputs = [*module.named(torch.zeros(2, channels, height, width))]

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ferryman.core.composite import Composite
+from ferryman.data.decoding import ToDecode
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference
 from ferryman.encoders.encoder import digest_of
@@ -19,7 +21,7 @@ _LIBRARIES = (
     *("torch", "torchvision", "timm", "transformers", "onnxruntime"),
 )
 _OWN_PACKAGES = ("core", "data", "encoders", "embedding")
-_TRIAL_SHAPES = ((41, 29, 3), (480, 720, 3))
+_TRIAL_SHAPES = ((41, 29), (480, 720))
 
 
 def network_key(inference: Inference) -> bytes:
@@ -42,12 +44,14 @@ def network_key(inference: Inference) -> bytes:
 def _behaviour(inference: Inference) -> bytes:
     """A user's code is known by what it makes of a small image and a large one."""
     rng, resize = np.random.default_rng(0), inference.network.resize
+    channels = inference.network.channels
     shaded = (
         (rng.random(shape) ** np.geomspace(0.1, 10, shape[1])[:, None] * 255).astype(np.uint8)
-        for shape in _TRIAL_SHAPES
+        for shape in ((*sides, channels) for sides in _TRIAL_SHAPES)
     )
+    jobs = (ToDecode(image, Composite(n_bands=channels)) for image in shaded)
     with torch.random.fork_rng(devices=[]):
-        found = list(inference.outputs((resize(image)[0] for image in shaded), 2, title=None))
+        found = list(inference.outputs((resize(job)[0] for job in jobs), 2, title=None))
     return b"".join(k.encode() + v.tobytes() for arrays in found for k, v in arrays.items())
 
 

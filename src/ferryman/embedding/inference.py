@@ -14,21 +14,24 @@ import numpy as np
 import torch
 
 from ferryman.core.errors import FerrymanError
+from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.progress import progress
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_all, readable
 from ferryman.data.pixels import fits_in_memory, fits_on_disk, load_pixels
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.engines import EXACT, Engine
-from ferryman.embedding.network import Arrays, Network, Runner
+from ferryman.embedding.network import Arrays, DeviceError, Network, Runner
 from ferryman.embedding.store import MemoryStore
 from ferryman.embedding.streams import most_streams, streams
 from ferryman.encoders.devices import choose_device, full_float32
-from ferryman.views.pipeline import RandomViews
+from ferryman.views.pipeline import view_of_bands
 from ferryman.views.settings import ViewSettings, preset
+
+_CPU_BATCH_PIXELS = 2**19  # A CPU is quickest when a batch's activations stay in its cache.
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,17 @@ class Inference:
         self.device = device = choose_device(settings.device)
         several = devices > 1 and device.type == "cuda"
         self._places = [torch.device("cuda", i) if several else device for i in range(devices)]
-        # A CPU is quickest when a batch's activations stay in its cache.
-        self._batch_pixels = 2**19 if device.type == "cpu" else 2**23
+        self._batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else 2**23
         self.use(EXACT)
         if not isinstance(network, EncoderNetwork):  # It may refuse the layer or the device.
-            self.load()
+            try:
+                self.load()
+            except DeviceError as error:
+                if settings.device not in (None, "auto"):
+                    raise FerrymanError(f"{error} Or pass --device cpu.") from error
+                warn(f"{error} Until then it runs on the CPU.")
+                self.device = torch.device("cpu")
+                self._places, self._batch_pixels = [self.device], _CPU_BATCH_PIXELS
 
     def use(self, engine: Engine) -> None:
         self.engine, self._runners = engine, list[tuple[torch.device, Runner]]()
@@ -81,13 +90,15 @@ class Inference:
             "fingerprint": self.network.fingerprint(self.layer),
             "encoder": self.network.name,
             "layer": self.layer,
-            **({"image_size": resize.size} if isinstance(resize, CentreCrop) else {}),
+            **({"image_size": resize.size} if isinstance(resize, NetworkInput) else {}),
+            "resize": WHOLE if resize.whole else CROP,
         }
 
     def prepare(self, images: ImageSet, may_spill: bool = True) -> Prepared:
         """Find unreadable images before the long work starts."""
+        self.check_bands(images)
         skip, resize = self._settings.skip_unreadable, self.network.resize
-        if isinstance(resize, CentreCrop) and (
+        if isinstance(resize, NetworkInput) and (
             fits_in_memory(images, resize) or (may_spill and fits_on_disk(images, resize))
         ):
             decoded = load_pixels(images, resize, skip)
@@ -97,12 +108,20 @@ class Inference:
         warn(*prepared.images.warnings)
         return prepared
 
+    def check_bands(self, images: ImageSet) -> None:
+        if (given := images._composite.channels) != (taken := self.network.channels):
+            raise FerrymanError(
+                f"{self.network.name} takes {taken} bands, but {images.name} is read with "
+                f"{len(images._composite.shown) or 3}. "
+                + ("Choose that many with --bands." if given > taken else "Pass images with all.")
+            )
+
     def collect(self, prepared: Prepared, n_views: int = 0) -> Arrays:
         return MemoryStore(len(prepared.images)).filled(self.batches(prepared, n_views))
 
     def batches(self, prepared: Prepared, n_views: int = 0, start: int = 0) -> Iterator[Arrays]:
         """The outputs from row `start` on, in order."""
-        if n_views and not isinstance(self.network.resize, CentreCrop):
+        if n_views and not isinstance(self.network.resize, NetworkInput):
             raise FerrymanError(
                 f"{self.network.name} has its own transform, so views cannot be made for it. "
                 "Give it an --image-size, or use another --encoder."
@@ -149,12 +168,17 @@ class Inference:
     def _runners_for(self, n: int) -> int:
         """A small job cannot keep several streams busy, so its few batches get all threads."""
         resize = self.network.resize
-        if len(self._places) > 1 or self.engine is not EXACT or not isinstance(resize, CentreCrop):
+        if (
+            len(self._places) > 1
+            or self.engine is not EXACT
+            or not isinstance(resize, NetworkInput)
+        ):
             return len(self._runners)
         return most_streams(min(len(self._runners), n // self._batch_size(resize.size**2) // 2))
 
     def _batch_size(self, pixels: int) -> int:
-        return max(1, min(1024, self._batch_pixels // pixels))
+        groups = -(-self.network.channels // 3)
+        return max(1, min(1024, self._batch_pixels // (pixels * groups)))
 
     def _batched(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         # A transform may leave the images at their own sizes.
@@ -176,11 +200,8 @@ class Inference:
         if n_views and "embeddings" in arrays:
             size, network = batch.shape[1], self.network
             origin = network.encoder.origin if isinstance(network, EncoderNetwork) else {}
-            make_views = RandomViews(
-                [self._views or preset(origin.get("views", "natural"), size)], size
-            )
+            settings = self._views or preset(origin.get("views", "natural"), size)
             rng = np.random.default_rng([self._settings.seed, first_row])
-            shapes = np.full((len(batch), 2), size)
-            views = [run(make_views(batch, shapes, rng)) for _ in range(n_views - 1)]
+            views = [run(view_of_bands(batch, settings, rng)) for _ in range(n_views - 1)]
             arrays["views"] = np.stack([view["embeddings"] for view in (arrays, *views)], axis=1)
         return arrays

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import centre_crop
+from ferryman.core.preprocessing import CROP, WHOLE, Preprocessing
+from ferryman.core.resampling import resized
 from ferryman.core.warnings import warn
-from ferryman.data.resizing import CentreCrop, Transformed
+from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding.network import NetworkSpec
 
 _USUAL = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -24,18 +24,27 @@ _BYTES = Preprocessing(224, (0.0,) * 3, (1 / 255,) * 3)
 
 @dataclass(frozen=True)
 class InputFormat:
-    resize: CentreCrop | Transformed
+    resize: NetworkInput | Transformed
     preprocessing: Preprocessing | None
     identity: Any  # For fingerprints.
+
+    @property
+    def channels(self) -> int:
+        return (
+            max(3, len(self.resize.preprocessing.mean))
+            if isinstance(self.resize, NetworkInput)
+            else 3
+        )
 
     def normalised(self, batch: Tensor) -> Tensor:
         if isinstance(self.resize, Transformed):
             return batch.clone(memory_format=torch.contiguous_format)  # Even for one channel.
         wanted = self.resize.preprocessing
         mean, std = (
-            torch.tensor(each, device=batch.device).view(3, 1, 1)
+            torch.tensor(each, device=batch.device).view(-1, 1, 1)
             for each in (wanted.mean, wanted.std)
         )
+        batch = batch[:, : len(mean)]  # Two bands come as red and green.
         values = (batch.contiguous() / 255 if batch.dtype == torch.uint8 else batch) - mean
         return (values / std).flip(1) if wanted.bgr else values / std
 
@@ -49,50 +58,58 @@ def input_format(
 ) -> InputFormat:
     """`shape` is the channels, height and width that the network insists on."""
     overruled = any(each is not None for each in (spec.image_size, spec.mean, spec.std))
+    overruled |= spec.resize in (WHOLE, CROP)
     if spec.transform is not None:
         if overruled:
             raise FerrymanError(
                 f"{spec.name} has a transform, which does all of the preprocessing. "
-                "Leave out image_size, mean and std."
+                "Leave out image_size, resize, mean and std."
             )
         return _through(spec.transform, None, spec.name)
     if own_transform is not None and not overruled:
         return _through(own_transform, stated, spec.name)
     channels, height, width = shape
-    if channels not in (None, 1, 3):
-        raise FerrymanError(
-            f"{spec.name} takes {channels} channels, and images have 1 or 3. In Python, give "
-            "load_network a transform that makes its input."
-        )
     if spec.image_size and {height, width} - {None, spec.image_size}:
         raise FerrymanError(
             f"{spec.name} takes only {width} × {height} px. Leave out --image-size."
         )
-    usual = _BYTES if takes_bytes else _USUAL_GREY if channels == 1 else _USUAL
+    usual = _BYTES if takes_bytes else _USUAL if channels in (None, 3) else _USUAL_GREY
+    bands = channels if channels not in (None, 1, 3) else None
+    if bands:
+        usual = replace(usual, mean=usual.mean[:1] * bands, std=usual.std[:1] * bands)
+        if stated and len(stated.mean) != bands:
+            stated = replace(stated, mean=usual.mean, std=usual.std)
     wanted = overruled_by(spec, stated or usual)
     wanted = replace(wanted, image_size=height or width or wanted.image_size)
     oblong = (width, height) if width and height and width != height else None
+    if oblong and bands:
+        raise FerrymanError(
+            f"{spec.name} takes {bands} bands at {width} × {height} px, and only RGB or grey input "
+            "may be oblong. Export it for square images."
+        )
     if stated is None:
         _say_assumptions(spec, wanted, bool(height), oblong)
     if oblong or channels == 1:
-        return _through(_Unusual(wanted, oblong, channels == 1), wanted, spec.name)
-    return InputFormat(CentreCrop(wanted, draft=False), wanted, wanted.to_dict())
+        whole = spec.resize != CROP if oblong else wanted.is_whole
+        unusual = _Unusual(wanted, oblong, channels == 1, whole)
+        return _through(unusual, None if oblong and not whole else wanted, spec.name, whole)
+    return InputFormat(NetworkInput(wanted, draft=False), wanted, wanted.to_dict())
 
 
 def overruled_by(spec: NetworkSpec, stated: Preprocessing) -> Preprocessing:
     return replace(
-        stated,
+        stated.with_resize(spec.resize),
         image_size=spec.image_size or stated.image_size,
-        mean=stated.mean if spec.mean is None else _per_channel("--mean", spec.mean),
-        std=stated.std if spec.std is None else _per_channel("--std", spec.std),
+        mean=stated.mean if spec.mean is None else _per_channel("--mean", spec.mean, stated),
+        std=stated.std if spec.std is None else _per_channel("--std", spec.std, stated),
     )
 
 
 def described(wanted: Preprocessing, oblong: tuple[int, int] | None = None) -> str:
-    if oblong or (wanted.squash and wanted.crop_share == 1):
+    if oblong or wanted.is_whole:
         width, height = oblong or (wanted.image_size,) * 2
         return f"the whole image scaled to {width} × {height} px"
-    sides = "both sides" if wanted.squash else "the shorter side"
+    sides = "both sides" if wanted.squash else f"the {'longer' if wanted.pad else 'shorter'} side"
     return f"{sides} scaled to {wanted.resized_side} px and the central {wanted.image_size} cut out"
 
 
@@ -109,19 +126,22 @@ def _say_assumptions(
         "--std": spec.std is None and numbers(wanted.std),
     }
     flags = " ".join(f"{flag} {value}" for flag, value in assumed.items() if value)
-    remedy = "Give those" if flags else "In Python, give load_network a transform"
+    if not flags and spec.resize is not None:
+        return
+    remedy = "Give those and --resize" if flags else "Give --resize"
     warn(
         f"{spec.name} does not state its preprocessing. Assumed: {described(wanted, oblong)}"
         f"{flags and f', and {flags}'}. {remedy} if it was trained otherwise."
     )
 
 
-def _per_channel(flag: str, value: Any) -> tuple[float, ...]:
+def _per_channel(flag: str, value: Any, stated: Preprocessing) -> tuple[float, ...]:
     try:
         items = np.array(value.split(",") if isinstance(value, str) else value, float).ravel()
-        values = np.broadcast_to(items, 3)
+        values = np.broadcast_to(items, len(stated.mean))
     except (TypeError, ValueError):
-        raise FerrymanError(f"{flag} is {value!r}. Give one number, or three as R,G,B.") from None
+        each = "three as R,G,B" if len(stated.mean) == 3 else f"{len(stated.mean)}, one per band"
+        raise FerrymanError(f"{flag} is {value!r}. Give one number, or {each}.") from None
     least = 1e-12 if flag == "--std" else -1
     if not ((least <= values) & (values <= 1)).all():
         raise FerrymanError(
@@ -138,19 +158,26 @@ class _Unusual:
     wanted: Preprocessing
     oblong: tuple[int, int] | None
     grey: bool
+    whole: bool
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         image, wanted = image.convert("L") if self.grey else image, self.wanted
         method = Image.Resampling[wanted.interpolation.upper()]
-        image = image.resize(self.oblong, method) if self.oblong else centre_crop(image, wanted)
+        if self.oblong:
+            fit = Image.Image.resize if self.whole else ImageOps.fit
+            image = fit(image, self.oblong, method)
+        else:
+            image = resized(image, wanted)
         pixels = np.atleast_3d(np.asarray(image)) / 255
         channels = pixels.shape[2]
         return np.moveaxis((pixels - wanted.mean[:channels]) / wanted.std[:channels], -1, 0)
 
 
-def _through(transform: Any, nominal: Preprocessing | None, name: str) -> InputFormat:
+def _through(
+    transform: Any, nominal: Preprocessing | None, name: str, whole: bool = False
+) -> InputFormat:
     """A transform is known by what it makes of one image."""
-    resize = Transformed(transform)
+    resize = Transformed(transform, whole)
     noise = np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8)
     try:
         with torch.random.fork_rng(devices=[]):
@@ -163,5 +190,8 @@ def _through(transform: Any, nominal: Preprocessing | None, name: str) -> InputF
             "a (C, H, W) tensor."
         ) from error
     if not all(np.array_equal(first, other) for other in others):
-        warn(f"The transform of {name} is random, so results will vary. Give that for evaluation.")
+        raise FerrymanError(
+            f"The transform of {name} is random, so an image's result would depend on chance. Give "
+            "the transform that you use for evaluation."
+        )
     return InputFormat(resize, nominal, hashlib.sha256(first.round(3).tobytes()).hexdigest())

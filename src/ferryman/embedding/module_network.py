@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, cause_of, is_out_of_memory
 from ferryman.core.warnings import warn
-from ferryman.data.resizing import Transformed
+from ferryman.data.decoding import ToDecode
+from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding import outputs
 from ferryman.embedding.head_tap import HeadTap
 from ferryman.embedding.input_format import InputFormat
@@ -22,6 +24,7 @@ from ferryman.encoders.encoder import Encoder, fingerprint_of
 from ferryman.encoders.networks import output_width
 
 _ANY_BATCH = (1, 2**20)
+_ROUNDING = 1e-2
 
 
 class Tapped(nn.Module):
@@ -35,7 +38,7 @@ class Tapped(nn.Module):
         if self.has_head:
             features = self.read(images)[0]
         else:
-            features = _features_among(_named(self.module(images)), or_first=True)
+            features = _features_among(_named(self.module(images)), images, or_first=True)
         if features is None:
             raise ValueError("no linear layer was found at its end, to take features from")
         return features
@@ -47,12 +50,12 @@ class Tapped(nn.Module):
         named = _named(given)
         widths = {name: values.shape[-1] for name, values in named.items()}
         scores = named[outputs.score_output(widths, self.classes)]
-        features = _features_among(named, or_first=not self.has_head)
+        features = _features_among(named, images, or_first=not self.has_head)
         if features is None and tap.features is not None and tap.width == scores[0].numel():
             features = tap.features
             # A head of convolutions keeps the channels first, and a linear one last.
             features = features.movedim(-1, 1) if tap.is_linear and features.ndim == 4 else features
-            features = outputs.pooled(features)
+            features = outputs.pooled(features, _aspect(images))
         return features, scores, tap
 
 
@@ -75,9 +78,13 @@ def _named(given: Any) -> dict[str, Tensor]:
     raise ValueError("it returns no tensor")
 
 
-def _features_among(named: dict[str, Tensor], or_first: bool) -> Tensor | None:
+def _aspect(images: Tensor) -> float:
+    return int(images.shape[2]) / int(images.shape[3])
+
+
+def _features_among(named: dict[str, Tensor], images: Tensor, or_first: bool) -> Tensor | None:
     names = [name for name in outputs.FEATURE_NAMES if name in named] + [*named] * or_first
-    return outputs.pooled(named[names[0]]) if names else None
+    return outputs.pooled(named[names[0]], _aspect(images)) if names else None
 
 
 @dataclass(eq=False, repr=False)
@@ -96,11 +103,25 @@ class ModuleNetwork:
     def __post_init__(self) -> None:
         self.name = self.spec.name
         self.resize, self.preprocessing = self.format.resize, self.format.preprocessing
+        self.channels = self.format.channels
         has_head = self.has_head or self.role is Role.MODEL or self.class_names is not None
         self.tapped = Tapped(self.module, has_head, self.class_names)
         if not isinstance(self.resize, Transformed):
-            blank = torch.zeros(2, 3, self.resize.size, self.resize.size)
-            self._check(outputs.in_allowed_batches(self._read, blank, *self.batch_sizes))
+            self._try_out(self.resize.size)
+
+    def _try_out(self, size: int) -> None:
+        noise = torch.rand(1, self.channels, size, size, generator=torch.Generator().manual_seed(0))
+        found = outputs.in_allowed_batches(self._read, noise[[0] * 4], *self.batch_sizes)
+        for values in self._check(found).values():
+            if np.ptp(values, axis=0).max() > _ROUNDING * np.abs(values).max() + 1e-4:
+                raise outputs.left_to_chance(self.name)
+
+    def example(self) -> Tensor:
+        """One black image, as the module takes it."""
+        job = ToDecode(
+            np.zeros((64, 64, self.channels), np.uint8), Composite(n_bands=self.channels)
+        )
+        return self._input(torch.tensor(self.resize(job)[0]).permute(2, 0, 1)[None])
 
     def __repr__(self) -> str:
         return f"Network({self.name!r})"
@@ -132,6 +153,8 @@ class ModuleNetwork:
         )
 
     def as_encoder(self) -> Encoder:
+        if isinstance(self.resize, NetworkInput) and len(self.resize.preprocessing.mean) != 3:
+            raise FerrymanError(f"{self.name} does not take RGB images, as an encoder here must.")
         if isinstance(self.resize, Transformed):
             raise FerrymanError(
                 f"The preprocessing of {self.name} is code, which cannot be stored. For a square "
@@ -180,6 +203,9 @@ class ModuleNetwork:
 
 
 def first_channels(module: nn.Module) -> int | None:
-    """1 if the module's first convolution takes grey images. Otherwise nothing is known."""
-    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
-    return 1 if first is not None and first.in_channels == 1 else None
+    """What the module's first convolution takes, unless that is RGB or cannot be told."""
+    taken = [layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    # The layer that was defined first need not run first.
+    if not taken or taken[0] == 3 or (taken[0] > 1 and (3 in taken or min(taken) < taken[0])):
+        return None
+    return taken[0]

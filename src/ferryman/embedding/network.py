@@ -11,9 +11,9 @@ import numpy as np
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import PathLike
-from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.preprocessing import CROP, WHOLE, Preprocessing
 from ferryman.core.warnings import warn
-from ferryman.data.resizing import CentreCrop, Transformed
+from ferryman.data.resizing import NetworkInput, Transformed
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = dict[str, np.ndarray]
 # From a batch (N, C, H, W) of what `resize` gives, to `embeddings`, `logits` and `part`, if any.
 Runner: TypeAlias = Callable[["torch.Tensor"], Arrays]
+AS_STATED = "stated"  # A `resize` that asks for the network's own way.
 
 
 class Role(Enum):
@@ -31,11 +32,15 @@ class Role(Enum):
 
 
 class NoClassifierError(FerrymanError):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, cause: str = "it is an encoder, with no classifier") -> None:
         super().__init__(
-            f"{name} is not a model: it is an encoder, with no classifier. Pass it as --encoder, "
-            "or make a model from it with `fit`."
+            f"{name} is not a model that gives each image one class: {cause}. Pass it as "
+            "--encoder, or make a model from it with `fit`."
         )
+
+
+class DeviceError(FerrymanError):
+    """A network cannot run on this device, although it can on a CPU."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,8 @@ class NetworkSpec:
     mean: Any = None
     std: Any = None
     transform: Callable[..., Any] | None = None
+    resize: str | None = None
+    channels: int | None = None  # Of the images that it is to embed.
 
     @classmethod
     def of(cls, given: Any, **options: Any) -> "NetworkSpec":
@@ -56,6 +63,13 @@ class NetworkSpec:
         known = given if isinstance(given, cls) else getattr(given, "spec", None)
         spec = known if isinstance(known, cls) else cls(given)
         return replace(spec, **{key: value for key, value in options.items() if value is not None})
+
+    def as_published(self, role: Role) -> "NetworkSpec":
+        """As an encoder, another maker's network sees whole images. Its own way is the crop."""
+        if role is Role.MODEL or self.transform is not None:
+            return self
+        resize = {None: WHOLE, CROP: AS_STATED}.get(self.resize, self.resize)
+        return replace(self, resize=resize)
 
     @property
     def text(self) -> str:
@@ -95,8 +109,12 @@ class Network(Protocol):
     spec: NetworkSpec
     name: str
     class_names: list[str] | None
-    resize: CentreCrop | Transformed
+    resize: NetworkInput | Transformed
     preprocessing: Preprocessing | None  # Only nominal where `resize` is a transform.
+
+    @property
+    def channels(self) -> int:
+        """Of the pixels that it takes: 3, or the number of bands if that is more."""
 
     def fingerprint(self, layer: str) -> str:
         """Equal exactly when the embeddings are."""

@@ -1,5 +1,6 @@
 """What a foreign network's outputs mean. These work on arrays and on tensors alike."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,10 +22,20 @@ def score_output(widths: Mapping[str, Any], classes: list[str] | None) -> str:
     return [*named, *fitting, *others, *widths][0]
 
 
-def pooled(values: Any) -> Any:
-    """One vector an image, from a feature map (N, C, H, W) or from tokens (N, T, C)."""
+def pooled(values: Any, aspect: float = 1.0, channels_last: bool = False) -> Any:
+    """One vector per image, from tokens (N, T, C) or a feature map with channels first or last.
+
+    The map's own two axes are those with the input's `aspect`, its height over its width. Where
+    both pairs have it, `channels_last` decides.
+    """
+    if values.ndim == 4:
+        _, a, b, c = values.shape
+        first, last = (abs(math.log(int(h) / int(w) / aspect)) for h, w in ((b, c), (a, b)))
+        return values.mean(
+            axis=(1, 2) if last < first or (last == first and channels_last) else (2, 3)
+        )
     if values.ndim > 2:
-        return values.mean(axis=(2, 3) if values.ndim == 4 else 1)
+        return values.mean(axis=1)
     return values if values.ndim == 2 else values[:, None]
 
 
@@ -71,3 +82,10 @@ def check_outputs(arrays: Arrays, name: str, classes: list[str] | None) -> None:
             f"{name} scores {width:,} classes, but {len(classes):,} are named. "
             "Give --classes a name for each, in order."
         )
+
+
+def left_to_chance(name: str) -> FerrymanError:
+    return FerrymanError(
+        f"{name} is in training mode, so an image's result would depend on chance or on its batch. "
+        "Call model.eval() and export it again, or remove the layer that draws random numbers."
+    )

@@ -1,10 +1,14 @@
 """The one function that turns whatever a user names into a `Network`."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, require_at_least
+from ferryman.embedding.banded_network import for_channels
+from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.kinds import (
     from_hf,
     from_module,
@@ -36,8 +40,15 @@ def resolve(spec: NetworkSpec, role: Role) -> Network:
     with torch.random.fork_rng(devices=[]):  # Building a network draws weights, only to drop them.
         for kind in _KINDS:
             if (network := kind.open_network(spec, role)) is not None:
-                return network
+                # A run takes as many bands as it was made for, unless images are to differ.
+                usual = Composite.of(_origin(network).get("data", {})).channels
+                channels = spec.channels or max(usual, network.channels)
+                return for_channels(network, channels) if role is Role.ENCODER else network
     raise FerrymanError(_refusal(spec, role))
+
+
+def _origin(network: Network) -> dict[str, Any]:
+    return network.encoder.origin if isinstance(network, EncoderNetwork) else {}
 
 
 def _refusal(spec: NetworkSpec, role: Role) -> str:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -36,11 +37,18 @@ def fastest_convolutions() -> AbstractContextManager[None]:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Rule out TF32, cuDNN's default, whose rounding would make a GPU's embeddings differ."""
-    with (
-        _setting(torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-        _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-    ):
-        yield
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        before = [(part, part.fp32_precision) for part in (cudnn.conv, cudnn.rnn)]
+        for part, precision in before:
+            stack.callback(setattr, part, "fp32_precision", precision)
+        # `cudnn.flags()` in a user's module raises unless the older switch agrees with both parts.
+        with suppress(RuntimeError):  # The caller may have set them at odds already.
+            stack.enter_context(_setting(cudnn, "allow_tf32", False))
+        for part, _ in before:
+            part.fp32_precision = "ieee"
+        with _setting(torch.backends.cuda.matmul, "fp32_precision", "ieee"):
+            yield
 
 
 @contextmanager

@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
+from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.refiner import Refiner
 
 
 class Encoder(nn.Module):
     """A torch module from images to embeddings, as `load_encoder` returns it.
 
-    It takes RGB images (N, 3, H, W), `uint8` or float in [0, 1], and normalises them itself.
+    It takes RGB images (N, 3, H, W), `uint8` or float in [0, 1], and normalises them itself. One
+    that was made for more bands takes that many `channels`.
 
     Attributes
     ----------
@@ -53,6 +55,7 @@ class Encoder(nn.Module):
         self.head: nn.Module | None = None
         self._joined = 0.0
         self.refiner: Refiner | None = None
+        self.bands: BandGroups | None = None
         self.width = width
         self.architecture = architecture  # Enough to build the same network again.
         self.origin = origin  # How the weights came to be.
@@ -66,7 +69,34 @@ class Encoder(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._read_out(self._features(images))
+        if self.bands is None:
+            return self._read_out(self._features(images))
+        features = self._features(self.bands.split(images))
+        if self.bands.own_width:  # Its refiner has learnt from all bands together.
+            return self._read_out(self.bands.merge(features, images))
+        return self.bands.merge(self._read_out(features), images)
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.bands is None else self.bands.count
+
+    def set_channels(self, channels: int) -> None:
+        if channels == self.channels:
+            return
+        if self.bands is not None and self.bands.own_width:
+            raise FerrymanError(
+                f"{self.name} was refined on {self.channels} bands together, and takes no other "
+                "number. Pass the encoder that it was refined from."
+            )
+        width = self.width if self.bands is None else self.bands.group_width
+        self.bands, self.width = None, width
+        self.architecture = {k: v for k, v in self.architecture.items() if k != "bands"}
+        if channels > 3:
+            self.set_bands(BandGroups.around(channels, width))
+
+    def set_bands(self, bands: BandGroups) -> None:
+        self.bands, self.width = bands, bands.width
+        self.architecture = self.architecture | {"bands": bands.describe()}
 
     def _features(self, images: Tensor) -> Tensor:
         return self.backbone(self._normalised(images))
@@ -109,6 +139,11 @@ class Encoder(nn.Module):
 
     def project(self, features: Tensor) -> Tensor:
         """The head's output for an embedding. After DM it lies on the reference's sphere."""
+        if self.bands is not None and not self.bands.own_width:
+            raise FerrymanError(
+                f"The head of {self.name} takes three bands. Use --layer backbone, or choose three "
+                "with --bands."
+            )
         if self.head is None and self.refiner and (widths := self.refiner.head_widths):
             return nn.functional.normalize(features[:, -widths[-1] :], dim=1)
         if self.head is None:
@@ -130,7 +165,8 @@ class Encoder(nn.Module):
         modules = (self.backbone, self.refiner, self.head if uses_head else None)
         present = (module for module in modules if module is not None)
         joined = [self._joined] if self._joined else []
-        return fingerprint_of([layer, self.preprocessing.to_dict(), *joined], *present)
+        newer = [self.architecture[key] for key in ("bands", "pooling") if key in self.architecture]
+        return fingerprint_of([layer, self.preprocessing.to_dict(), *joined, *newer], *present)
 
 
 class WithoutNormalising(nn.Module):

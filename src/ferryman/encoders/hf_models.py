@@ -1,6 +1,7 @@
 """Hugging Face vision models, which are loaded whole or not at all."""
 
 import inspect
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError, listed, missing_extra
+
+_CLASS_TOKEN = re.compile(r"(cls|class)_(token|embed)")
 
 
 @contextmanager
@@ -72,10 +75,14 @@ def resizing_options(model: Any) -> dict[str, bool]:
 
 
 class TransformersBackbone(nn.Module):
-    """One vector an image: the pooled output, else the first token, else the feature map's mean."""
+    """One vector per image: the pooled output, else the first token, else the feature map's mean.
 
-    def __init__(self, model: Any) -> None:
+    `pooling` is "mean" for a model whose tokens are all patches.
+    """
+
+    def __init__(self, model: Any, pooling: str | None = None) -> None:
         super().__init__()
+        self.pooling = pooling
         self.model, self.options = model, resizing_options(model)
         # ViT's classifiers do not train its pooler.
         if model.config.model_type in ("vit", "deit"):
@@ -83,6 +90,16 @@ class TransformersBackbone(nn.Module):
         self._masks = model.config.model_type == "vit_mae"
         if self._masks:
             model.config.mask_ratio = 0.0
+
+    @torch.no_grad()
+    def settle_pooling(self, example: Tensor) -> None:
+        if any(_CLASS_TOKEN.search(name) for name, _ in self.model.named_parameters()):
+            return
+        if self.model.config.model_type == "ijepa":  # Its pooler would read the first patch.
+            self.model.pooler = None
+        output = self._output(example)
+        if getattr(output, "pooler_output", None) is None and output.last_hidden_state.ndim == 3:
+            self.pooling = "mean"
 
     def forward(self, images: Tensor) -> Tensor:
         return self._embedding(self._output(images))
@@ -99,7 +116,9 @@ class TransformersBackbone(nn.Module):
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         hidden = output.last_hidden_state
-        return hidden.mean(dim=(2, 3)) if hidden.ndim == 4 else hidden[:, 0]
+        if hidden.ndim == 4:
+            return hidden.mean(dim=(2, 3))
+        return hidden.mean(dim=1) if self.pooling == "mean" else hidden[:, 0]
 
     def _patch_order(self, images: Tensor) -> Tensor:
         """ViT-MAE shuffles its patches by random noise, even when it hides none."""
@@ -120,7 +139,7 @@ class TransformersBackbone(nn.Module):
 
     @classmethod
     def restored(
-        cls, config: dict[str, Any], weights: dict[str, Tensor], name: str
+        cls, config: dict[str, Any], weights: dict[str, Tensor], name: str, pooling: str | None
     ) -> "TransformersBackbone":
         """From published names, or from those that an earlier transformers used inside."""
         with hushed_transformers() as transformers:
@@ -128,7 +147,8 @@ class TransformersBackbone(nn.Module):
                 whole = transformers.AutoConfig.for_model(**config)
                 shell = _vision_part(transformers.AutoModel.from_config(whole))
             copies = {key: values.clone() for key, values in weights.items()}
-            return cls(load_whole(type(shell), None, name, config=shell.config, state_dict=copies))
+            model = load_whole(type(shell), None, name, config=shell.config, state_dict=copies)
+            return cls(model, pooling)
 
 
 def _vision_part(model: Any) -> Any:

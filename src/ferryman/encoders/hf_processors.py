@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import centre_crop
+from ferryman.core.preprocessing import WHOLE, Preprocessing
+from ferryman.core.resampling import resized
 
 _TOLERANCE = 0.005  # Of the full range, on average. A crop that is one pixel off exceeds it.
 _LEVIT_MARGIN = 256 / 224
@@ -40,15 +40,37 @@ def preprocessing_of(processor: Any) -> Preprocessing | None:
         np.moveaxis(wanted[::-1] if colours.bgr else wanted, 0, -1) * colours.std + colours.mean
     )
     for candidate in _geometries(stated, colours):
-        if np.abs(np.asarray(centre_crop(image, candidate)) / 255 - wanted).mean() < _TOLERANCE:
+        if np.abs(np.asarray(resized(image, candidate)) / 255 - wanted).mean() < _TOLERANCE:
             return candidate
     return None
+
+
+def squashing_like(process: Processing) -> Preprocessing | None:
+    """The whole image with the size and colours of a processor that resizes in a way of its own.
+
+    None if its output is no square, or if it does more to colours than scale them.
+    """
+    probe = process(Image.new("RGB", (256, 256), (128,) * 3))
+    if probe.ndim != 3 or (size := probe.shape[1]) != probe.shape[2]:
+        return None
+    colours = _colours(process, process.processor.to_dict(), size).with_resize(WHOLE)
+    grey = probe[0, size // 2, size // 2] * colours.std[-colours.bgr] + colours.mean[-colours.bgr]
+    return colours if abs(grey - 128 / 255) < _TOLERANCE else None
+
+
+def colours_stated_by(processor: Any) -> Preprocessing | None:
+    """For more bands than a processor can be tried on."""
+    stated = processor.to_dict()
+    mean, std = (np.ravel(stated.get(key) or ()).tolist() for key in ("image_mean", "image_std"))
+    return Preprocessing(224, tuple(mean), tuple(std)) if len(mean) == len(std) > 1 else None
 
 
 def _colours(process: Processing, stated: dict[str, Any], size: int) -> Preprocessing:
     """Measured on plain images. The stated values stand where they agree, since they are exact."""
     black, white, red = (
-        process(Image.new("RGB", (256, 256), colour))[:, size // 2, size // 2].astype(float)
+        np.resize(process(Image.new("RGB", (256, 256), colour))[:, size // 2, size // 2], 3).astype(
+            float
+        )
         for colour in ("black", "white", "red")
     )
     bgr = bool(abs(red[2] - black[2]) > abs(red[0] - black[0]))

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import logging
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -12,11 +13,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from ferryman.core.errors import FerrymanError, cause_of
 
 _ANY_BATCH = 2**20
 _METADATA = "ferryman.json"
+_ACCELERATOR = rb'\{"type": "(?:cuda|mps|xpu)", "index": (?:\d+|null)\}'
+_OUTPUT_CLASS = rb'(\\"type\\": \\")transformers\.[\w.]+'
 _SAVE_AGAIN = "Save it with torch.export.save(torch.export.export(model, (images,)), FILE)."
 
 
@@ -58,7 +62,9 @@ class Program(nn.Module):
             raise
         except Exception as error:  # Damage arrives as many types.
             raise FerrymanError(
-                f"{name} cannot be read as a program ({cause_of(error)}). {_SAVE_AGAIN}"
+                f"{name} cannot be read as a program ({cause_of(error)}). If torch.export.save "
+                "wrote it, export it again with this version of torch, from a module that returns "
+                "plain tensors. Any other file must be exported that way first."
             ) from error
         wanted = program.graph_signature.user_inputs
         inputs = [node.meta["val"] for node in program.graph.nodes if node.name in wanted]
@@ -68,29 +74,39 @@ class Program(nn.Module):
         batch = inputs[0].shape[0]
         free = None if isinstance(batch, int) else program.range_constraints[batch.node.expr]
         bounds = (batch, batch) if free is None else (free.lower, min(free.upper, _ANY_BATCH))
-        self.batch_sizes = int(bounds[0]), int(bounds[1])  # The least and the most.
+        self.batch_sizes = max(1, int(bounds[0])), int(bounds[1])  # The least and the most.
         self.dtype: torch.dtype = inputs[0].dtype
         self.metadata: dict[str, Any] = json.loads(extra[_METADATA])
-        self.is_in_training_mode = any(map(_trains, program.graph.nodes))
+        self.is_in_training_mode = any(
+            _trains(node) for part in _graphs(program.graph_module) for node in part.graph.nodes
+        )
         self._device = inputs[0].device
+        # It may have been exported with a keyword, as in pixel_values=images.
+        self._arguments = pytree.tree_unflatten([0], program.call_spec.in_spec)
 
     def forward(self, images: Tensor) -> Any:
         if images.device != self._device:
             self._move_graph(images.device)
-        return self.graph(images)
+        args, kwargs = pytree.tree_map(lambda _: images, self._arguments)
+        return self.graph(*args, **kwargs)
 
     def _move_graph(self, device: torch.device) -> None:
         """Tracing wrote its own device into the graph, wherever a tensor is made or checked."""
-        for node in self.graph.graph.nodes:
-            node.args, node.kwargs = torch.fx.node.map_aggregate(
-                (node.args, node.kwargs), lambda v: device if isinstance(v, torch.device) else v
-            )
         for part in self.graph.modules():
             vars(part).update(
                 {k: v.to(device) for k, v in vars(part).items() if torch.is_tensor(v)}
             )
-        self.graph.recompile()
+        for part in _graphs(self.graph):  # A block under autocast or no_grad is a graph of its own.
+            for node in part.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs), lambda v: device if isinstance(v, torch.device) else v
+                )
+            part.recompile()
         self._device = device
+
+
+def _graphs(module: nn.Module) -> list[torch.fx.GraphModule]:
+    return [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
 
 
 def copy_sharing_weights(module: Any) -> Any:
@@ -98,12 +114,18 @@ def copy_sharing_weights(module: Any) -> Any:
 
 
 def _trains(node: Any) -> bool:
-    """Whether this is a batch norm or a dropout that was traced in training mode."""
-    if not any(kind in str(node.target) for kind in ("batch_norm", "dropout")):
+    """Whether this is a batch norm in training mode, or draws random numbers that are used."""
+    random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if not (random or "batch_norm" in str(node.target)) or not node.users:
         return False
-    names = [each.name for each in getattr(getattr(node.target, "_schema", None), "arguments", ())]
-    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    return bool(given.get("training") or (given.get("train") and given.get("p")))
+    schema = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    given = {each.name: each.default_value for each in schema}
+    given |= dict(zip(given, node.args, strict=False)) | dict(node.kwargs)
+    if "training" in given or not random:
+        return bool(given.get("training"))
+    if "train" in given:
+        return bool(given["train"] and given.get("p", given.get("dropout")))
+    return bool(given.get("dropout_p", True))
 
 
 def _without_pickles(content: bytes, name: str) -> io.BytesIO:
@@ -123,9 +145,15 @@ def _without_pickles(content: bytes, name: str) -> io.BytesIO:
                     f"{name} holds pickled objects or compiled code, which are never loaded. "
                     + _SAVE_AGAIN
                 )
-            kept.writestr(member, data)
+            kept.writestr(member, _portable(data) if member.endswith(".json") else data)
     clean.seek(0)
     return clean
+
+
+def _portable(description: bytes) -> bytes:
+    """For the CPU, and with a plain dictionary in place of an output class of transformers."""
+    on_cpu = re.sub(_ACCELERATOR, b'{"type": "cpu", "index": null}', description)
+    return re.sub(_OUTPUT_CLASS, rb"\1builtins.dict", on_cpu)
 
 
 def _pickled(entry: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from ferryman.core.atomic import write_bytes, write_json
 from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.preprocessing import Preprocessing
+from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone
 from ferryman.encoders.networks import build_backbone, build_head, output_width
@@ -88,6 +89,9 @@ def from_description(
         backbone = _backbone(architecture, _under(_BACKBONE, weights), name, module)
     width = output_width(backbone, name, preprocessing.image_size)
     encoder = Encoder(backbone, width, preprocessing, architecture, origin)
+    bands = BandGroups(**architecture["bands"]) if "bands" in architecture else None
+    if bands is not None and bands.own_width:
+        encoder.set_bands(bands)
     if "refiner" in architecture:
         refiner = Refiner(**architecture["refiner"])
         refiner.load_state_dict(_under("refiner.", weights))
@@ -96,6 +100,8 @@ def from_description(
         head = build_head(**architecture["head"])
         head.load_state_dict(_under("head.", weights))
         encoder._set_head(head, architecture["head"], architecture.get("joined", 0.0))
+    if bands is not None and not bands.own_width:
+        encoder.set_bands(bands)
     encoder.centres = weights.get("centres")
     return encoder
 
@@ -119,7 +125,9 @@ def _backbone(
 ) -> nn.Module:
     if architecture["family"] == "hf":
         config = copy.deepcopy(architecture["config"])
-        return TransformersBackbone.restored(config, _under(_HF_MODEL, weights), name)
+        return TransformersBackbone.restored(
+            config, _under(_HF_MODEL, weights), name, architecture.get("pooling")
+        )
     kind, _, place = architecture["name"].partition(":")
     if kind == "local-dir" and not Path(place, "config.json").is_file():
         raise FerrymanError(

@@ -1,5 +1,6 @@
 """timm's networks: by name, from its hub or from a folder, with their weights or a user's."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,15 @@ def load_timm(name: str, image_size: int | None, weights: Path | None, head: boo
     n_classes = options.pop("num_classes", stated.get("num_classes", 0))
     if image_size and (stated.get("fixed_input_size") or _has_fixed_size(arch)):
         options["img_size"] = image_size
-    if weights:
-        given = read_weights(weights)
-        n_classes, more = _shape_of(given, arch, options)
+    if weights or name.startswith((_HUB, _FOLDER)):
+        given = read_weights(weights) if weights else _stored_weights(name)
+        given, n_classes, more = _shape_of(given, arch, options)
         options |= more
-        module = timm.create_model(name, num_classes=n_classes, **options)
-        load_weights(module, given, weights, f"timm:{name}")
+        if weights:
+            module = timm.create_model(name, num_classes=n_classes, **options)
+            load_weights(module, given, weights, f"timm:{name}")
+        else:
+            module = _loaded_whole(name, given, n_classes, options)
         if not head:
             headless = timm.create_model(name, num_classes=0, **options)
             headless.load_state_dict(_fitting(module.state_dict(), headless))
@@ -55,15 +59,45 @@ def load_timm(name: str, image_size: int | None, weights: Path | None, head: boo
     return TimmModel(module.float().eval(), architecture, n_classes)
 
 
+def _stored_weights(name: str) -> dict[str, Tensor]:
+    if name.startswith(_FOLDER):
+        return timm.models._hub.load_state_dict_from_path(name.removeprefix(_FOLDER))
+    return timm.models.load_state_dict_from_hf(name.removeprefix(_HUB), weights_only=True)
+
+
+def _loaded_whole(
+    name: str, weights: dict[str, Tensor], n_classes: int, options: dict[str, Any]
+) -> Any:
+    """timm leaves missing weights random, unless it has neither a head nor a stem to adapt."""
+    overlay = {"source": "", "state_dict": weights, "num_classes": n_classes, "custom_load": False}
+    overlay |= {"first_conv": None} if options.get("in_chans", 3) != 3 else {}
+    try:
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=n_classes, **options
+        )
+    except RuntimeError as error:
+        if "state_dict" not in str(error):
+            raise
+        fault = str(error).splitlines()[1].strip()[:200].rstrip(". ")
+        raise FerrymanError(
+            f"The weights of {name.partition(':')[2]} do not fit its architecture, part of which "
+            f"would stay random ({fault}). Save it again whole, or correct its config.json."
+        ) from error
+
+
 def stated_preprocessing(module: Any) -> Preprocessing:
     stated = timm.data.resolve_model_data_config(module)
+    mean, std = ((*stated[key],) * (3 // len(stated[key]) or 1) for key in ("mean", "std"))
     return Preprocessing(
         image_size=stated["input_size"][-1],
-        mean=(*stated["mean"],) * (3 // len(stated["mean"]) or 1),
-        std=(*stated["std"],) * (3 // len(stated["std"]) or 1),
-        crop_share=min(1.0, stated["crop_pct"]),
+        mean=mean,
+        std=std,
+        crop_share=stated["crop_pct"],
         interpolation=stated["interpolation"],
         squash=stated["crop_mode"] == "squash",
+        pad=tuple(round(255 * each) for each in mean[:3])
+        if stated["crop_mode"] == "border"
+        else (),
     )
 
 
@@ -76,7 +110,11 @@ def stated_classes(module: Any, published: bool) -> list[str] | None:
         return list(map(str, names))
     if published and (subset := timm.data.infer_imagenet_subset(module)):
         described = timm.data.ImageNetInfo(subset)
-        return [described.index_to_description(i) for i in range(described.num_classes())]
+        names = [described.index_to_description(i) for i in range(described.num_classes())]
+        if len(names) == 1_000:  # Those that it repeats are told apart wherever they come from.
+            return names
+        counts, synsets = Counter(names), described.label_names()
+        return [f"{n} ({s})" if counts[n] > 1 else n for n, s in zip(names, synsets, strict=True)]
     return None
 
 
@@ -98,8 +136,8 @@ def _has_fixed_size(arch: str) -> bool:
 
 def _shape_of(
     weights: dict[str, Tensor], arch: str, options: dict[str, Any]
-) -> tuple[int, dict[str, int]]:
-    """The number of classes that the weights have, and the channels if those are not three."""
+) -> tuple[dict[str, Tensor], int, dict[str, int]]:
+    """The weights without wrappers, their number of classes, and their channels unless three."""
     with torch.device("meta"):
         shell = timm.create_model(arch, **options)
     weights = unwrapped(weights, shell)
@@ -109,8 +147,11 @@ def _shape_of(
         layer = layers[0] if isinstance(layers, tuple | list) else layers
         return tuple(getattr(weights.get(f"{layer}.weight"), "shape", ()))
 
-    grey = shape("first_conv")[1:2] == (1,)
-    return next(iter(shape("classifier")), 0), {"in_chans": 1} if grey else {}
+    stem = shape("first_conv")
+    # Some networks rearrange the pixels before their first convolution.
+    usual = shell.state_dict().get(f"{shell.pretrained_cfg.get('first_conv')}.weight")
+    changed = len(stem) == 4 and stem[1] != 3 and (usual is None or usual.shape[1] == 3)
+    return weights, next(iter(shape("classifier")), 0), {"in_chans": stem[1]} if changed else {}
 
 
 def _fitting(weights: dict[str, Tensor], module: Any) -> dict[str, Tensor]:

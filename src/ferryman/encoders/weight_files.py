@@ -13,7 +13,7 @@ from ferryman.core.errors import FerrymanError, cause_of, listed
 from ferryman.core.names import openable
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_WRAPPERS = ("module.", "_orig_mod.", "model.", "net.")
+_WRAPPERS = ("module.", "_orig_mod.", "model.", "net.", "timm_model.")
 
 
 def load_tensors(path: Path) -> dict[str, torch.Tensor]:

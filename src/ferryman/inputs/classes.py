@@ -1,14 +1,17 @@
 """The classes of opened sources, which are matched by name."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from ferryman.core.embeddings import Embeddings
+from ferryman.core.embeddings import Embeddings, labels_as_in
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.labels import lookalike_warnings, natural_order, present_classes, relabel
-from ferryman.core.warnings import warn
+from ferryman.core.labels import natural_order, present_classes, relabel
 from ferryman.data.images import ImageSet
+
+Data = TypeVar("Data", bound=ImageSet | Embeddings)
 
 
 def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
@@ -19,9 +22,14 @@ def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
 
 def class_counts(data: Embeddings | ImageSet) -> dict[str, int]:
     counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.class_names))
-    classes = {name: int(n) for name, n in zip(data.class_names, counts, strict=True) if n}
-    warn(*lookalike_warnings(classes))
-    return classes
+    return {name: int(n) for name, n in zip(data.class_names, counts, strict=True) if n}
+
+
+def with_classes_as_in(known: Sequence[str], data: Data) -> Data:
+    labels, names = labels_as_in(known, data.labels, data.class_names)
+    if getattr(data, "logits", None) is not None and len(names) < len(data.class_names):
+        return data
+    return replace(data, labels=labels, class_names=names)
 
 
 def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
@@ -41,4 +49,3 @@ def check_shared_classes(
                 f"{first.name} ({listed(known, 4)}) and {other.name} ({listed(named, 4)}) share no "
                 f"class. Classes are matched by name: spell them alike{otherwise}."
             )
-    warn(*lookalike_warnings(classes_of(first, *others)))

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, listed, require_choice
 from ferryman.core.labels import encode_labels
 from ferryman.core.options import names_in
 from ferryman.core.sampling import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.decoding import decode
+from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.cifar_c import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions
@@ -62,12 +63,20 @@ class Corruptions:
 def _corrupted(images: ImageSet, kind: str, severity: int, side: int | None, seed: int) -> ImageSet:
     """Large images are first shrunk to the network's `side`, where noise would not average away."""
 
-    def fetch(row: int) -> np.ndarray:
-        image = decode(images._to_decode(row), at_least=side)
+    channels = images._composite.channels
+
+    def corrupted(image: Image.Image, row: int) -> np.ndarray:
         if side and (factor := side / min(image.size)) < 1:
             size = round(image.width * factor), round(image.height * factor)
             image = image.resize(size, Image.Resampling.BICUBIC)
         rng = np.random.default_rng([seed, list(CORRUPTIONS).index(kind), severity, row])
         return corrupt(np.asarray(image), kind, severity, rng)
 
-    return ImageSet(f"{images.name} ({kind})", images.ids, images.labels, images.class_names, fetch)
+    def fetch(row: int) -> np.ndarray:
+        groups = decode_bands(images._to_decode(row), at_least=side).groups
+        return np.dstack([corrupted(image, row) for image in groups])[..., :channels]
+
+    copies = ImageSet(
+        f"{images.name} ({kind})", images.ids, images.labels, images.class_names, fetch
+    )
+    return copies.read_with(Composite(n_bands=channels if channels > 3 else None))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,11 +20,11 @@ from ferryman.data.images import ImageSet
 from ferryman.data.label_files import read_labels
 from ferryman.data.loading import read_images
 from ferryman.data.memory import as_array, from_memory
-from ferryman.inputs.composites import Precedent, read_alike
-from ferryman.inputs.remembered import seen_from
+from ferryman.inputs.classes import with_classes_as_in
+from ferryman.inputs.composites import EmbedAgain, Precedent, read_alike
+from ferryman.inputs.composites import Opened as Opened
+from ferryman.inputs.remembered import root_of, seen_from
 from ferryman.inputs.source import LabelUse, Source
-
-Opened: TypeAlias = ImageSet | Embeddings
 
 
 def open_sources(
@@ -32,6 +32,7 @@ def open_sources(
     *sources: Source,
     model: Precedent | None = None,
     encoder: Precedent | None = None,
+    embed_again: EmbedAgain | None = None,
 ) -> list[Opened]:
     """--label-column applies to every source that has columns, and at least one must have it.
 
@@ -45,16 +46,23 @@ def open_sources(
             f"{lacking} column {settings.label_column!r}. Correct --label-column, or leave it out."
         )
     lead = "source" if any(each.role == "source" for each in sources) else sources[0].role
+    known: list[str] = []
+    for place in sorted(range(len(sources)), key=lambda place: sources[place].role != lead):
+        opened[place] = with_classes_as_in(known, opened[place])
+        known += opened[place].class_names
     leading = [data for data, each in zip(opened, sources, strict=True) if each.role == lead]
-    opened = read_alike(opened, leading, settings, model, encoder)
+    opened = read_alike(opened, leading, settings, model, encoder, embed_again)
     return [_wanted_part(*pair, settings) for pair in zip(opened, sources, strict=True)]
 
 
 def open_images(
-    settings: Settings, *sources: Source, encoder: Precedent | None = None
+    settings: Settings,
+    *sources: Source,
+    model: Precedent | None = None,
+    encoder: Precedent | None = None,
 ) -> list[ImageSet]:
     needy = (replace(source, needs_images=True) for source in sources)
-    return cast(list[ImageSet], open_sources(settings, *needy, encoder=encoder))
+    return cast(list[ImageSet], open_sources(settings, *needy, model=model, encoder=encoder))
 
 
 class _Reader:
@@ -90,6 +98,7 @@ class _Reader:
             source.prefix,
             source.merge_domains,
             ColumnRule.UNREAD if overridden else rules.get(source.label_use, self._rule),
+            source.every_file,
         )
 
     def _read(self, data: Any, choice: Choice) -> Opened:
@@ -115,7 +124,7 @@ class _Reader:
     def _labelled(self, opened: Opened, labels: Any) -> Opened:
         if isinstance(labels, str | os.PathLike):
             choice = Choice(os.fspath(labels), label_column=self._column, column_rule=self._rule)
-            values, names, noticed = read_labels(Path(labels), opened.ids, choice)
+            values, names, noticed = read_labels(Path(labels), opened.ids, choice, root_of(opened))
             self.found_column |= choice.found_column
             warn(*noticed)
             return opened.with_labels(values, names)

@@ -13,11 +13,24 @@ from ferryman.stats.duplicates import near_duplicate_groups, near_duplicates_in
 from ferryman.stats.vectors import normalised, row_keys
 
 _MOST_TRIED, _NOTABLE = 1_000, 0.02
+_ROUNDING = 2e-6
 
 
 def unit_length(data: Embeddings) -> Embeddings:
     views = None if data.views is None else normalised(data.views)
     return replace(data, embeddings=normalised(data.embeddings), views=views)
+
+
+def check_varied(data: Embeddings) -> None:
+    """Rounding alone moves equal images a little, from batch to batch."""
+    points = data.embeddings
+    spread = (points.max(axis=0) - points.min(axis=0)).max()
+    if len(data) > 1 and spread <= _ROUNDING * np.abs(points[0]).max():
+        raise FerrymanError(
+            f"{data.name}: its {len(data):,} embeddings are all identical, so nothing tells its "
+            "images apart. Check the images and the encoder: `ferryman inspect --out sheet.png` "
+            "shows what the network sees."
+        )
 
 
 def require_views(data: Embeddings | ImageSet) -> None:

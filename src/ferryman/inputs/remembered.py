@@ -49,6 +49,17 @@ def remembers_images(data: ImageSet | Embeddings) -> bool:
     return isinstance(data, ImageSet) or isinstance(data.meta.get(KEY), dict)
 
 
+def root_of(data: ImageSet | Embeddings) -> Path | None:
+    """Where its ids start, or started when it was embedded."""
+    note = data._origin if isinstance(data, ImageSet) else data.meta.get(KEY)
+    places = (
+        [Path(str(note[k])) for k in ("relative", "path") if k in note]
+        if isinstance(note, dict)
+        else []
+    )
+    return next((place for place in places if place.exists()), places[-1] if places else None)
+
+
 def images_of(data: ImageSet | Embeddings) -> ImageSet:
     """The images, row for row. The error's message is a sentence that a caller can build on."""
     if isinstance(data, ImageSet):
@@ -59,12 +70,13 @@ def images_of(data: ImageSet | Embeddings) -> ImageSet:
     for place in dict.fromkeys(str(note[key]) for key in ("relative", "path") if key in note):
         with suppress(FerrymanError, KeyError, AttributeError, OSError, UnreadableImageError):
             choice = Choice(place, note["split"], note["domain"], column_rule=ColumnRule.UNREAD)
+            choice.every_file = Composite.of(data.meta).first_bands
             found = read_images(Path(place), choice)
             row_of = {image_id: row for row, image_id in enumerate(found.ids)}
             if all(digest(found, row_of[i]) == then for i, then in note["digests"].items()):
                 found = found.take(np.array([row_of[image_id] for image_id in data.ids]))
                 found = found.with_labels(data.labels, data.class_names)
-                return replace(found, warnings=[], _composite=Composite.of(data.meta))
+                return replace(found.read_with(Composite.of(data.meta)), warnings=[])
     raise FerrymanError(
         f"The images of {data.name} have moved from {note.get('path')}, or have changed."
     )

@@ -19,6 +19,7 @@ from ferryman.data.headers import find_sheet
 from ferryman.data.id_columns import id_column
 from ferryman.data.id_index import IdIndex
 from ferryman.data.label_files import NPY, label_bytes, match_rows
+from ferryman.inputs.remembered import root_of
 
 WEIGHT_COLUMN = "sampling_weight"
 _ENDING = ".training.json"
@@ -58,11 +59,11 @@ def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
 
 def sampling_weights(labels: object, data: Embeddings) -> np.ndarray | None:
     """How many images each labelled one stands for, if its sheet says. One added later is 1."""
-    if not isinstance(labels, str | os.PathLike):
+    if not isinstance(labels, str | os.PathLike) or Path(labels).is_dir():
         return None
     if (content := label_bytes(Path(labels))).startswith(NPY):
         return None
-    source, index = os.fspath(labels), IdIndex(data.ids)
+    source, index = os.fspath(labels), IdIndex.for_table(data.ids, root_of(data), Path(labels))
     sheet = find_sheet(content, source, index)
     if WEIGHT_COLUMN not in sheet.columns:
         return None

@@ -35,6 +35,7 @@ class Source:
     label_use: LabelUse = LabelUse.AS_FOUND
     needs_images: bool = False
     merge_domains: bool = False
+    every_file: bool = False  # As in `Choice`.
 
     @property
     def path(self) -> Path | None:

@@ -17,6 +17,8 @@ from ferryman.data.images import ImageSet
 from ferryman.data.label_editing import LabelFile
 from ferryman.embedding.embedder import Embedder
 from ferryman.inputs.opening import Opened
+from ferryman.inputs.preparing import check_varied
+from ferryman.inputs.remembered import root_of
 from ferryman.labelling import saving
 from ferryman.labelling.ledger import Change, Ledger
 from ferryman.labelling.pictures import Pictures
@@ -42,8 +44,10 @@ class Desk:
     ) -> None:
         with watched(lambda *stage: setattr(self, "_stage", stage)):
             (heap,) = self._embedder.embed_all(data)
+        check_varied(heap)
         self._stage = "Finding neighbours", 0.0
-        ledger = Ledger(LabelFile(self._labels, heap.ids, settings.label_column), heap.ids, classes)
+        file = LabelFile(self._labels, heap.ids, settings.label_column, root_of(data))
+        ledger = Ledger(file, heap.ids, classes)
         warn(*ledger.file.warnings)
         hints = self._hints(heap.embeddings) if classes else None
         self.sitting = Sitting(heap, ledger, hints, settings.seed)

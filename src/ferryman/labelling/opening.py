@@ -15,7 +15,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.label_editing import LabelFile
 from ferryman.embedding.precedents import open_for
 from ferryman.inputs.opening import Opened
-from ferryman.inputs.remembered import images_of
+from ferryman.inputs.remembered import images_of, root_of
 from ferryman.inputs.source import LabelUse, Source
 
 
@@ -33,6 +33,7 @@ def open_heap(
         raise FerrymanError(f"{error} Labelling needs the images: pass those.") from error
     if len(opened) < 2:
         raise FerrymanError(f"{opened.name} has only one image. Pass a folder of many.")
-    if not LabelFile(labels, opened.ids, settings.label_column).labels and max(opened.labels) >= 0:
+    file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
+    if not file.labels and max(opened.labels) >= 0:
         warn(f"{opened.name} has labels of its own, which are not used. Only {labels} counts.")
     return opened.with_labels(np.full(len(opened), -1), []), images

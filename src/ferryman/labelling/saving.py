@@ -12,13 +12,12 @@ from ferryman.active.space import Space
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import encode_labels
-from ferryman.core.outputs import claim_folder
 from ferryman.core.warnings import collecting
 from ferryman.embedding.embedder import Embedder
 from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.labelling.sitting import Sitting
 from ferryman.models.classifier import Classifier
-from ferryman.models.prediction_files import is_predictions
+from ferryman.models.prediction_files import claim_predictions, keep_corrections
 from ferryman.models.stored import Model, claim_model, model_meta, save_model
 from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
@@ -29,7 +28,8 @@ PREDICTIONS_FILE = "predictions.csv"
 
 def claim(out: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     claim_model(out, overwrite, inputs)
-    claim_folder(out, {PREDICTIONS_FILE: is_predictions}, overwrite, inputs)
+    if out.exists():
+        claim_predictions(out / PREDICTIONS_FILE, overwrite, inputs)
 
 
 def save(sitting: Sitting, embedder: Embedder, out: Path, overwrite: bool) -> None:
@@ -39,6 +39,7 @@ def save(sitting: Sitting, embedder: Embedder, out: Path, overwrite: bool) -> No
         raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
     claim(out, overwrite)  # Again, since a sitting is long.
     model = _model(heap, sitting.course.space, lesson, lesson.learnt, out)
+    keep_corrections(out / PREDICTIONS_FILE)
     save_model(model, embedder.encoder_to_store(heap), [PREDICTIONS_FILE])
     labels, names = encode_labels(map((lesson.taught | lesson.held).get, range(len(heap))))
     labelled = replace(heap, labels=labels, class_names=names, logits=None)

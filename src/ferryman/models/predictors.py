@@ -74,6 +74,14 @@ class Predictor:
             return scored.meta.get("image_size")
         return self.network.preprocessing.image_size if self.network.preprocessing else None
 
+    def unseen_share(self, images: ImageSet | None) -> float | None:
+        """Of the pixels, those that the classifier never sees. None if that cannot be told."""
+        if images is None or (self.network is None and self.embedder.spec is None):
+            return None
+        from ferryman.embedding.coverage import unseen_share
+
+        return unseen_share(self.network or self.embedder.network, images)
+
     def predictions(self, opened: Opened) -> Iterator[Predictions]:
         """Batch by batch, so that a set of any size fits into memory."""
         raise NotImplementedError
@@ -94,6 +102,7 @@ def open_predictor(
         _refuse_options(model, "weights", "classes", "mean", "std", "transform")
         stored = load_model(model.text)
         own = encoder is None and image_size is None
+        own = own and settings.resize in (None, stored.meta.get("resize"))
         given = stored.encoder if encoder is None else encoder
         embedder = Embedder(
             given, settings, image_size, stored.layer, known_as=stored.meta if own else None
@@ -109,7 +118,8 @@ def open_predictor(
     network = Embedder(
         model, settings, image_size, layer if encoder is None else "backbone", role=Role.MODEL
     )
-    features = network if encoder is None else Embedder(encoder, settings, None, layer)
+    plain = replace(settings, resize=None)  # That describes the classifier.
+    features = network if encoder is None else Embedder(encoder, plain, None, layer)
     return _OnImages(features, network, labelled)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from ferryman.core.errors import listed
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import classes_of
+from ferryman.inputs.classes import classes_of, with_classes_as_in
 from ferryman.inputs.opening import Opened
 from ferryman.models.predictors import Predictions
 from ferryman.stats.intervals import wilson
@@ -14,6 +14,7 @@ class Scorer:
     """Labels that share no class with the classifier are taken to be about something else."""
 
     def __init__(self, data: Opened, classes: list[str]) -> None:
+        data = with_classes_as_in(classes, data)
         named, names = classes_of(data), [*data.class_names, ""]
         self.active = bool(set(named) & set(classes))
         if named and not self.active:

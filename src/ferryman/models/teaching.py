@@ -10,6 +10,7 @@ from ferryman.core.labels import UNLABELLED
 from ferryman.core.warnings import warn
 from ferryman.inputs.classes import check_shared_classes, classes_of, on_classes
 from ferryman.inputs.opening import Opened
+from ferryman.inputs.preparing import check_varied
 from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.models import fitting
 
@@ -35,6 +36,8 @@ class TrainingData:
             raise FerrymanError(
                 f"{teachers[0].name} has the single class {classes[0]!r}. Label another."
             )
+        for data in teachers:
+            check_varied(data.take(np.flatnonzero(data.labels != UNLABELLED)))
         whole = on_classes(target, classes)
         pool = whole.embeddings[whole.labels == UNLABELLED]
         return cls(

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,10 +14,12 @@ import safetensors.numpy
 from ferryman.core.array_files import array_bytes
 from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.core.formats import FORMAT, check_format
+from ferryman.core.progress import announce
 from ferryman.core.results import plain
 from ferryman.monitoring.alarm import Labels, State
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.correction import Correction
+from ferryman.monitoring.dates import is_future
 from ferryman.monitoring.reading import Reading
 from ferryman.monitoring.record import BatchRecord
 from ferryman.shift.causes import Explanation
@@ -24,7 +27,7 @@ from ferryman.shift.reading import NovelShare
 
 HISTORY_FILE = "history.sqlite"
 REFERENCE = 0  # The number under which the reference's thumbnails are kept.
-_PATIENCE = 600  # Seconds to wait for another writer.
+_PATIENCE, _ONE_WAIT = 600, 0.2  # Seconds to wait for another command, in all and at a time.
 _PER_IMAGE = "predicted", "errors", "counted"
 _ORDER = "day, number"  # Within a day, batches count as they arrived.
 _SCHEMA = f"""
@@ -35,6 +38,12 @@ _SCHEMA = f"""
     CREATE TABLE images (key INTEGER, batch INTEGER, PRIMARY KEY (key, batch)) WITHOUT ROWID;
     CREATE TABLE thumbnails (batch INTEGER, id TEXT, jpeg BLOB, PRIMARY KEY (batch, id));
 """
+# A history gains these with its first write. A stall lasts while `after` is the latest batch.
+_LATER_TABLES = (
+    "stalls (record TEXT NOT NULL, after INTEGER NOT NULL)",
+    "aliases (alias INTEGER, batch INTEGER, key INTEGER, pictured INTEGER, "
+    "PRIMARY KEY (alias, batch)) WITHOUT ROWID",
+)
 
 
 def create_history(folder: Path, thumbnails: Mapping[str, bytes]) -> None:
@@ -47,9 +56,27 @@ def create_history(folder: Path, thumbnails: Mapping[str, bytes]) -> None:
 def open_history(folder: Path, *, to_write: bool = False) -> Iterator["History"]:
     """Writers take turns. Nothing that the block did is kept if it fails."""
     with _connected(folder, "rw") as connection, connection:
-        connection.execute("BEGIN IMMEDIATE" if to_write else "BEGIN")
-        check_format(connection.execute("PRAGMA user_version").fetchone()[0], folder / HISTORY_FILE)
+        _patiently(connection, "BEGIN IMMEDIATE" if to_write else "BEGIN")
+        check_format(_patiently(connection, "PRAGMA user_version")[0][0], folder / HISTORY_FILE)
+        for table in _LATER_TABLES if to_write else ():
+            connection.execute(f"CREATE TABLE IF NOT EXISTS {table}")
         yield History(connection)
+        _patiently(connection, "COMMIT")
+
+
+def _patiently(connection: sqlite3.Connection, statement: str) -> list[tuple]:
+    """SQLite's own wait cannot be interrupted, so it is short, and repeated here."""
+    began, told = time.monotonic(), False
+    while True:
+        try:
+            return connection.execute(statement).fetchall()
+        except sqlite3.OperationalError as error:
+            waited = time.monotonic() - began
+            if error.sqlite_errorcode % 256 != sqlite3.SQLITE_BUSY or waited > _PATIENCE:
+                raise
+            if waited > 2 and not told:
+                announce("Waiting for another command to finish with the history.")
+                told = True
 
 
 @contextmanager
@@ -57,7 +84,7 @@ def _connected(folder: Path, mode: str) -> Iterator[sqlite3.Connection]:
     path = folder / HISTORY_FILE
     try:
         address = f"{path.absolute().as_uri()}?mode={mode}"
-        with closing(sqlite3.connect(address, _PATIENCE, isolation_level=None, uri=True)) as opened:
+        with closing(sqlite3.connect(address, _ONE_WAIT, isolation_level=None, uri=True)) as opened:
             yield opened
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError) and path.exists():
@@ -86,14 +113,55 @@ class History:
         return BatchRecord.from_dict(json.loads(text)) if text else None
 
     def latest(self) -> BatchRecord | None:
-        row = self._run("SELECT number FROM batches ORDER BY day DESC, number DESC").fetchone()
-        return self.record(row[0]) if row else None
+        return self.record(last[0]) if (last := self._last()) else None
+
+    def standing(self) -> BatchRecord | None:
+        """How things stand: a stall since the latest batch, or else that batch."""
+        last = self._last()
+        since = [record for record, after in self.stalls().values() if last and after == last[0]]
+        return since[-1] if since else self.latest()
+
+    def _last(self) -> tuple[int, str] | None:
+        """Its number and day. A history may hold a mistyped date, which must hide nothing."""
+        query = "SELECT number, day, json_extract(record, '$.date') FROM batches"
+        rows = self._run(f"{query} ORDER BY day DESC, number DESC")
+        return next((row[:2] for row in rows if row[2] and not is_future(row[2])), None)
+
+    def stalls(self) -> dict[int, tuple[BatchRecord, int]]:
+        """Each with the number of the batch that it followed."""
+        if not self._has("stalls"):
+            return {}
+        rows = self._run("SELECT rowid, record, after FROM stalls ORDER BY rowid")
+        return {n: (BatchRecord.from_dict(json.loads(text)), after) for n, text, after in rows}
+
+    def add_stall(self, record: BatchRecord) -> None:
+        row = json.dumps(plain(record)), (self._last() or [REFERENCE])[0]
+        self._run("DELETE FROM stalls WHERE record = ? AND after = ?", row)
+        self._run("INSERT INTO stalls VALUES (?, ?)", row)
+
+    def remove_stall(self, number: int) -> None:
+        self._run("DELETE FROM stalls WHERE rowid = ?", (number,))
+
+    def _has(self, table: str) -> bool:
+        return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone())
+
+    def as_known(self, keys: np.ndarray, aliases: np.ndarray, pictured: bool) -> np.ndarray:
+        """With the stored key for an image that came in another form. Files go by their bytes."""
+        if not self._has("aliases"):
+            return keys
+        query = (
+            "SELECT alias, key FROM aliases "
+            "WHERE alias IN (SELECT value FROM json_each(?)) AND NOT (pictured AND ?)"
+        )
+        found = dict(self._run(query, (json.dumps(aliases.ravel().tolist()), pictured)))
+        rows = zip(keys.tolist(), aliases.tolist(), strict=True)
+        return np.array([next((found[a] for a in own if a in found), key) for key, own in rows])
 
     def counts(self) -> tuple[int, int]:
         """Of the batches, and of those that ever raised an alert."""
         query = "SELECT count(*), total(json_extract(record, '$.alerted')) FROM batches"
         batches, alerts = self._run(query).fetchone()
-        return batches, int(alerts)
+        return batches, int(alerts) + len(self.stalls())
 
     def overlaps(self, keys: np.ndarray) -> dict[int, tuple[int, int]]:
         """For each batch that has some of these distinct images: how many, and of how many."""
@@ -114,21 +182,35 @@ class History:
         reading = Reading(**read | {"novel": NovelShare(**read["novel"])})
         labels = Labels(arrays["labels"], arrays["weights"])
         told = found["name"], found["date"], found["ids"]
-        return Batch(*told, arrays["keys"], reading, labels, found["examples"])
+        later = found.get("arrived"), found.get("origin")
+        return Batch(*told, arrays["keys"], reading, labels, found["examples"], *later)
 
-    def add(self, batch: Batch) -> int:
+    def add(self, batch: Batch, aliases: np.ndarray, pictured: bool, backfill: bool) -> int:
         """Its record and state are still to be set."""
-        number = self._run("INSERT INTO batches (day) VALUES (?)", (batch.date[:10],)).lastrowid
+        # A local day and one in UTC may differ, and only `backfill` goes before the latest.
+        day = max(batch.date[:10], last[1] if (last := self._last()) and not backfill else "")
+        number = self._run("INSERT INTO batches (day) VALUES (?)", (day,)).lastrowid
+        pairs = zip(aliases.tolist(), batch.keys.tolist(), strict=True)
+        rows = ((alias, number, key, pictured) for own, key in pairs for alias in own)
+        self._run_many("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?, ?)", rows)
         keys = np.unique(batch.keys).tolist()
         self._run_many("INSERT INTO images VALUES (?, ?)", ((key, number) for key in keys))
         self.replace(number or 0, batch)
         return number or 0
 
+    def remove(self, number: int) -> None:
+        self._run("DELETE FROM batches WHERE number = ?", (number,))
+        self._run("DELETE FROM stalls WHERE after = ?", (number,))
+        for table in ("readings", "images", "thumbnails", "aliases"):
+            self._run(f"DELETE FROM {table} WHERE batch = ?", (number,))
+
     def replace(self, number: int, batch: Batch) -> None:
         reading, labels = dict(vars(batch.reading)), batch.labels
         arrays = {key: reading.pop(key) for key in _PER_IMAGE}
         arrays |= {"keys": batch.keys, "labels": labels.classes, "weights": labels.weights}
-        found = {key: getattr(batch, key) for key in ("name", "date", "examples")}
+        found = {
+            key: getattr(batch, key) for key in ("name", "date", "examples", "arrived", "origin")
+        }
         found |= {"distinct": len(np.unique(batch.keys)), "reading": reading, "ids": batch.ids}
         row = number, json.dumps(plain(found)), array_bytes(arrays)
         self._run("REPLACE INTO readings VALUES (?, ?, ?)", row)

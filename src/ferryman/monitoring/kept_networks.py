@@ -1,7 +1,7 @@
 """The classifier and its encoder, copied into a monitor's folder so that it needs nothing else."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings, check_engine, check_space
 from ferryman.core.errors import FerrymanError
+from ferryman.core.preprocessing import WHOLE
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import collecting
 from ferryman.data.images import ImageSet
-from ferryman.embedding.network import Network, NetworkSpec
+from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
 from ferryman.inputs.opening import Opened
 from ferryman.models.estimators import is_estimator
 from ferryman.models.predictors import Predictor, open_predictor
@@ -36,7 +37,7 @@ class KeptNetworks:
 
     def scored(self, folder: Path, data: Opened, settings: Settings) -> Embeddings:
         model, encoder = (
-            kept and NetworkSpec(**{**kept, "what": folder / kept["what"]})
+            kept and NetworkSpec(**{"resize": AS_STATED, **kept, "what": folder / kept["what"]})
             for kept in (self.model, self.encoder)
         )
         pictured = isinstance(data, ImageSet)
@@ -47,10 +48,12 @@ class KeptNetworks:
             )
         if not isinstance(data, ImageSet):
             check_space("The monitor's reference", self.width, self.embeddings, data)
+        plain = replace(settings, resize=None)  # The stored networks have theirs.
         with collecting():  # What loading has to say was said when the monitor was started.
-            predictor = open_predictor(model or None, encoder, settings, None, self.layer)
+            predictor = open_predictor(model or None, encoder, plain, None, self.layer)
             predictor.embedder.known_as = self.embeddings
             if pictured and predictor.embedder.spec:
+                predictor.embedder.expect(data)
                 predictor.embedder.inference  # noqa: B018
         (scored,) = predictor.scored(data)
         check_engine("The monitor's reference", self.embeddings, scored)
@@ -100,6 +103,7 @@ def _keep(network: Network, classes: list[str] | None, folder: Path) -> dict[str
     from ferryman.embedding.module_network import ModuleNetwork
     from ferryman.encoders.storage import save_encoder
 
+    network = getattr(network, "rgb", network)  # Its bands follow from the reference's.
     spec, file = network.spec, Path(network.spec.text)
     if isinstance(network, EncoderNetwork):
         save_encoder(network.encoder, folder)
@@ -107,6 +111,7 @@ def _keep(network: Network, classes: list[str] | None, folder: Path) -> dict[str
     if file.is_file() and spec.transform is None:
         _copy(getattr(network, "files", [file]), file.parent, folder)
         options = {key: _plain(getattr(spec, key)) for key in ("image_size", "mean", "std")}
+        options["resize"] = WHOLE if network.resize.whole else spec.resize or AS_STATED
         return {"what": f"{folder.name}/{file.name}", "classes": classes, **options}
     if not isinstance(network, ModuleNetwork):
         raise FerrymanError(

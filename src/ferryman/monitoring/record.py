@@ -9,7 +9,8 @@ from ferryman.core.labels import UNLABELLED
 from ferryman.core.results import percent
 from ferryman.monitoring.alarm import Outcome
 from ferryman.monitoring.batch import Batch
-from ferryman.shift.causes import Explanation, unexplained
+from ferryman.monitoring.dates import shown
+from ferryman.shift.causes import Explanation, stalled, unexplained
 from ferryman.shift.findings import Estimate
 
 _REASONS = {
@@ -82,6 +83,31 @@ def record_of(
         reading.novel.value,
         {"novel_share": {"low": reading.novel.low, "high": reading.novel.high}},
         batch.examples,
+    )
+
+
+def stalled_record(name: str, date: str, earlier: BatchRecord) -> BatchRecord:
+    """For a batch that brought no new image."""
+    found = stalled(
+        f"Its images were all added before, the last as {earlier.name!r} of {shown(earlier.date)}."
+    )
+    verdict = "Alert: the feed has stalled, so no accuracy can be given."
+    intervals = {"novel_share": {"low": 0.0, "high": 1.0}}
+    return BatchRecord(
+        name,
+        date,
+        0,
+        0,
+        True,
+        True,
+        verdict,
+        Estimate(),
+        [found.cause],
+        [found],
+        {},
+        None,
+        intervals,
+        [],
     )
 
 

@@ -1,7 +1,7 @@
-"""Add a batch or its labels to a monitor, and work out what follows from there on."""
+"""Add or remove a batch or its labels, and work out what follows from there on."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import cast
 
 import numpy as np
@@ -14,20 +14,25 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.thumbnails import thumbnails
+from ferryman.inputs.classes import with_classes_as_in
 from ferryman.inputs.opening import Opened, open_sources
-from ferryman.inputs.remembered import images_if_any
+from ferryman.inputs.remembered import images_if_any, root_of
 from ferryman.inputs.source import Source
 from ferryman.monitoring.alarm import Labels, step
-from ferryman.monitoring.batch import Batch, is_before, keys_of
+from ferryman.monitoring.batch import Batch
+from ferryman.monitoring.dates import is_before, is_future, now_text, span_of
 from ferryman.monitoring.folder import Monitor
 from ferryman.monitoring.history import History, open_history
-from ferryman.monitoring.labelling import check_labels, labels_of, usable_labels, with_labels
+from ferryman.monitoring.labelling import NOVEL, check_labels, labels_of, usable_labels, with_labels
 from ferryman.monitoring.reading import FEWEST, read_batch
-from ferryman.monitoring.record import BatchRecord, record_of
+from ferryman.monitoring.record import BatchRecord, record_of, stalled_record
+from ferryman.monitoring.repeats import aliases_of, fresh_rows, keys_of
 from ferryman.shift.answers import Answers
 from ferryman.shift.causes import EXAMPLES, NO_PIXELS
 from ferryman.shift.traits import looks_of
 from ferryman.stats.vectors import normalised
+
+_RETRY = timedelta(minutes=30)  # Within this time, the same command again is no new delivery.
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Naming:
 
     def fits(self, batch: Batch | BatchRecord) -> bool:
         dates = self.date or batch.date, batch.date
-        apart = is_before(*dates) or is_before(*dates[::-1])
+        apart = (is_before(*dates) or is_before(*dates[::-1])) and not dates[1].startswith(dates[0])
         return self.name in (None, batch.name) and not apart
 
 
@@ -48,35 +53,87 @@ def add_batch(
     monitor: Monitor, opened: Opened, label_file: object, naming: Naming, settings: Settings
 ) -> tuple[BatchRecord, bool]:
     """Its record, and whether it is new. The slow work is done before the history is locked."""
-    names = monitor.description.class_names
+    names, pictured = monitor.description.class_names, isinstance(opened, ImageSet)
+    if naming.date and is_future(naming.date):
+        raise FerrymanError(f"--date {naming.date} is in the future. Correct it.")
+    opened = with_classes_as_in([*names, NOVEL], opened)
     check_labels(opened, names, label_file)
     with open_history(monitor.folder) as history:
         latest = history.latest()  # Two that start together may finish in either order.
     data = monitor.networks.scored(monitor.folder, opened, settings)
-    keys, labels = keys_of(opened, data), labels_of(data, names, label_file)
+    keys, aliases = keys_of(opened, data), aliases_of(data.embeddings)
+    labels = labels_of(data, names, label_file)
+    origin = str(root) if (root := root_of(opened)) else None
     with open_history(monitor.folder) as history:
-        fresh = _fresh_rows(_earlier(history, keys, naming), keys)
+        keys = history.as_known(keys, aliases, pictured)
+        fresh = fresh_rows(_earlier(history, keys, naming).values(), keys)
     batch, pictures = None, {}
     if len(fresh):
         _check_new(data, fresh, naming, latest)
         some = data.take(fresh)
         images = images_if_any(opened, some.ids, NO_PIXELS)
-        batch = _read(monitor, some, images, keys[fresh], naming)
+        batch = replace(_read(monitor, some, images, keys[fresh], naming), origin=origin)
         shown = (image for each in batch.reading.explanations for image in each.examples)
         pictures = thumbnails(images, [*batch.examples, *shown])
     with open_history(monitor.folder, to_write=True) as history:
         batches = _earlier(history, keys, naming)
-        new = batch is not None and len(_fresh_rows(batches, keys)) > 0
+        new = batch is not None and len(fresh_rows(batches.values(), keys)) > 0
         if batch and new:
-            batches[number := history.add(batch)] = batch
+            batches[number := history.add(batch, aliases[fresh], pictured, naming.backfill)] = batch
             history.add_thumbnails(number, pictures)
-        record = _settle(monitor, history, batches, keys, labels)
-    if not new and (labels.classes == UNLABELLED).all():
+        record, changed = _settle(monitor, history, batches, keys, labels)
+        if changed or label_file is not None:
+            return record, new
         warn(
             f"The images of {data.name} were recorded as {record.name!r} of {record.date}, and "
-            "count once. If they should be new, the feed has stalled."
+            "count once."
         )
-    return record, new
+        if _has_stalled(batches[max(batches)], naming, data.name, origin, history.latest()):
+            record = stalled_record(naming.name or data.name, naming.date or now_text(), record)
+            history.add_stall(record)
+    return record, False
+
+
+def _has_stalled(
+    earlier: Batch, naming: Naming, name: str, origin: str | None, latest: BatchRecord | None
+) -> bool:
+    """Whether images that are all known are meant to be new, and not a command that is repeated."""
+    if naming.date:
+        is_late = latest is not None and is_before(naming.date, latest.date)
+        return is_before(earlier.date, naming.date) and not is_late
+    same = (naming.name or name) == earlier.name or (origin and origin == earlier.origin)
+    return not same or datetime.now(UTC) - span_of(earlier.arrived or earlier.date)[1] > _RETRY
+
+
+def remove_batch(monitor: Monitor, naming: Naming) -> tuple[BatchRecord, bool]:
+    """Its record, and whether the monitor raises an alert afterwards."""
+    with open_history(monitor.folder, to_write=True) as history:
+        stalls = {n: record for n, (record, _) in history.stalls().items() if naming.fits(record)}
+        records = history.records()
+        if stalls and not any(map(naming.fits, records.values())):
+            for number in stalls:
+                history.remove_stall(number)
+            removed = stalls[number]
+        else:
+            removed = records[number := _one_batch(monitor, records, naming, "")]
+            history.remove(number)
+            if later := [*records][[*records].index(number) + 1 :]:
+                _replay(monitor, history, later[:1])
+        return removed, bool((standing := history.standing()) and standing.alert)
+
+
+def _one_batch(
+    monitor: Monitor, records: dict[int, BatchRecord], naming: Naming, other: str
+) -> int:
+    fitting = [number for number, record in records.items() if naming.fits(record)]
+    if len(fitting) != 1:
+        shown = [records[number] for number in fitting or records][::-1]
+        raise FerrymanError(
+            f"{len(fitting):,} batches of {monitor.folder} fit that name and --date. Give those of "
+            f"one{other}. The latest are "
+            f"{listed((f'{each.name} of {each.date}' for each in shown), 5) or 'none'}."
+        )
+    return fitting[0]
 
 
 def add_labels(
@@ -85,42 +142,30 @@ def add_labels(
     """To the batch that `naming` picks, whose images need not exist any more."""
     names = monitor.description.class_names
     with open_history(monitor.folder, to_write=True) as history:
-        records = history.records()
-        fitting = [number for number, record in records.items() if naming.fits(record)]
-        if len(fitting) != 1:
-            shown = [records[number] for number in fitting or records][::-1]
-            raise FerrymanError(
-                f"{len(fitting):,} batches of {monitor.folder} fit that --name and --date. Give "
-                f"those of one, or its images. The latest are "
-                f"{listed((f'{each.name} of {each.date}' for each in shown), 5) or 'none'}."
-            )
-        batch = history.batch(fitting[0])
+        batch = history.batch(
+            number := _one_batch(monitor, history.records(), naming, ", or its images")
+        )
         n = len(batch.ids)
         bare = Embeddings(np.zeros((n, 1)), np.full(n, UNLABELLED), [], batch.ids, name=batch.name)
         (data,) = open_sources(Settings(settings.label_column), Source(bare, label_file))
+        data = with_classes_as_in([*names, NOVEL], data)
         check_labels(data, names, label_file)
         labels = labels_of(bare.with_labels(data.labels, data.class_names), names, label_file)
-        return _settle(monitor, history, {fitting[0]: batch}, batch.keys, labels)
+        return _settle(monitor, history, {number: batch}, batch.keys, labels)[0]
 
 
 def _earlier(history: History, keys: np.ndarray, naming: Naming) -> dict[int, Batch]:
-    """The batches that hold all of these images, or all of whose images are among them.
+    """The batches that hold some of these images.
 
     A camera that is still frozen on another day is news, although its frame is not.
     """
     distinct, found = len(np.unique(keys)), {}
     for number, (shared, own) in history.overlaps(keys).items():
-        if shared in (own, distinct):
-            batch = history.batch(number)
-            frozen = batch.reading.broken_share or distinct < len(keys) / 2
-            if not frozen or (own == distinct and naming.fits(batch)):
-                found[number] = batch
+        batch = history.batch(number)
+        frozen = shared == distinct and (batch.reading.broken_share or distinct < len(keys) / 2)
+        if not frozen or (own == distinct and naming.fits(batch)):
+            found[number] = batch
     return found
-
-
-def _fresh_rows(earlier: dict[int, Batch], keys: np.ndarray) -> np.ndarray:
-    known = np.concatenate([keys[:0], *(batch.keys for batch in earlier.values())])
-    return np.flatnonzero(~np.isin(keys, known))
 
 
 def _check_new(
@@ -137,8 +182,6 @@ def _check_new(
             f"--date {naming.date} is before that of the latest batch, {latest.name!r} of "
             f"{latest.date}. Correct it, or pass --backfill to put the batch in its place."
         )
-    if naming.date and is_before(datetime.now().isoformat(), naming.date[:10]):
-        warn(f"--date {naming.date} is in the future.")
     if len(fresh) < len(data):
         warn(f"{len(data) - len(fresh):,} images of {data.name} are in earlier batches already.")
 
@@ -160,19 +203,23 @@ def _read(
     looks = looks_of(images, usual.side) if images and usual else None
     return Batch(
         naming.name or data.name,
-        naming.date or datetime.now().isoformat(timespec="seconds"),
+        naming.date or now_text(),
         data.ids,
         keys,
         read_batch(gauge, names, data.ids, points, logits, usual, looks),
         Labels(np.full(n, UNLABELLED), np.ones(n)),
         [data.ids[row] for row in sample_rows(n, EXAMPLES, 0)],
+        now_text(),
     )
 
 
 def _settle(
     monitor: Monitor, history: History, batches: dict[int, Batch], keys: np.ndarray, labels: Labels
-) -> BatchRecord:
-    """Give these batches the labels, and go through the history from there. The last's record."""
+) -> tuple[BatchRecord, bool]:
+    """Give these batches the labels, and go through the history from there.
+
+    Returns the last one's record, and whether anything has changed.
+    """
     changed = [number for number in batches if history.record(number) is None]
     for number, batch in batches.items():
         labelled = with_labels(batch, keys, labels)
@@ -186,7 +233,7 @@ def _settle(
                 )
     if changed:
         _replay(monitor, history, changed)
-    return cast(BatchRecord, history.record(max(batches)))
+    return cast(BatchRecord, history.record(max(batches))), bool(changed)
 
 
 def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:

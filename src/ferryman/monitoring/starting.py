@@ -11,6 +11,7 @@ from ferryman.core.settings import Settings
 from ferryman.data.thumbnails import thumbnails
 from ferryman.embedding.network import NetworkSpec
 from ferryman.inputs.opening import Opened
+from ferryman.inputs.preparing import check_varied
 from ferryman.inputs.remembered import images_if_any
 from ferryman.models.predictors import Predictor, classifier_name
 from ferryman.monitoring.description import Description
@@ -21,7 +22,7 @@ from ferryman.monitoring.kept_networks import check_copy, keep_networks
 from ferryman.shift.appearance import Appearance
 from ferryman.shift.causes import NO_PIXELS
 from ferryman.shift.highlights import typical
-from ferryman.shift.reference import Reference, check_varied
+from ferryman.shift.reference import Reference
 
 _TRIED = 16
 

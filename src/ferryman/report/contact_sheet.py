@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -12,12 +13,12 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from ferryman.core.atomic import write_bytes
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
-from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.preprocessing import WHOLE, Preprocessing
+from ferryman.core.settings import Settings
 from ferryman.core.streams import is_stream
-from ferryman.core.warnings import warn
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, by_band_groups
 from ferryman.data.parallel import map_images, without_unreadable
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 
 _TILE = 160
 _MOST, _COLUMNS, _GAP, _LINE = 48, 8, 8, 15
@@ -30,17 +31,21 @@ def check_destination(out: Path, data: object) -> None:
     if out.suffix.lower() not in _FORMATS and not is_stream(out):
         raise FerrymanError(f"--out {out} has an unknown ending. Use .png or .jpg.")
     if isinstance(data, str | os.PathLike) and Path(data).resolve() in out.resolve().parents:
-        warn(f"{out} lies in {data}, where it will be taken for one of the images. Move it out.")
+        raise FerrymanError(
+            f"{out} lies in {data}, where it would be taken for one of the images. Change --out."
+        )
 
 
 def write(
-    out: Path, images: ImageSet, wanted: Preprocessing | None, size: int | None, seed: int
+    out: Path, images: ImageSet, wanted: Preprocessing | None, size: int | None, settings: Settings
 ) -> None:
-    """Without an encoder's preprocessing, each image's central square is shown."""
-    resize = CentreCrop(wanted or Preprocessing(size or _TILE, (), ()))
-    title = f"at {resize.size} px" if wanted or size else "cropped to squares"
+    """Without an encoder's preprocessing, each image is shown as `settings` would resize it."""
+    plain = Preprocessing(size or _TILE, (), ()).with_resize(settings.resize or WHOLE)
+    resize = NetworkInput(wanted or plain)
+    title = f"at {resize.size} px" if wanted or size else "as squares"
     title += f", read with {images._composite}" if images._composite else ""
-    sheet = _sheet(images, images.take(_rows(images.labels, seed)), resize, title)
+    most = max(1, _MOST // -(-images._composite.channels // 3))
+    sheet = _sheet(images, images.take(_rows(images.labels, most, settings.seed)), resize, title)
     file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("comment", _MARK)
     sheet.save(
@@ -49,14 +54,18 @@ def write(
     write_bytes(out, file.getvalue())
 
 
-def _sheet(images: ImageSet, shown: ImageSet, resize: CentreCrop, title: str) -> Image.Image:
+def _sheet(images: ImageSet, shown: ImageSet, resize: NetworkInput, title: str) -> Image.Image:
+    title = f"{len(shown):,} of {len(images):,} images of {images.name}, {title}"
+    if len(groups := by_band_groups(shown)) > len(shown):
+        bands = (groups._to_decode(row).composite.bands or () for row in range(len(groups)))
+        names = (",".join(map(str, dict.fromkeys(each))) for each in bands)
+        shown = replace(groups, ids=[f"{i} ({n})" for i, n in zip(groups.ids, names, strict=True)])
     rows = math.ceil(len(shown) / _COLUMNS)
     across, down, top = _TILE + _GAP, _TILE + 2 * _LINE + _GAP, 2 * _LINE + _GAP
     columns = max(4, min(len(shown), _COLUMNS))
     sheet = Image.new("RGB", (_GAP + columns * across, top + rows * down), _PAPER)
     draw = ImageDraw.Draw(sheet)
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
-    title = f"{len(shown):,} of {len(images):,} images of {images.name}, {title}"
     draw.text((_GAP, _LINE - 4), _fitted(title, font, sheet.width - 2 * _GAP), _INK, font)
     # Enlarged without smoothing, which would hide how few pixels there are.
     scaling = Image.Resampling.NEAREST if resize.size < _TILE else Image.Resampling.BICUBIC
@@ -78,12 +87,12 @@ def is_contact_sheet(path: Path) -> bool:
         return image.info.get("comment") in (_MARK, _MARK.encode())
 
 
-def _rows(labels: np.ndarray, seed: int) -> np.ndarray:
+def _rows(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
     """Classes take turns, so that rare ones are shown too."""
     order = np.random.default_rng(seed).permutation(len(labels))
     grouped = order[np.argsort(labels[order], kind="stable")]
     turns = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
-    chosen = np.sort(grouped[np.argsort(turns, kind="stable")[:_MOST]])
+    chosen = np.sort(grouped[np.argsort(turns, kind="stable")[:most]])
     return chosen[np.argsort(labels[chosen], kind="stable")]
 
 

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from ferryman.monitoring.dates import shown
 from ferryman.monitoring.description import Description
 from ferryman.monitoring.gauge import Gauge
 from ferryman.monitoring.history import REFERENCE, History
@@ -20,6 +21,8 @@ def render(told: Description, gauge: Gauge, history: History) -> str:
     return rendered(
         "monitor.html",
         told=told,
+        latest=(latest := history.standing()),
+        latest_date=latest and shown(latest.date),
         accuracy=gauge.accuracy,
         shares=dict(zip(told.class_names, gauge.shares.tolist(), strict=False)),
         most_classes=_MOST_CLASSES,

@@ -1,13 +1,25 @@
 """How a monitor stands, in Prometheus's text format."""
 
-from datetime import datetime
 from pathlib import Path
 
+from ferryman.core.atomic import write_text
+from ferryman.core.errors import RunFailedError
 from ferryman.core.names import readable
-from ferryman.monitoring.history import History
+from ferryman.core.warnings import warn
+from ferryman.monitoring.dates import span_of
+from ferryman.monitoring.history import History, open_history
 from ferryman.shift.causes import CAUSES
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+
+
+def refresh_metrics(path: Path, reference_accuracy: float) -> None:
+    """`path` lies in the monitor's folder."""
+    try:
+        with open_history(path.parent, to_write=True) as history:  # So the last writer's is last.
+            write_text(path, metrics_text(path.parent, reference_accuracy, history))
+    except RunFailedError as error:
+        warn(f"The history is up to date, but: {error}")
 
 
 def metrics_text(folder: Path, reference_accuracy: float, history: History) -> str:
@@ -26,9 +38,9 @@ def metrics_text(folder: Path, reference_accuracy: float, history: History) -> s
     add("batches_total", "Batches recorded.", batches)
     add("alerts_total", "Batches that raised an alert.", alerts)
     add("reference_accuracy", "Accuracy on the reference.", reference_accuracy)
-    if last := history.latest():
+    if (last := history.standing()) and (batch := history.latest()):
         add("alert", "Whether the latest batch raises an alert.", last.alert)
-        moment = datetime.fromisoformat(last.date).timestamp()
+        moment = span_of(batch.date)[0].timestamp()
         add("batch_timestamp_seconds", "The latest batch's date.", moment)
         add("batch_images", "Its number of images.", last.n)
         add("accuracy", "Its estimated accuracy.", last.estimate.accuracy)

@@ -10,7 +10,7 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.inputs.classes import classes_of
 from ferryman.inputs.opening import Opened
-from ferryman.inputs.preparing import warn_of_overlap
+from ferryman.inputs.preparing import check_varied, warn_of_overlap
 from ferryman.inputs.training_record import TrainingRecord
 from ferryman.shift.appearance import Appearance
 from ferryman.shift.auditor import audit_target
@@ -18,7 +18,7 @@ from ferryman.shift.explaining import Pictured
 from ferryman.shift.findings import SourceAudit, TargetAudit
 from ferryman.shift.highlights import typical
 from ferryman.shift.labelled_sample import fair_sample
-from ferryman.shift.reference import Reference, check_classes, check_varied, files_have_logits
+from ferryman.shift.reference import Reference, check_classes, files_have_logits
 from ferryman.shift.traits import looks_of
 from ferryman.shift.views import ViewAudit
 

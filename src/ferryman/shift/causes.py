@@ -19,6 +19,7 @@ _ADVICE = {
     "colour": "Check the white balance, the lamp, and the order of the colour channels.",
     "size": "Restore the resolution, or scale the images as the reference's were.",
     "frozen": "Restart the camera or the job that fetches its images. Labels will not help.",
+    "stalled": "Restart the job that fetches the images, and check the path that it writes to.",
     "class-mix": "Check that this mix is expected, and that nothing filters the images upstream.",
     "novel": "Look at these images. If they show new classes, label some and fit the model again.",
     "other": "Compare the images with the reference's. Fifty random labels tell what it costs.",
@@ -44,6 +45,10 @@ def explained(
     """The examples are spread evenly over `rows`, so that they are not only the worst."""
     places = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), EXAMPLES)).round().astype(int))
     return Explanation(cause, sentence, share, _ADVICE[cause], [ids[row] for row in rows[places]])
+
+
+def stalled(sentence: str) -> Explanation:
+    return Explanation("stalled", sentence, 1.0, _ADVICE["stalled"])
 
 
 def class_mix(

@@ -135,6 +135,7 @@ class SourceAudit:
     latent: str | None  # How classes were made up for a source without labels.
     accuracy: float | None  # Of the audited classifier.
     dm: ReferenceFigures | None = None
+    unseen_share: float | None = None  # Of the pixels, those that the classifier never sees.
     examples: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
 
 
@@ -158,6 +159,7 @@ class TargetAudit:
     novel_share: float | None = None
     estimated: list[str] = field(default_factory=list)
     intervals: dict[str, dict[str, float]] = field(default_factory=dict)
+    unseen_share: float | None = None
     radius: float | None = None
     mean_shift: float | None = None
     mean_shift_floor: float | None = None

@@ -197,14 +197,6 @@ def check_classes(source: Opened, *targets: Opened) -> None:
         warn(f"{source.name} has a single image of {listed(single)}: those figures are noise.")
 
 
-def check_varied(source: Embeddings) -> None:
-    if (source.embeddings == source.embeddings[0]).all():
-        raise FerrymanError(
-            f"{source.name}: its {len(source):,} embeddings are all identical, so there is "
-            "nothing to compare with. Check the images and the encoder."
-        )
-
-
 def files_have_logits(source: Embeddings, *targets: Embeddings) -> bool:
     """Whether the logits that came with the embeddings can be audited."""
     usable = all(data.logits is not None for data in targets)

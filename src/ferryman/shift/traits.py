@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ferryman.core.sampling import sample_rows
-from ferryman.data.decoding import RawImage, decode_reduced
+from ferryman.data.decoding import RawImage, decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images
 
@@ -107,8 +107,8 @@ def grey_levels(traits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_size(raw: RawImage, at_least: int) -> tuple[Image.Image, tuple[float, float]]:
-    image, reduction = decode_reduced(raw, at_least)
-    return image, (image.width * reduction, image.height * reduction)
+    decoded = decode_bands(raw, at_least)
+    return decoded.groups[0], decoded.size
 
 
 def _rms(values: np.ndarray) -> float:

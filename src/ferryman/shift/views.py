@@ -91,7 +91,7 @@ class ViewAudit:
         """Those of the DM run that embedded `data`, if one did."""
         self.embedder.follow(data.meta)
         encoder = self.embedder.own_encoder
-        if encoder is None or encoder.centres is None:
+        if encoder is None or encoder.centres is None or encoder.bands is not None:
             return None
         made_it = data.meta.get("fingerprint") == self.embedder.meta["fingerprint"]
         return np.asarray(encoder.centres.cpu()) if made_it else None

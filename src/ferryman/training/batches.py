@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ferryman.core.preprocessing import WHOLE
 from ferryman.training.plan import Plan
 from ferryman.training.team import Team
 from ferryman.views.pipeline import RandomViews
@@ -32,6 +33,8 @@ class Batches:
         plan: Plan,
         team: Team,
     ) -> None:
+        if plan.resize == WHOLE:
+            shapes = np.sqrt(shapes.prod(axis=1, keepdims=True)).round().astype(int).repeat(2, 1)
         self._pixels, self._shapes, self._labels = pixels, shapes, labels
         self._label_columns = 1 if labels is None else labels[0].size
         self._plan, self._device = plan, team.device

@@ -13,7 +13,7 @@ from ferryman.core.labels import UNLABELLED, present_classes, relabel
 from ferryman.core.sampling import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.images import ImageSet, concatenate
+from ferryman.data.images import ImageSet, by_band_groups, concatenate
 from ferryman.data.pixels import Pixels, load_pixels
 from ferryman.data.resizing import WholeImage
 from ferryman.inputs.composites import Precedent
@@ -36,7 +36,8 @@ class Corpus:
     validation: Source | None
     settings: Settings
     shared: bool
-    like: Precedent | None = None  # The encoder that the run starts from, or the run itself.
+    like: Precedent | None = None  # The encoder that the run starts from.
+    run: Precedent | None = None  # The run itself, once it has begun.
 
     def selection(self) -> dict[str, Any]:
         """The options that chose the images, for the plan."""
@@ -60,8 +61,9 @@ class Corpus:
         settings = replace(completed(self.settings, _OF_SETTINGS), seed=plan.seed)
         if not any(each.path for each in sources):
             settings = replace(settings, label_column=self.settings.label_column)
-        like = Precedent("the run", Composite.of(plan.data))
-        return replace(self, sources=sources, settings=settings, like=like)
+        run = Precedent("the run", Composite.of(plan.data))
+        sources = [replace(each, every_file=run.composite.first_bands) for each in sources]
+        return replace(self, sources=sources, settings=settings, run=run)
 
     def open(self, recipe: Recipe) -> tuple[ImageSet, ImageSet | None]:
         """The images to train on, and those to validate on."""
@@ -69,7 +71,11 @@ class Corpus:
         sources = [replace(source, label_use=use) for source in self.sources]
         held_out = [self.validation] if self.validation else []
         sets = open_images(
-            replace(self.settings, limit=None), *sources, *held_out, encoder=self.like
+            replace(self.settings, limit=None),
+            *sources,
+            *held_out,
+            model=self.run,
+            encoder=self.like,
         )
         images = concatenate(sets[: len(sources)], " + ".join(source.name for source in sources))
         if recipe.needs_labels:
@@ -79,8 +85,9 @@ class Corpus:
         return images, sets[-1] if held_out else None
 
     def decoded(self, images: ImageSet, size: int) -> Pixels:
+        """More than three bands are learnt from three at a time, as they will be embedded."""
         skip = self.settings.skip_unreadable
-        pixels = load_pixels(images, WholeImage(size), skip, on_disk=self.shared)
+        pixels = load_pixels(by_band_groups(images), WholeImage(size), skip, on_disk=self.shared)
         warn(*pixels.images.warnings)
         if len(pixels.images) < 2:
             raise FerrymanError(f"{images.name} has one usable image. Pretraining needs many.")

@@ -32,6 +32,7 @@ def _option_differences(request: Request, plan: Plan) -> list[str]:
     stored = {
         **{k: getattr(plan, k) for k in ("arch", "init", "steps", "minutes", "image_size")},
         "views": plan.views,
+        "resize": plan.resize,
         "teacher": plan.teacher and plan.teacher["name"],
         "seed": plan.seed,
         "batch_size": plan.batch_size,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ferryman.core.errors import cause_of
 from ferryman.core.warnings import warn
 
 
@@ -24,7 +25,7 @@ class Replay:
         self._pool = torch.cuda.graph_pool_handle()
         self._calls: Counter[Hashable] = Counter()
         self._inputs: list[Tensor] = []
-        self._waits = False
+        self._gave_up = False
         self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Any]] = {}
 
     def __call__(self, key: Hashable, inputs: Sequence[Tensor]) -> Any:
@@ -32,17 +33,29 @@ class Replay:
         for fixed, given in zip(self._inputs, inputs, strict=True):
             fixed.copy_(given)
         self._calls[key] += 1
-        if self._waits or self._calls[key] == 1:
+        if self._gave_up or self._calls[key] == 1:
             return self._directly()
         if self._calls[key] == 2:
             return self._watched()
-        if key not in self.graphs:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
-                self.graphs[key] = graph, self._work(*self._inputs)
+        if key not in self.graphs and not self._captured(key):
+            return self._directly()
         graph, outputs = self.graphs[key]
         graph.replay()
         return outputs
+
+    def _captured(self, key: Hashable) -> bool:
+        """Capturing runs nothing on the device, so after a failure the work is still to be done."""
+        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        try:
+            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                outputs = self._work(*self._inputs)
+        except RuntimeError as error:
+            torch.cuda.set_stream(current)  # A capture that fails as it ends does not restore it.
+            self._gave_up = True
+            warn(f"Capturing failed ({cause_of(error)}), so training goes on without CUDA graphs.")
+            return False
+        self.graphs[key] = graph, outputs
+        return True
 
     def _directly(self) -> Any:
         """On the stream that will be captured, since autograd remembers streams."""
@@ -54,7 +67,7 @@ class Replay:
         return outputs
 
     def _watched(self) -> Any:
-        """Work that waits cannot be captured, and a failed capture would spoil the process."""
+        """Work that waits cannot be captured, and is better found before a capture fails."""
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")
@@ -63,8 +76,8 @@ class Replay:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
         for each in caught or ():
-            if "called a synchronizing" in str(each.message) and not self._waits:
-                self._waits = True
+            if "called a synchronizing" in str(each.message) and not self._gave_up:
+                self._gave_up = True
                 warn(
                     f"A step waits for the GPU ({each.filename}, line {each.lineno}), so training "
                     "goes on without CUDA graphs."

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ferryman.core.errors import FerrymanError
+from ferryman.core.preprocessing import CROP
 from ferryman.objectives import Objective
 from ferryman.training.recipe import Recipe, RecipeSpec, load_recipe, recipe_around
 from ferryman.views.settings import ViewSettings, preset
@@ -37,6 +38,7 @@ class Request:
     seed: int | None = None
     objective: Objective | None = None  # The user's own, in place of `method`.
     teacher: str | None = None
+    resize: str | None = None
 
     def __post_init__(self) -> None:
         lengths = [n for n in ("epochs", "steps", "minutes") if getattr(self, n) is not None]
@@ -98,6 +100,7 @@ class Plan:
     data: dict[str, Any]  # `n`, `fingerprint`, `name` and the options that made the `selection`
     keeps_statistics: bool = False  # The backbone's batch norms stay as they were published.
     teacher: dict[str, Any] | None = None  # Its `name`, `fingerprint` and own `origin`
+    resize: str = CROP  # With WHOLE, views are cut from the squashed image, as it is embedded.
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":

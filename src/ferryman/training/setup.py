@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.pixels import Pixels, typical_side
@@ -81,12 +82,18 @@ class TrainingSetup:
             )
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
+        like = next(
+            (p for p in map(precedent_of, (self.teacher, self.init)) if p and p.composite), None
+        )
+        images, held_out = replace(corpus, like=like).open(recipe)
         teacher = None
         if request.teacher:
-            teacher = Teacher(self.teacher, recipe.teacher, request.views, corpus.settings)
+            channels = images._composite.channels
+            teacher = Teacher(
+                self.teacher, recipe.teacher, request.views, corpus.settings, channels
+            )
         views = teacher.views if teacher else request.views or "natural"
-        like = precedent_of(self.teacher) or precedent_of(self.init)
-        images, held_out = replace(corpus, like=like).open(recipe)
+        whole = initial.preprocessing.is_whole if initial else request.resize != CROP
         side = typical_side(images) or 32
         size = initial.preprocessing.image_size if initial else request.image_size
         size = size or planning.default_image_size(side, self.device)
@@ -112,6 +119,7 @@ class TrainingSetup:
                 # Weights that barely move could not follow the statistics of other images.
                 keeps_statistics=gentle,
                 teacher=teacher.describe(str(request.teacher)) if teacher else None,
+                resize=WHOLE if whole else CROP,
             )
             return first_checkpoint(plan, pixels.array, copy.deepcopy(initial), self.own, classes)
 
@@ -127,7 +135,9 @@ class TrainingSetup:
             warn(f"A batch of {wanted} does not fit into the GPU's memory, so {batch} is used.")
         targets = None
         if teacher:
-            targets = as_targets(teacher.embeddings(pixels.images, folder), recipe.target_width)
+            taught = images.with_ids(pixels.images.ids)
+            targets = as_targets(teacher.embeddings(taught, folder), recipe.target_width)
+            targets = targets.repeat(n // len(taught), axis=0)  # For each group of bands.
         return Start(start, pixels, held_out, targets)
 
     def resumed(self, start: Checkpoint, folder: Path) -> Start:
@@ -150,7 +160,10 @@ class TrainingSetup:
 
     @property
     def _init_spec(self) -> NetworkSpec:
-        return NetworkSpec.of(self.init, image_size=self.request.image_size)
+        request = self.request
+        return NetworkSpec.of(
+            self.init, image_size=request.image_size, resize=request.resize, channels=3
+        )
 
     @cached_property
     def _initial(self) -> Encoder | None:

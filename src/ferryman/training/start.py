@@ -69,7 +69,7 @@ def _new_encoder(plan: Plan, pixels: np.ndarray, module: nn.Module | None) -> En
     sample = pixels[:: max(1, len(pixels) // 1024), ::stride, ::stride].reshape(-1, 3) / 255
     mean = tuple(sample.mean(axis=0).round(4).tolist())
     deviation = tuple(sample.std(axis=0).clip(_LEAST_DEVIATION).round(4).tolist())
-    preprocessing = Preprocessing(plan.image_size, mean, deviation)
+    preprocessing = Preprocessing(plan.image_size, mean, deviation).with_resize(plan.resize)
     encoder = Encoder(backbone, width, preprocessing, architecture, {})
     if architecture["family"] == "smallnet":
         stem = next(each for each in backbone.modules() if isinstance(each, WhiteningStem))

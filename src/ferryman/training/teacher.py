@@ -10,7 +10,7 @@ from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.sampling import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference
 from ferryman.embedding.network import NetworkSpec, Role
@@ -29,12 +29,13 @@ class Teacher:
     """`views` are those asked for, or else those that the teacher itself learnt from."""
 
     def __init__(
-        self, given: Any, teaching: Teaching, views: str | None, settings: Settings
+        self, given: Any, teaching: Teaching, views: str | None, settings: Settings, channels: int
     ) -> None:
-        network = resolve(NetworkSpec.of(given, image_size=teaching.image_size), Role.ENCODER)
+        options = {"image_size": teaching.image_size, "resize": settings.resize}
+        network = resolve(NetworkSpec.of(given, **options, channels=channels), Role.ENCODER)
         self._origin = network.encoder.origin if isinstance(network, EncoderNetwork) else None
         self.views = views = views or (self._origin or {}).get("views") or "natural"
-        size = network.resize.size if isinstance(network.resize, CentreCrop) else None
+        size = network.resize.size if isinstance(network.resize, NetworkInput) else None
         # A transform of the user's own can only be shown the plain image.
         self._count = teaching.views if size else 1
         self._inference = Inference(network, settings, views=view_settings(views, size or 32))

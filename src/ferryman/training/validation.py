@@ -1,5 +1,6 @@
 """The k-NN accuracy that `pretrain --validate` follows."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.pixels import load_pixels
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference, Prepared
 from ferryman.encoders.encoder import Encoder
@@ -37,13 +38,16 @@ def knn_validator(
             f"{_NEIGHBOURS}, for example in class folders."
         )
     images = images.take(rows[sample_rows(len(rows), _MOST_IMAGES, seed=0)])
-    resize = CentreCrop(Preprocessing.from_dict(start.encoder["preprocessing"]))
+    resize = NetworkInput(Preprocessing.from_dict(start.encoder["preprocessing"]))
     pixels = load_pixels(images, resize, settings.skip_unreadable)
     warn(*pixels.images.warnings)
     prepared, labels = Prepared(pixels.images, pixels.array, None), pixels.images.labels
 
     def accuracy(encoder: Encoder) -> float:
         there = replace(settings, device=str(encoder.mean.device))
+        if (channels := images._composite.channels) > 3:
+            encoder = copy.deepcopy(encoder)
+            encoder.set_channels(channels)
         with silenced():
             arrays = Inference(EncoderNetwork(encoder), there).collect(prepared)
         points = normalised(arrays["embeddings"])

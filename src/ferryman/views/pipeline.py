@@ -1,12 +1,14 @@
 """Turn a batch of stored pixels into random views."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ferryman.core.composite import grouped
 from ferryman.views.colour import apply_where_, greyscale, jitter_, solarise_
 from ferryman.views.dense import as_table, dense_views
 from ferryman.views.filters import blur_radius, gaussian_blur, resized_crop
@@ -72,3 +74,16 @@ class RandomViews:
         apply_where_(images, blurred, blur)
         apply_where_(images, parameters.solarise, solarise_)
         return images
+
+
+def view_of_bands(pixels: Tensor, settings: ViewSettings, rng: np.random.Generator) -> Tensor:
+    """One view of each square image. More than three bands all get the same, and are not mixed."""
+    n, size, _, bands = pixels.shape
+    shapes = np.full((n, 2), size)
+    if bands == 3:
+        return RandomViews([settings], size)(pixels, shapes, rng)
+    unmixed = replace(settings, saturation=0, hue=0, grey_probability=0, solarise_probability=0)
+    make, seed = RandomViews([unmixed], size), rng.integers(2**32)
+    groups = (group.contiguous() for group in pixels[..., grouped(bands)].split(3, dim=3))
+    views = [make(group, shapes, np.random.default_rng(seed)) for group in groups]
+    return torch.cat(views, dim=1)[:, :bands]

@@ -76,6 +76,10 @@ class AuditResult(Result):
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")
             parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
+            if (share := target.unseen_share or 0) >= 0.005:
+                parts.append(
+                    f"  The classifier never sees {share:.0%} of the pixels, at the edges."
+                )
         if self.passed is not None:
             parts.append(f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}.")
         return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
@@ -234,7 +238,9 @@ def audit(
         [each.labels for each in sources],
         images,
     )
-    for found in findings:
+    summary.unseen_share = predictor.unseen_share(images[0])
+    for found, its in zip(findings, images[1:], strict=True):
+        found.unseen_share = predictor.unseen_share(its)
         found.passed = found.reaches(fail_under)
         found.verdict = verdict(found, summary.accuracy, fail_under)
         warn(*(f"{found.name}: {warning}" for warning in found.warnings))

@@ -110,7 +110,7 @@ def embed(
     chosen = choose_device(settings.device)
     processes.team_size(devices, chosen)
     with processes.form_team(1, chosen) as team, silenced(not team.leads), ExitStack() as stack:
-        here = replace(settings, device=str(team.device))
+        here = replace(settings, device=str(team.device)) if team.size > 1 else settings
         embedder = Embedder(encoder, here, image_size, layer, devices=devices)
         source = Source(data, labels, split, domain)
         (images,) = open_images(settings, source, encoder=precedent_of(encoder))

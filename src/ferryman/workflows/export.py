@@ -9,7 +9,7 @@ from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
-from ferryman.core.settings import Quiet, Settings
+from ferryman.core.settings import Quiet, Resize, Settings
 from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
@@ -93,11 +93,13 @@ def export(
     split: Annotated[str | None, Option("Which split of `calibration` to read.", "NAME")] = None,
     overwrite: o.Overwrite = False,
     quiet: Quiet = False,
+    resize: Resize = None,
 ) -> ExportResult:
     """Write an encoder or a model for use without Ferryman.
 
     An .onnx or .pt2 file takes any number of RGB images (N, 3, H, W), as float32 in [0, 1], and
-    normalises them itself. A timm or hf folder holds an encoder that those libraries load unaided.
+    normalises them itself. One for more than three bands takes all of those. A timm or hf folder
+    holds an encoder that those libraries load unaided.
 
     Returns
     -------
@@ -120,7 +122,7 @@ def export(
     from ferryman.models.export.graph import Exported
     from ferryman.models.stored import is_model, load_model
 
-    out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size)
+    out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size, resize=resize)
     format = _format_for(out, format)
     if int8 and format != "onnx":
         raise FerrymanError(f"--int8 writes only ONNX. Change --out {out} to an .onnx file.")
@@ -131,8 +133,10 @@ def export(
         )
     claim_export(out, format, overwrite, [encoder, calibration])
     model = load_model(spec.text) if is_model(spec.text) else None
-    if model and spec.image_size:
-        raise FerrymanError("A model keeps the size that it was fitted at. Leave out --image-size.")
+    if model and (spec.image_size or spec.resize):
+        raise FerrymanError(
+            "A model resizes images as it was fitted to. Leave out --image-size and --resize."
+        )
     network = None if model and not model.encoder else resolve(spec, Role.ENCODER).as_encoder()
     module = Exported(network, model)
     writer, error = import_module(f"ferryman.models.export.as_{'int8' if int8 else format}"), None
@@ -143,7 +147,9 @@ def export(
     else:
         difference = writer.write(module, out)
     if composite := Composite.of(module.metadata.get("composite", {})):
-        warn(f"{out} takes RGB images. Outside Ferryman, make those as {composite} would.")
+        warn(
+            f"Outside Ferryman, read the images for {out} with {composite}, as values from 0 to 1."
+        )
     if not int8 and not difference <= _TOLERANCE:
         warn(f"Read back by {_READERS[format]}, {out} differs by {difference:.1e}. Check it.")
     return ExportResult(

@@ -37,7 +37,10 @@ class InspectResult(Result):
     near_duplicates : list of list of str, or None
         Groups of ids whose embeddings are nearly the same. None for images without an `encoder`.
     bands, range : list or None
-        Those that the images were read with, be they given, measured or stored.
+        Those that the images were read with, be they given, measured or stored. The range is a low
+        and a high value, or such a pair for each band.
+    n_bands : int or None
+        How many bands each image has. None for grey and RGB pictures of 8 bits.
     out : Path or None
         The contact sheet.
     """
@@ -53,6 +56,7 @@ class InspectResult(Result):
     bands: list[int] | None = None
     range: list[float] | None = None
     out: Path | None = None
+    n_bands: int | None = None
 
     def summary(self) -> list[str | Table]:
         kind = f"embeddings of {self.dim} numbers" if self.dim else "images"
@@ -63,7 +67,7 @@ class InspectResult(Result):
             f"{side}: {size['min']} to {size['max']} px, median {size['median']}"
             for side, size in self.sizes.items()
         ]
-        if composite := Composite.of(vars(self)):
+        if composite := replace(Composite.asked(vars(self)), n_bands=self.n_bands):
             parts.append(f"Read with {composite}")
         for header, rows in (
             (["class", "images"], [[name, f"{n:,}"] for name, n in self.classes.items()]),
@@ -140,11 +144,15 @@ def inspect(
         opened = seen.readable
         if encoder is not None and len(opened):
             result.near_duplicates = near_duplicate_ids(*embedder.embed_all(opened))
-    result = replace(result, **composite_of(opened).to_dict())
+    composite = composite_of(opened)
+    result = replace(result, **composite.options(), n_bands=composite.n_bands)
     if out and not len(opened):
         warn(f"No image can be read, so {out} is not written.")
     elif out:
-        wanted = None if encoder is None else embedder.network.preprocessing
-        contact_sheet.write(out, images_of(opened), wanted, image_size, settings.seed)
+        wanted = None
+        if encoder is not None:
+            embedder.expect(opened)
+            wanted = embedder.network.preprocessing
+        contact_sheet.write(out, images_of(opened), wanted, image_size, settings)
         result.out = out
     return result

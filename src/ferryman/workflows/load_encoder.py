@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from ferryman.core.options import Option
+from ferryman.core.settings import Resize
 from ferryman.embedding.network import NetworkSpec, Role
 from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
@@ -20,6 +21,7 @@ def load_encoder(
     ],
     *,
     image_size: o.ImageSize = None,
+    resize: Resize = None,
 ) -> Encoder:
     """Load an encoder as a torch module, on the CPU and in evaluation mode.
 
@@ -34,4 +36,6 @@ def load_encoder(
     >>> encoder.width, encoder.preprocessing.image_size
     (256, 16)
     """
-    return resolve(NetworkSpec.of(spec, image_size=image_size), Role.ENCODER).as_encoder()
+    return resolve(
+        NetworkSpec.of(spec, image_size=image_size, resize=resize), Role.ENCODER
+    ).as_encoder()

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from ferryman.core.options import Option
+from ferryman.core.settings import Resize
 from ferryman.embedding.network import Network, NetworkSpec, NoClassifierError, Role
 from ferryman.embedding.resolving import resolve
 from ferryman.workflows import options as o
@@ -10,7 +11,8 @@ from ferryman.workflows.verb import verb
 
 _TRANSFORM = (
     "From a Pillow image to the network's finished input (C, H, W), in place of `image_size`, "
-    "`mean` and `std`. Being code, it cannot be stored in a model, exported or trained with."
+    "`resize`, `mean` and `std`. Being code, it cannot be stored in a model, exported or trained "
+    "with."
 )
 
 
@@ -25,14 +27,12 @@ def load_network(
     ],
     *,
     classes: o.Classes = None,
-    image_size: Annotated[
-        int | None,
-        Option("The shorter side is scaled to this, and the central square is cut out.", least=8),
-    ] = None,
+    image_size: Annotated[int | None, Option("The side of its square input.", least=8)] = None,
     mean: o.Mean = None,
     std: o.Std = None,
     transform: Annotated[Any, Option(_TRANSFORM, takes="callable")] = None,
     weights: o.Weights = None,
+    resize: Resize = None,
 ) -> Network:
     """Describe a network of your own, for any verb's `model` or `encoder`.
 
@@ -62,6 +62,7 @@ def load_network(
         mean=mean,
         std=std,
         transform=transform,
+        resize=resize,
     )
     try:
         return resolve(spec, Role.MODEL)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, Unpack
 
 from ferryman.core.options import PathLike
-from ferryman.core.outputs import claim_file
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
 from ferryman.workflows import options as o
@@ -105,17 +104,22 @@ def predict(
     >>> ferryman.predict("field", model=model, out="predictions.csv").n
     30
     """
-    from ferryman.core.csv_files import csv_rows
     from ferryman.core.embeddings import EXACT_ENGINE
     from ferryman.embedding.network import NetworkSpec
     from ferryman.embedding.precedents import open_for
     from ferryman.inputs.source import LabelUse, Source
-    from ferryman.models.prediction_files import COLUMNS, ENGINE, TRUE_LABEL, is_predictions
+    from ferryman.models.prediction_files import (
+        COLUMNS,
+        ENGINE,
+        TRUE_LABEL,
+        claim_predictions,
+        prediction_rows,
+    )
     from ferryman.models.predictors import open_predictor
     from ferryman.models.scoring import Scorer
 
     settings, out = Settings(**shared), Path(out)
-    claim_file(out, is_predictions, overwrite, [data, model, encoder, weights, classes, labels])
+    claim_predictions(out, overwrite, [data, model, encoder, weights, classes, labels])
     spec = NetworkSpec.of(model, weights=weights, classes=classes, mean=mean, std=std)
     use = LabelUse.UNREAD if settings.label_column is None else LabelUse.ASIDE
     source = Source(data, labels, split, domain, label_use=use)
@@ -124,7 +128,8 @@ def predict(
     first = next(batches := predictor.predictions(opened))
     scorer, counts, n_novel = Scorer(opened, first.classes), Counter[str](), None
     coarse = settings.fast or first.engine != EXACT_ENGINE
-    with csv_rows(out, [*COLUMNS, *[TRUE_LABEL] * scorer.active, *[ENGINE] * coarse]) as write:
+    header = [*COLUMNS, *[TRUE_LABEL] * scorer.active, *[ENGINE] * coarse]
+    with prediction_rows(out, header) as write:
         for batch in chain([first], batches):
             more = [scorer.true_labels(batch)] if scorer.active else []
             write(batch.rows(*more, *[[batch.engine] * len(batch.ids)] * coarse))

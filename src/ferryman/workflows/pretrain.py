@@ -194,6 +194,7 @@ def pretrain(
         recipe=recipe,
         seed=shared.get("seed"),
         teacher=teacher_name(teacher),
+        resize=settings.resize,
     )
     sources = [Source(each, labels, split, domain, merge_domains=True) for each in each_of(*data)]
     if not sources:

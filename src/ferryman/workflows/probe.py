@@ -128,10 +128,9 @@ def probe(
     ['mean', 'nearest-mean', 'knn', 'linear']
     """
     from ferryman.embedding.embedder import Embedder
-    from ferryman.embedding.precedents import precedent_of
+    from ferryman.embedding.precedents import open_for, precedent_of
     from ferryman.inputs.classes import classes_of, on_classes
-    from ferryman.inputs.opening import open_sources
-    from ferryman.inputs.preparing import require_views, unit_length, warn_of_overlap
+    from ferryman.inputs.preparing import check_varied, require_views, unit_length, warn_of_overlap
     from ferryman.inputs.probing import check_probe_sets
     from ferryman.inputs.source import LabelUse, Source
     from ferryman.probes.comparison import Protocol
@@ -145,9 +144,12 @@ def probe(
     if test is not None:
         sources.append(Source(test, test_labels, test_split, test_domain, "test", use))
     encoders = list(encoder or [None]) if isinstance(encoder, list | tuple) else [encoder]
-    precedents = [precedent_of(each) for each in encoders]
-    usual = next(filter(None, precedents), None)
-    opened = open_sources(settings, *sources, encoder=usual)
+    precedents = [
+        known.composite or None if known else None for known in map(precedent_of, encoders)
+    ]
+    first_with_own = next((n for n, own in enumerate(precedents) if own), 0)
+    usual = precedents[first_with_own]
+    opened = open_for(settings, *sources, encoder=encoders[first_with_own])
     check_probe_sets(opened, shots, ways, len(encoders))
     has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
@@ -157,9 +159,13 @@ def probe(
     embedders = [Embedder(each, settings, image_size, layer) for each in encoders]
     for embedder in embedders:  # A wrong name is refused before the first is run.
         embedder.load_for(*opened)
-    for embedder, own in zip(embedders, precedents, strict=True):
-        sets = opened if own in (None, usual) else open_sources(settings, *sources, encoder=own)
+    for embedder, each, own in zip(embedders, encoders, precedents, strict=True):
+        sets = opened
+        if own not in (None, usual):
+            sets = open_for(settings, *sources, encoder=each)
+            embedder = Embedder(each, settings, image_size, layer)
         embedded = embedder.embed_all(*sets, n_views=[n_views * ("augmented-mean" in names)])
+        check_varied(embedded[0])
         warn_of_overlap(*embedded)
         classes = classes_of(*embedded)
         first, *second = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)

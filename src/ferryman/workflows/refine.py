@@ -173,7 +173,7 @@ def refine(
     kept: dict[str, Any] = {
         k: v for k, v in shared.items() if k not in ("device", "quiet", "bands", "range")
     }
-    kept |= Composite.of(shared).to_dict()
+    kept |= Composite.asked(shared).options()
     run_folder.spare_inputs(out, [encoder, labels])
     plan = RefinePlan(
         text_of(encoder),
@@ -211,7 +211,8 @@ def refine(
         embedder.expect(images)
         spec = embedder.network.spec
         plan = replace(plan, encoder=spec.text or OWN_OBJECT, seed=settings.seed)
-        plan = replace(plan, **images._composite.to_dict())
+        if not images._composite.default_range:  # That would be settled again in the same way.
+            plan = replace(plan, **images._composite.options())
         init = spec.name if spec.text else f"{embedder.network.name}'s own"
         outcome = run_refinement(images, embedder.network.as_encoder(), init, plan, settings, out)
     return RefineResult(out, **vars(outcome))

@@ -13,14 +13,15 @@ from ferryman.data.id_index import IdIndex
 from ferryman.data.images import ImageSet
 from ferryman.data.label_files import CLASS_LIST, table_labels
 from ferryman.data.layouts import folders
+from ferryman.data.layouts.flag_files import flagged_classes
 from ferryman.data.layouts.image_files import base_name, parent
 from ferryman.data.layouts.listed_splits import chosen_split
 from ferryman.data.layouts.stored_labels import table_bytes
 
-# Roboflow's, Tiny-ImageNet's, CVAT's, FiftyOne's and Datumaro's. The group is the images' folder.
+# Roboflow's, Tiny-ImageNet's, CVAT's, FiftyOne's, Datumaro's and COCO's. The group is the folder.
 _EXPORTS = re.compile(
     r"(|.*/)(?:_classes\.csv|val_annotations\.txt|annotations\.xml|labels\.json"
-    r"|annotations/[^/]+\.json)"
+    r"|annotations/[^/]+\.json|(?:annotations|[^/]*coco)\.json)"
 )
 
 
@@ -29,7 +30,7 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     if images is None:
         return None
     if choice.column_rule is not ColumnRule.UNREAD:
-        images = _labelled(images, names, container, choice)
+        images = _labelled(_flagged(images, names, container, choice), names, container, choice)
     if choice.has_picked("split"):
         return images
     return chosen_split(images, names, [name for name, _ in _exports(container)], container, choice)
@@ -47,6 +48,25 @@ def _exports(container: Container) -> Iterator[tuple[str, str]]:
 
 def _is_subset(name: str) -> bool:
     return bool(split_in(base_name(name))) or base_name(name) == "default.txt"
+
+
+def _flagged(images: ImageSet, names: list[str], container: Container, choice: Choice) -> ImageSet:
+    """With the classes in a JSON file beside each image, unless folders give them."""
+    if len(images.class_names) > 1:
+        return images
+    listed = {name for name in container.names if name.endswith(".json")}
+    files = [
+        next((f for f in (f"{name.rpartition('.')[0]}.json", f"{name}.json") if f in listed), "")
+        for name in (names if listed else ())
+    ]
+    try:
+        found = flagged_classes(container, files)
+    except FerrymanError as error:
+        container.used.update(files)
+        return images.with_warnings([f"{error} Until then no flags are used."])
+    container.used.update(f"{key}.json" for key in found)
+    classes = (found.get(file.removesuffix(".json")) for file in files)
+    return images.with_labels(*encode_labels(classes)) if found else images
 
 
 def _labelled(images: ImageSet, names: list[str], container: Container, choice: Choice) -> ImageSet:
@@ -67,8 +87,8 @@ def _labelled(images: ImageSet, names: list[str], container: Container, choice: 
         beside = folder + CLASS_LIST if name.endswith(".txt") else ""
         try:
             content = table_bytes(container, name)
-            if "annotations/" in name and name.endswith(".json") and b'"items"' not in content:
-                continue  # COCO's lie there too, and take long to parse.
+            if "annotations/" in name and name.endswith(".json") and b'"categories"' not in content:
+                continue
             sheet = find_sheet(content, source, index)
             if name.endswith(".json") and not sheet.grid.exported:
                 continue

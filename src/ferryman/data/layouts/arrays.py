@@ -16,9 +16,11 @@ from ferryman.data.choice import LABEL_WORDS, USUAL_COLUMNS, Choice, split_in
 from ferryman.data.containers.base import Container
 from ferryman.data.containers.unpacking import mapped_bytes
 from ferryman.data.images import ImageSet, concatenate
+from ferryman.data.layouts import folders
 from ferryman.data.layouts.image_files import IMAGE_ENDINGS, base_name, ending, parent
 from ferryman.data.layouts.stacks import from_stack
 from ferryman.data.layouts.stored_labels import labels_if_readable
+from ferryman.data.rasters.from_array import is_one_frame
 
 _IMAGE_NAMES = ("images", "image", "x", "data")
 _NOT_LABELS = ("ids", "class_names", "classes")
@@ -41,6 +43,8 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
             f"{choice.source} holds {listed(map(_stem, names))}, but no images of shape "
             "(N, H, W) or (N, H, W, C). If these are embeddings, call that array 'embeddings'."
         )
+    if all(is_one_frame(arrays[name].shape) for name in stacks):
+        return folders.read_with_names(container, choice, stacks)[0]
     stacks = [name for name in stacks if _stem(name) in _IMAGE_NAMES] or stacks
     container.used.update(stacks)
     stacks = choice.pick_files(stacks)

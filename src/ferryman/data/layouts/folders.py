@@ -7,21 +7,35 @@ from ferryman.core.labels import encode_labels
 from ferryman.data.choice import Choice, ColumnRule, split_called
 from ferryman.data.containers.base import Container
 from ferryman.data.containers.folder import Folder
+from ferryman.data.decoding import RawImage
 from ferryman.data.folder_names import Folders, is_wrapper, means_unlabelled, unwrapped
 from ferryman.data.images import ImageSet
+from ferryman.data.layouts.band_files import stacks_among
 from ferryman.data.layouts.image_files import fetch_file, is_image
+from ferryman.data.layouts.masks import masks_among
 
 # Pairs of a file's name and the part of its folder path that is not yet explained.
 _Placed = list[tuple[str, Folders]]
 _DOUBTFUL = ("unclassified", "uncategorized", "uncategorised", "unassigned", "untagged")
 
 
-def read_with_names(container: Container, choice: Choice) -> tuple[ImageSet | None, list[str]]:
-    """The images, and the name of each in the container."""
-    names = [name for name in container.names if is_image(container, name)]
+def read_with_names(
+    container: Container, choice: Choice, files: list[str] | None = None
+) -> tuple[ImageSet | None, list[str]]:
+    """The images, and the name of each in the container. By default the `files` are found here."""
+    names = files or [name for name in container.names if is_image(container, name)]
     if not names:
         return None, []
-    container.used.update(names)
+    masks = set() if choice.every_file else masks_among(container, names)
+    names = [name for name in names if name not in masks]
+    stacks = {} if choice.every_file else stacks_among(container, names)
+    container.used.update(masks, (f for s in stacks.values() for f in s.files.values()))
+    container.used.update(names := sorted(stacks) or names)
+
+    def fetch(row: int) -> RawImage:
+        name = names[row]
+        return stacks[name].fetch(container) if stacks else fetch_file(container, name)
+
     wrapper = _wrapper(container, names)
     paths: dict[str, Folders] = {}  # Shared between files, to save memory.
     placed = [
@@ -48,12 +62,16 @@ def read_with_names(container: Container, choice: Choice) -> tuple[ImageSet | No
         )
     if choice.column_rule is not ColumnRule.UNREAD:
         warnings += _doubts(plain, classes, choice)
+    if left_out := sorted(name for name in masks if not choice.is_passed_over(name)):
+        warnings.append(
+            f"{choice.source}: left out {len(left_out):,} masks, such as {listed(left_out[:3])}."
+        )
     images = ImageSet(
         choice.source,
         [name.removeprefix(wrapper) for name in names] if wrapper else names,
         labels,
         classes,
-        lambda row: fetch_file(container, names[row]),
+        fetch,
         warnings,
     )
     return images, names

@@ -1,9 +1,9 @@
 """Which files are images, and how a container hands one over."""
 
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from ferryman.data.containers.base import Container
-from ferryman.data.decoding import RawImage, UnreadableImageError, is_recognised
+from ferryman.data.decoding import UnreadableImageError, is_recognised
 from ferryman.data.limits import BYTES_PER_IMAGE_FILE
 
 # The second line cannot be decoded without a plug-in. Listing it gets those files reported.
@@ -41,7 +41,7 @@ def is_image(container: Container, name: str) -> bool:
         return not PurePosixPath(name).suffix  # Perhaps a broken link to a class folder.
 
 
-def fetch_file(container: Container, name: str) -> RawImage:
+def fetch_file(container: Container, name: str) -> bytes | Path:
     if path := container.local_path(name):
         return path
     try:

@@ -3,12 +3,14 @@
 import bisect
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.warnings import collecting
 from ferryman.data.choice import LABEL_WORDS, Choice, ColumnRule
 from ferryman.data.containers.base import Container
 from ferryman.data.decoding import RawImage, UnreadableImageError
@@ -80,6 +82,13 @@ class Shard:
             raise FerrymanError(f"{source} holds several values an image. Choose another column.")
         return named_labels(values, feature.get("names"), source)
 
+    def _could_be_labels(self, column: str) -> bool:
+        if column in image_columns(self._file.schema_arrow):
+            return False
+        with collecting(), suppress(FerrymanError):
+            return bool(self._labels_in(column))
+        return False
+
     def _numbers(self) -> dict[str, list[Any]]:
         import pyarrow as pa
 
@@ -108,7 +117,8 @@ class Shard:
             )
         elif hot := hot_columns(self._numbers()):
             labels, classes = hot
-        if others and not (column or classes) and choice.column_rule is not ColumnRule.UNREAD:
+        unlabelled = not (column or classes) and choice.column_rule is not ColumnRule.UNREAD
+        if others := [*filter(self._could_be_labels, others if unlabelled else ())]:
             warnings.append(
                 f"{choice.source} is read without labels. If one of {listed(others)} holds them, "
                 f"name it with {choice.flag('label_column')}."

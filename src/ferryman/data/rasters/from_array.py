@@ -6,7 +6,7 @@ import numpy as np
 
 from ferryman.data.rasters.raster import Raster, UnreadableImageError
 
-_USUAL_BANDS = (1, 3, 4)
+_USUAL_BANDS, _MOST_BANDS = (1, 3, 4), 15
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,14 @@ class FloatsTo255:
     def tobytes(self) -> bytes:
         """As embedding files have digested them."""
         return (self.values / 255).tobytes()
+
+
+def is_one_frame(shape: tuple[int, ...]) -> bool:
+    """Whether three axes are height, width and bands, and not a stack of narrow grey images."""
+    if len(shape) != 3:
+        return False
+    height, width, bands = shape
+    return bands <= 4 < width or (bands <= _MOST_BANDS and 3 * bands <= min(height, width))
 
 
 def array_raster(given: np.ndarray | FloatsTo255) -> Raster:

@@ -1,5 +1,6 @@
 """DICOM, in the units that its header states, such as Hounsfield's. Frames are pages."""
 
+import re
 from typing import IO
 
 import numpy as np
@@ -7,20 +8,31 @@ import numpy as np
 from ferryman.core.errors import missing_extra
 from ferryman.data.rasters.raster import Raster, UnreadableImageError, check_size
 
+# A tag of group 2 or 8 in either byte order, and then a type or a short length.
+_FIRST_ELEMENT = re.compile(
+    rb"[\x02\x08]\x00[\x00-\x20]\x00(?:UL|OB|UI|CS|DA|TM|SH|[^\x00]\x00{3}|\x00{4}\x08\x00)"
+    rb"|\x00\x08\x00[\x00-\x20](?:UL|UI|CS|DA|TM)"
+)
+
 
 def is_dicom(file: IO[bytes]) -> bool:
+    """Without a preamble it begins with the first elements of the header or of the data set."""
     start = file.read(132)
     file.seek(0)
-    return start[128:132] == b"DICM"
+    return start[128:132] == b"DICM" or bool(_FIRST_ELEMENT.match(start))
 
 
 def dicom_raster(file: IO[bytes]) -> Raster:
     """A file's own window is not applied, since it differs from image to image."""
     try:
-        from pydicom import dcmread, pixels
+        from pydicom import dcmread, pixels, uid
     except ImportError:
         raise UnreadableImageError(str(missing_extra("DICOM", "dicom"))) from None
-    header = dcmread(file)
+    header = dcmread(file, force=True)
+    if "TransferSyntaxUID" not in header.file_meta:
+        implicit, little = header.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        header.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
     if "Rows" not in header:
         raise UnreadableImageError("it is a DICOM file that holds no image")
     check_size(header.Rows, header.Columns)
@@ -59,6 +71,9 @@ def dicom_raster(file: IO[bytes]) -> Raster:
     else:
         low, high = 0, 1
     padding = header.get("PixelPaddingValue")
+    if padding is not None:
+        ends = np.array([padding, header.get("PixelPaddingRangeLimit", padding)])
+        padding = tuple(sorted(in_units(ends, 0).tolist()))
     bands = 3 if palette else header.SamplesPerPixel
     return Raster(
         read,
@@ -67,6 +82,6 @@ def dicom_raster(file: IO[bytes]) -> Raster:
         int(header.get("NumberOfFrames") or 1),
         colours=min(bands, 3),
         inverted=header.PhotometricInterpretation == "MONOCHROME1",
-        no_data=None if padding is None else in_units(np.array([padding]), 0).item(),
+        no_data=padding,
         own_scale=bands == 1,
     )

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from ferryman.data.rasters.raster import Raster, check_size
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
+PAGES = "ferryman pages"  # In `info`, where Pillow would count masks and previews too.
 _opening = threading.Lock()
 
 
@@ -40,7 +41,9 @@ def _installed_formats() -> tuple[str, ...]:
 
 def frames_of(image: Image.Image) -> int:
     """The further pictures in a camera's JPEG or HEIC file are previews and maps of depth."""
-    return 1 if image.format in ("MPO", "HEIF") else getattr(image, "n_frames", 1)
+    if image.format in ("MPO", "HEIF"):
+        return 1
+    return image.info.get(PAGES) or getattr(image, "n_frames", 1)
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -66,17 +69,21 @@ def pillow_raster(image: Image.Image, file: IO[bytes] | None) -> Raster:
     grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
     if file and not grey and (deep or image.format == "JPEG2000") and image.format != "TIFF":
         return _at_full_depth(file, str(image.format))
-    alpha = image.has_transparency_data and not deep
+    alpha = image.has_transparency_data
     mode = image.mode if grey and deep else ("L" if grey else "RGB") + "A" * alpha
+    white = {"I": 65535, "F": 1}.get(mode[0], 255)
 
     def read(page: int) -> np.ndarray:
         if pages > 1:
             image.seek(page)
-        return np.atleast_3d(np.asarray(upright(image).convert(mode)))
+        values = np.atleast_3d(np.asarray(upright(image).convert(mode)))
+        if not (alpha and grey and deep):
+            return values
+        opacity = white * (values != image.info["transparency"])
+        return np.dstack([values, opacity.astype(values.dtype)])
 
-    white = {"I": 65535, "F": 1}.get(mode[0], 255)
     colours = 1 if grey else 3
-    return Raster(read, colours + alpha, (0, white), pages, colours, alpha)
+    return Raster(read, colours + alpha, (0, white), pages, colours, alpha, for_display=True)
 
 
 def _at_full_depth(file: IO[bytes], format: str) -> Raster:
@@ -87,7 +94,15 @@ def _at_full_depth(file: IO[bytes], format: str) -> Raster:
     bands = values.shape[2]
     alpha = bands in (2, 4)
     full_range = 0, np.iinfo(values.dtype).max
-    return Raster(lambda _: values, bands, full_range, colours=min(bands - alpha, 3), alpha=alpha)
+    return Raster(
+        lambda _: values,
+        bands,
+        full_range,
+        colours=min(bands - alpha, 3),
+        alpha=alpha,
+        truncated=format == "PNG",
+        for_display=format == "PNG",
+    )
 
 
 def _stored_mode(image: Image.Image) -> str:

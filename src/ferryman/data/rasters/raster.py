@@ -20,19 +20,26 @@ class Raster:
     bands_a_page: int
     full_range: tuple[float, float]  # What the type takes for black and white.
     pages: int = 1
-    colours: int = 1  # How many of the first bands are shown unless others are chosen.
-    alpha: bool = False  # The band after those is said to be opacity.
+    colours: int = 1  # How many of the first bands make a picture.
+    alpha: bool = False  # The band after those may be opacity.
     premultiplied: bool = False
     inverted: bool = False  # The least value is white.
-    truncated: bool = False  # Without a range, the low byte is dropped and not rounded.
-    no_data: float | None = None
+    truncated: bool = False  # In its type's range, the low byte is dropped and not rounded.
+    no_data: tuple[float, float] | None = None  # The least and the most that stand for it.
     orientation: int = 1
-    other_pages: int = 0  # Those of another size, which cannot be bands.
+    other_pages: int = 0  # Further pictures of another size, which cannot be bands.
     own_scale: bool = False  # `full_range` comes from a header that may differ from file to file.
+    for_display: bool = False  # Its format, such as PNG, is seldom used for measurements.
+    stored_size: tuple[int, int] | None = None  # Its width and height, if it is read smaller.
 
     @property
     def bands(self) -> int:
         return self.pages * self.bands_a_page
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it holds only grey or RGB, and perhaps opacity."""
+        return self.bands == self.colours + self.alpha and self.colours != 2
 
     def read(self, bands: Sequence[int]) -> np.ndarray:
         """Those bands, counted from 0, as (H, W, bands)."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images
-from ferryman.data.resizing import CentreCrop, Transformed
+from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding.network import Arrays
 
 FEWEST, _SAMPLE = 8, 64
@@ -15,7 +15,7 @@ TOLERANCE = 0.2
 
 
 def samples(
-    sets: Sequence[ImageSet], resize: CentreCrop | Transformed, seed: int
+    sets: Sequence[ImageSet], resize: NetworkInput | Transformed, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Resized images of every set: some to calibrate on, and others to check on."""
     rng, found = np.random.default_rng(seed), []

@@ -12,6 +12,7 @@ from ferryman.core.errors import cause_of, missing_extra
 from ferryman.core.progress import announce
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
+from ferryman.embedding.banded_network import BandedNetwork
 from ferryman.embedding.cache_file import NETWORK, Batch, CacheFile
 from ferryman.embedding.engines import EXACT, HALF, Engine
 from ferryman.embedding.fast.agreement import TOLERANCE, relative_error, samples, told
@@ -59,6 +60,8 @@ def _timed(inference: Inference, images: np.ndarray) -> tuple[Arrays, float]:
 def _engines(inference: Inference, images: np.ndarray, cache: CacheFile | None) -> Iterator[Engine]:
     """An earlier conversion comes first. It saves time, and keeps sets comparable."""
     network = inference.network
+    if isinstance(network, BandedNetwork):
+        raise ValueError("for more than three bands it needs a run, timm:NAME or hf:NAME")
     if inference.device.type != "cpu":
         if isinstance(network, OnnxNetwork):
             raise ValueError("on a GPU, an ONNX file runs as it was exported")

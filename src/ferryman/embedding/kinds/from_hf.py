@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError
+from ferryman.core.preprocessing import WHOLE
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.encoder_network import around_encoder
 from ferryman.embedding.input_format import InputFormat, input_format
@@ -22,7 +24,12 @@ from ferryman.embedding.network import (
 )
 from ferryman.encoders import hf_models
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hf_processors import Processing, preprocessing_of
+from ferryman.encoders.hf_processors import (
+    Processing,
+    colours_stated_by,
+    preprocessing_of,
+    squashing_like,
+)
 from ferryman.encoders.hubs import failure_explained, hub_answers
 from ferryman.encoders.networks import output_width
 
@@ -35,21 +42,33 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     spec.refuse_weights()
     with hf_models.hushed_transformers() as transformers, failure_explained(spec.name):
         model, processor = (_copied if in_memory else _loaded)(transformers, spec, role)
-        format = _format(spec, model, processor)
+        format = _format(spec.as_published(role), model, processor)
     if role is Role.MODEL:
+        _require_one_class_per_image(model.config, spec.name)
         names = class_names(spec.classes) or _stated_classes(model.config)
         return ModuleNetwork(spec, role, _Logits(model).eval(), format, names)
     backbone = hf_models.TransformersBackbone(model).eval()
     if format.preprocessing is None or first_channels(model):
-        return ModuleNetwork(spec, role, backbone, format)
+        network = ModuleNetwork(spec, role, backbone, format)
+        backbone.settle_pooling(network.example())
+        return network
     width = output_width(backbone, spec.name, format.preprocessing.image_size)
+    backbone.settle_pooling(torch.zeros(1, 3, *[format.preprocessing.image_size] * 2))
     _check_repeatable(backbone, format.preprocessing.image_size, spec.name)
     name = spec.name.removeprefix("hf:")
     architecture = {"family": "hf", "name": name, "config": model.config.to_dict()}
+    architecture |= {"pooling": backbone.pooling} if backbone.pooling else {}
     origin = {"method": None, "init": spec.name}
     encoder = Encoder(backbone, width, format.preprocessing, architecture, origin)
     encoder.name = spec.name
     return around_encoder(encoder, spec, role)
+
+
+def _require_one_class_per_image(config: Any, name: str) -> None:
+    if config.problem_type == "regression":
+        raise NoClassifierError(name, "it predicts numbers (its problem_type is regression)")
+    if config.problem_type == "multi_label_classification" and config.num_labels > 1:
+        raise NoClassifierError(name, "it gives an image several labels (it is multi-label)")
 
 
 class _Logits(nn.Module):
@@ -106,9 +125,15 @@ def _format(spec: NetworkSpec, model: Any, processor: Any) -> InputFormat:
         side = getattr(model.config, "image_size", None)
         side = side if isinstance(side, int) and not (spec.image_size or spec.transform) else None
         return input_format(spec, None, (channels, side, side))
-    if channels:
-        return input_format(spec, None, (channels, None, None), Processing(processor, grey=True))
-    return input_format(spec, preprocessing_of(processor), own_transform=Processing(processor))
+    if channels not in (None, 1):
+        side = getattr(model.config, "image_size", None) if spec.image_size is None else None
+        return input_format(spec, colours_stated_by(processor), (channels, side, side))
+    process = Processing(processor, grey=bool(channels))
+    stated = None if channels else preprocessing_of(processor)
+    if stated is None and spec.resize == WHOLE:
+        stated = squashing_like(process)
+        spec = spec if stated else replace(spec, resize=None)
+    return input_format(spec, stated, (channels, None, None), process)
 
 
 def _stated_classes(config: Any) -> list[str] | None:

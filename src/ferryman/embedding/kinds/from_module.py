@@ -30,5 +30,5 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     stated = (getattr(module, key, None) for key in ("class_names", "classes"))
     own = next((names for names in stated if isinstance(names, list | tuple)), None)
     names = class_names(spec.classes) or class_names(own, spec.name)
-    format = input_format(spec, shape=(first_channels(module), None, None))
+    format = input_format(spec.as_published(role), shape=(first_channels(module), None, None))
     return ModuleNetwork(spec, role, module, format, names)

@@ -18,6 +18,7 @@ from ferryman.embedding.exported_files import exported_classes, exported_format
 from ferryman.embedding.lowering import Lowered
 from ferryman.embedding.network import (
     Arrays,
+    DeviceError,
     Network,
     NetworkSpec,
     Role,
@@ -27,6 +28,8 @@ from ferryman.embedding.network import (
 from ferryman.encoders.encoder import Encoder
 
 _HEADS = ("Gemm", "MatMul", "Conv")
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"}
+_RANDOM |= {"RandomNormalLike", "RandomUniformLike"}
 # What may lie between a head and the scores.
 _AFTER_HEAD = {
     *("Softmax", "LogSoftmax", "Sigmoid", "Relu", "Add", "Mul", "Div", "Identity", "Cast"),
@@ -62,16 +65,20 @@ class OnnxNetwork:
         metadata = {entry.key: _parsed(entry.value) for entry in model.metadata_props}
         self.class_names = exported_classes(spec, metadata, role)
         graph = model.graph
+        if any(node.op_type in _RANDOM for node in graph.node):
+            raise outputs.left_to_chance(self.name)
         constants = {each.name for each in graph.initializer}
         inputs = [each for each in graph.input if each.name not in constants]
         if len(inputs) != 1:
             raise FerrymanError(f"{path} takes {len(inputs)} inputs. Export it with images alone.")
         self._input, shape = inputs[0].name, _shape(inputs[0])
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(inputs[0].type.tensor_type.elem_type)
-        self._channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
+        self._channels_last = len(shape) == 4 and _ends_in_channels(shape)
         shape = [shape[axis] for axis in (0, 3, 1, 2)] if self._channels_last else shape
-        self._format = exported_format(spec, metadata, shape, self._dtype == np.uint8)
+        self._format = exported_format(spec, role, metadata, shape, self._dtype == np.uint8)
         self.resize, self.preprocessing = self._format.resize, self._format.preprocessing
+        self._aspect = shape[2] / shape[3] if shape[2] and shape[3] else 1.0
+        self.channels = self._format.channels
         self._batch_sizes = shape[0] or 1, shape[0] or 2**20
 
         widths = {each.name: (_shape(each) or [None])[-1] for each in graph.output}
@@ -116,6 +123,12 @@ class OnnxNetwork:
         if device.type == "cuda" and cuda in onnxruntime.get_available_providers():
             options = {"device_id": device.index or 0, "use_tf32": 0}
             session = self._session([(cuda, options), "CPUExecutionProvider"])
+        if device.type != "cpu" and cuda not in session.get_providers():
+            raise DeviceError(
+                f"onnxruntime cannot run {self.name} on {device.type} here. For an NVIDIA GPU, "
+                "install onnxruntime-gpu in place of onnxruntime, with the CUDA libraries that it "
+                "needs."
+            )
 
         def run(batch: torch.Tensor) -> Arrays:
             arrays = outputs.in_allowed_batches(
@@ -158,7 +171,9 @@ class OnnxNetwork:
     def _arrays(self, found: list[np.ndarray]) -> Arrays:
         arrays = dict(zip(self._outputs, found, strict=False))
         if "embeddings" in arrays:
-            arrays["embeddings"] = outputs.pooled(arrays["embeddings"].astype(np.float32))
+            arrays["embeddings"] = outputs.pooled(
+                arrays["embeddings"].astype(np.float32), self._aspect, self._channels_last
+            )
         if "logits" in arrays:
             arrays["logits"] = outputs.as_logits(arrays["logits"], self._after_sigmoid, self.name)
         return arrays
@@ -185,6 +200,13 @@ def _before_head(graph: Any, scores: str) -> tuple[str | None, bool]:
         node = next((each for each in earlier if each.op_type != "Constant"), None)
     found = node is not None and node.op_type in _HEADS and node.input[0] in makers
     return node.input[0] if node and found else None, after_sigmoid
+
+
+def _ends_in_channels(shape: list[int | None]) -> bool:
+    _, first, middle, last = shape
+    if last in (1, 3) or first in (1, 3):
+        return first not in (1, 3)
+    return last is not None and first == middle != last
 
 
 def _shape(value: Any) -> list[int | None]:

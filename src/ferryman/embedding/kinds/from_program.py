@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ferryman.core.errors import FerrymanError
 from ferryman.embedding.exported_files import exported_classes, exported_format
 from ferryman.embedding.module_network import ModuleNetwork
 from ferryman.embedding.network import Network, NetworkSpec, Role
+from ferryman.embedding.outputs import left_to_chance
 from ferryman.encoders.programs import Program
 
 
@@ -20,11 +20,10 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     spec.refuse_weights()
     program = Program(path.read_bytes(), spec.name)
     if program.is_in_training_mode:
-        raise FerrymanError(
-            f"{path} was exported in training mode, so an image's result would depend on chance "
-            "or on its batch. Call model.eval() and export it again."
-        )
-    format = exported_format(spec, program.metadata, program.shape, program.dtype == torch.uint8)
+        raise left_to_chance(spec.name)
+    format = exported_format(
+        spec, role, program.metadata, program.shape, program.dtype == torch.uint8
+    )
     names = exported_classes(spec, program.metadata, role)
     module = _NamedOutputs(program) if len(program.metadata.get("outputs", ())) > 1 else program
     return ModuleNetwork(

@@ -9,7 +9,7 @@ from typing import Any
 
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.warnings import warn
-from ferryman.embedding.class_names import class_names
+from ferryman.embedding.class_names import class_names, told_apart
 from ferryman.embedding.encoder_network import around_encoder
 from ferryman.embedding.input_format import described, input_format, numbers, overruled_by
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
@@ -51,8 +51,8 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     if role is Role.MODEL or channels != 3 or height != width:
         return _as_it_is(loaded.module, spec, role, states_preprocessing)
     if not states_preprocessing:
-        stated = _assumed(spec, stated)
-    stated = overruled_by(spec, stated)
+        stated = _assumed(spec.as_published(role), stated)
+    stated = overruled_by(spec.as_published(role), stated)
     size = output_width(loaded.module, spec.name, stated.image_size)
     origin = {"method": None, "init": spec.name}
     encoder = Encoder(loaded.module, size, stated, loaded.architecture, origin)
@@ -86,16 +86,17 @@ def _as_it_is(module: Any, spec: NetworkSpec, role: Role, states_preprocessing: 
     stated, own = stated_preprocessing(module), None
     channels, height, width = _input_shape(module)
     if not states_preprocessing:
-        stated = _assumed(spec, stated)
+        stated = _assumed(spec.as_published(role), stated)
     if channels == 3 and role is Role.MODEL:  # An encoder's must be one that can be stored.
         own = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     shape = (channels, height, width) if height != width else (channels, None, None)
-    names = class_names(spec.classes) or stated_classes(module, states_preprocessing)
+    own_names = stated_classes(module, states_preprocessing)
+    names = class_names(spec.classes) or (own_names and told_apart(own_names))
     return ModuleNetwork(
         spec,
         role,
         module,
-        input_format(spec, stated, shape, own),
+        input_format(spec.as_published(role), stated, shape, own),
         names if has_head else None,
         has_head,
     )
@@ -106,12 +107,12 @@ def _assumed(spec: NetworkSpec, usual: Preprocessing) -> Preprocessing:
     if spec.transform is not None:
         return usual
     if spec.image_size:
-        usual = replace(usual, crop_share=1.0, interpolation="bilinear", squash=False)
+        usual = replace(usual, crop_share=1.0, interpolation="bilinear", squash=False, pad=())
     wanted = overruled_by(spec, usual)
     warn(
         f"{spec.name} does not state its preprocessing. Assumed: {described(wanted)}, with "
-        f"--mean {numbers(wanted.mean)} --std {numbers(wanted.std)}. Give --image-size, --mean "
-        "and --std if it was trained otherwise."
+        f"--mean {numbers(wanted.mean)} --std {numbers(wanted.std)}. Give --image-size, --resize, "
+        "--mean and --std if it was trained otherwise."
     )
     return usual
 
@@ -120,5 +121,4 @@ def _input_shape(module: Any) -> tuple[int, int, int]:
     import timm
 
     _, height, width = timm.data.resolve_model_data_config(module)["input_size"]
-    grey = getattr(module, "in_chans", first_channels(module)) == 1
-    return 1 if grey else 3, height, width
+    return getattr(module, "in_chans", first_channels(module)) or 3, height, width

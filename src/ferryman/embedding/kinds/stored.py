@@ -18,4 +18,5 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     else:
         return None
     spec.refuse_weights()
+    encoder.set_preprocessing(encoder.preprocessing.with_resize(spec.resize))
     return around_encoder(encoder, spec, role)

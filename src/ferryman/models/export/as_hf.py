@@ -33,7 +33,8 @@ def write(module: Exported, out: Path) -> float:
                 f"No processor of transformers reproduces the preprocessing of {encoder.name}. "
                 "Use --format torch or onnx."
             )
-        again = TransformersBackbone(load_whole(transformers.AutoModel, str(folder), str(out)))
+        model = load_whole(transformers.AutoModel, str(folder), str(out))
+        again = TransformersBackbone(model, backbone.pooling)
         _say_how_to_call(again, module, out)
         return module.difference(Encoder(again, encoder.width, stated, encoder.architecture, {}))
 
@@ -65,7 +66,9 @@ def _fit_positions(model: Any, size: int) -> None:
 
 @torch.no_grad()
 def _say_how_to_call(backbone: TransformersBackbone, module: Exported, out: Path) -> None:
-    if getattr(backbone.model, "pooler", True) is None:
+    if backbone.pooling:
+        warn(f"{out} has no class token. The embedding is last_hidden_state.mean(dim=1).")
+    elif getattr(backbone.model, "pooler", True) is None:
         warn(f"{out} has no pooler. The embedding is last_hidden_state[:, 0].")
     try:
         backbone.model(pixel_values=module.example(1))

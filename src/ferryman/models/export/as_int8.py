@@ -9,7 +9,7 @@ from ferryman.core.atomic import atomic_path
 from ferryman.core.errors import FerrymanError, RunFailedError, cause_of
 from ferryman.core.progress import announce
 from ferryman.data.images import ImageSet
-from ferryman.data.resizing import CentreCrop
+from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.fast.agreement import TOLERANCE, relative_error, samples, told
 from ferryman.models.export.as_onnx import traced
 from ferryman.models.export.graph import Exported
@@ -23,7 +23,7 @@ def write(module: Exported, out: Path, images: ImageSet) -> tuple[float, float]:
     try:
         calibration, check = (
             torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
-            for pixels in samples([images], CentreCrop(module.encoder.preprocessing), seed=0)
+            for pixels in samples([images], NetworkInput(module.encoder.preprocessing), seed=0)
         )
     except ValueError as error:
         raise FerrymanError(f"{images.name} is too small for --int8: {error}.") from error

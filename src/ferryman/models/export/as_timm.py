@@ -26,7 +26,7 @@ def write(module: Exported, out: Path) -> float:
         "mean": wanted.mean,
         "std": wanted.std,
         "crop_pct": wanted.crop_share,
-        "crop_mode": "squash" if wanted.squash else "center",
+        "crop_mode": "squash" if wanted.squash else "border" if wanted.pad else "center",
         "interpolation": wanted.interpolation,
     }
     with library_folder(out) as folder, torch.random.fork_rng(devices=[]):

@@ -22,6 +22,8 @@ def own_encoder(module: Exported, family: str) -> Encoder:
         raise FerrymanError(
             f"The architecture of {encoder.name} is not one of {family}'s. {remedy}"
         )
+    if encoder.bands is not None:
+        raise FerrymanError(f"{family} has no place for more than three bands. {remedy}")
     if encoder.refiner:
         raise FerrymanError(
             f"{family} has no place for what `refine` added to {encoder.name}. {remedy}"

@@ -37,9 +37,10 @@ class Exported(nn.Module):
             self.metadata["class_names"], self.shape = model.class_names, [model.width]
         if encoder:
             self.metadata["preprocessing"] = encoder.preprocessing.to_dict()
-            self.shape = [3, *[encoder.preprocessing.image_size] * 2]
-            if composite := Composite.of(model.meta if model else encoder.origin.get("data", {})):
-                self.metadata["composite"] = composite.to_dict()
+            self.shape = [encoder.channels, *[encoder.preprocessing.image_size] * 2]
+            composite = Composite.of(model.meta if model else encoder.origin.get("data", {}))
+            if stated := composite.to_dict():
+                self.metadata["composite"] = stated
         self.eval()
 
     def example(self, n: int) -> Tensor:

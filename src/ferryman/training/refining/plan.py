@@ -9,6 +9,7 @@ from ferryman.core.atomic import write_json
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.options import flag_of
+from ferryman.core.preprocessing import CROP
 from ferryman.core.settings import Settings
 from ferryman.training.run_folder import REFINEMENT_FILE
 
@@ -35,6 +36,7 @@ class RefinePlan:
     skip_unreadable: bool | None = None
     bands: list[int] | None = None
     range: list[float] | None = None
+    resize: str | None = None
 
     def __post_init__(self) -> None:
         if self.method == "whitening" and (self.matcher or self.dim):
@@ -43,6 +45,7 @@ class RefinePlan:
     def continuing(self, folder: Path) -> "RefinePlan":
         """With the options that were left out taken from the run, if there is one."""
         stored = _stored(folder).get("plan", {})
+        stored = stored and {"resize": CROP} | stored  # Plans without that key knew only the crop.
         given = {name: value for name, value in asdict(self).items() if value is not None}
         if found := [
             f"{flag_of(name)} was {stored[name]} and is {value}"
@@ -64,6 +67,7 @@ class RefinePlan:
             skip_unreadable=bool(self.skip_unreadable),
             bands=self.bands,
             range=self.range or settings.range,
+            resize=self.resize,
         )
 
     def save(self, folder: Path, outcome: dict[str, Any] | None = None) -> None:

@@ -60,7 +60,7 @@ def run_refinement(
     began = time.monotonic()
     require_enough(images)
     base = _unrefined(base)
-    reader = StageReader(base, settings)
+    reader = StageReader(base, settings, images._composite.channels)
     check_storable(reader.encoder)
     sample = sample_of(images, plan.minutes is not None, settings.seed)
     prepared = reader.plain.prepare(sample)
@@ -87,6 +87,8 @@ def run_refinement(
     encoder = reader.encoder if helped else base
     if helped:
         encoder.set_refiner(refiner)
+    else:
+        encoder.set_channels(images._composite.channels)
     method, kept = "dm" if head else "whitening", "refined" if helped else "original"
     data = {"name": images.name, "n": len(used), "fingerprint": prepared.fingerprint}
     encoder.origin = {
@@ -120,7 +122,7 @@ def run_refinement(
 
 def _unrefined(encoder: Encoder) -> Encoder:
     """The network alone, without a head from pretraining or an earlier refinement."""
-    backbone, dropped = encoder.backbone, ("head", "joined", "refiner", "stages")
+    backbone, dropped = encoder.backbone, ("head", "joined", "refiner", "stages", "bands")
     if encoder.refiner:
         warn(
             f"{encoder.name} is refined already. That is dropped, and its network is refined anew."

@@ -15,6 +15,7 @@ from ferryman.data.images import ImageSet
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference, Prepared
 from ferryman.embedding.store import DiskStore, job_of
+from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.stages import Staged
 from ferryman.stats.folds import sample_every_class
@@ -56,7 +57,7 @@ def require_enough(images: ImageSet) -> None:
 class StageReader:
     """`encoder` is `base` with its stages laid open."""
 
-    def __init__(self, base: Encoder, settings: Settings) -> None:
+    def __init__(self, base: Encoder, settings: Settings, channels: int = 3) -> None:
         self._settings, self._size = settings, base.preprocessing.image_size
         staged = Staged.around(base.backbone, self._size)
         if not staged.taps:
@@ -68,6 +69,11 @@ class StageReader:
             self.widths = [p.shape[1] for p in staged.parts(torch.zeros(1, 3, *[self._size] * 2))]
         architecture = base.architecture | {"stages": staged.describe()}
         self.encoder = Encoder(staged, sum(self.widths), base.preprocessing, architecture, {})
+        if channels > 3:
+            self.encoder.set_bands(
+                bands := BandGroups.around(channels, sum(self.widths), self.widths[0])
+            )
+            self.widths = bands.part_widths(self.widths)
 
     @cached_property
     def plain(self) -> Inference:

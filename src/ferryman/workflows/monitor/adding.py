@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.atomic import write_text
-from ferryman.core.errors import FerrymanError, RunFailedError
+from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option
 from ferryman.core.results import Result, Table
-from ferryman.core.settings import EmbeddingOptions, Settings
-from ferryman.core.warnings import warn
+from ferryman.core.settings import BatchOptions, Settings
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -25,7 +23,8 @@ class AddResult(Result):
     Attributes
     ----------
     alert : bool
-        Whether accuracy has evidently fallen, or the feed is broken. `passed` is its opposite.
+        Whether accuracy has evidently fallen, or the feed is broken or has stalled.
+        `passed` is its opposite.
     verdict : str
         The same in words.
     causes : list of str
@@ -63,11 +62,17 @@ class AddResult(Result):
         return not self.alert
 
     def summary(self) -> list[str | Table]:
+        from ferryman.monitoring.dates import shown
+
         labelled = f", {self.n_labelled:,} labelled" * bool(self.n_labelled)
         told = (
             f"  {e.cause}: {e.sentence}" + f" {e.advice}" * self.alert for e in self.explanations
         )
-        return [f"{self.name}, {self.date}: {self.n:,} images{labelled}", self.verdict, *told]
+        return [
+            f"{self.name}, {shown(self.date)}: {self.n:,} images{labelled}",
+            self.verdict,
+            *told,
+        ]
 
 
 @verb("watch today/")
@@ -79,7 +84,10 @@ def add(
     *,
     name: Annotated[str | None, Option("Default: the batch's path.", "TEXT")] = None,
     date: Annotated[
-        Any, Option("As 2026-03-31 or 2026-03-31T14:00. Default: now.", "DATE", "str or date")
+        Any,
+        Option(
+            "As 2026-03-31 or 2026-03-31T14:00, with any zone. Default: now.", "DATE", "str or date"
+        ),
     ] = None,
     labels: Annotated[Any, o.labels_option("All images, or a random sample.")] = None,
     ignore_labels: Annotated[
@@ -88,12 +96,12 @@ def add(
     backfill: Annotated[bool, Option("Accept a date before the latest batch's.")] = False,
     split: o.Split = None,
     domain: o.Domain = None,
-    **shared: Unpack[EmbeddingOptions],
+    **shared: Unpack[BatchOptions],
 ) -> AddResult:
     """Record a batch, and exit with status 3 if it raises an alert.
 
-    Adding a batch again counts it once. Labels that come later go with the same `batch`, or with
-    its `name` or `date`, and correct the estimates from there on.
+    Each image counts once, and a new batch without a new image is an alert. Labels that come later
+    go with the same `batch`, or with its `name` or `date`, and correct the estimates from there on.
 
     Returns
     -------
@@ -107,14 +115,13 @@ def add(
     >>> result.alert, result.causes
     (True, ['dark', 'frozen'])
     """
+    from ferryman.embedding.precedents import open_for
     from ferryman.inputs.composites import Precedent
-    from ferryman.inputs.opening import open_sources
     from ferryman.inputs.source import LabelUse, Source
-    from ferryman.monitoring.batch import date_text
+    from ferryman.monitoring.dates import date_text
     from ferryman.monitoring.folder import METRICS_FILE, load_monitor
-    from ferryman.monitoring.history import open_history
     from ferryman.monitoring.recording import Naming, add_batch, add_labels
-    from ferryman.report.prometheus import metrics_text
+    from ferryman.report.prometheus import refresh_metrics
 
     settings, monitor = Settings(**shared), load_monitor(Path(folder))
     naming = Naming(name, None if date is None else date_text(date), backfill)
@@ -122,7 +129,7 @@ def add(
         use = LabelUse.UNREAD if ignore_labels else LabelUse.SCARCE
         source = Source(batch, labels, split, domain, label_use=use)
         reference = Precedent.of("the monitor's reference", monitor.networks.embeddings)
-        (opened,) = open_sources(settings, source, model=reference)
+        (opened,) = open_for(settings, source, model=reference)
         if ignore_labels and labels is None:
             opened = opened.with_labels(0 * opened.labels - 1, [])
         record, new = add_batch(monitor, opened, labels, naming, settings)
@@ -132,13 +139,6 @@ def add(
         raise FerrymanError(
             "There is nothing to add. Give a BATCH, or --labels with a batch's --name or --date."
         )
-    try:
-        with open_history(
-            monitor.folder, to_write=True
-        ) as history:  # So the last writer's is last.
-            text = metrics_text(monitor.folder, monitor.gauge.accuracy, history)
-            write_text(monitor.folder / METRICS_FILE, text)
-    except RunFailedError as error:
-        warn(f"The batch is recorded, but: {error}")
+    refresh_metrics(monitor.folder / METRICS_FILE, monitor.gauge.accuracy)
     told = {key: value for key, value in vars(record).items() if key not in ("alerted", "examples")}
     return AddResult(**told, new=new)

@@ -34,11 +34,13 @@ class ShowResult(Result):
     tolerance : float
         The loss that raises no alert.
     alert : bool
-        Whether the latest batch raises one.
+        Whether the latest batch raises one, or the feed has stalled since.
     batches : list of BatchRecord
         Oldest first, each with what `monitor.add` gives, and `alerted` if it ever raised an alert.
     out, prometheus : Path
         The page and the metrics that were written.
+    stall : BatchRecord or None
+        The last attempt since the latest batch, if it brought no new image.
     """
 
     classifier_name: str
@@ -48,6 +50,7 @@ class ShowResult(Result):
     batches: "list[BatchRecord]"
     out: Path
     prometheus: Path
+    stall: "BatchRecord | None" = None
 
     def summary(self) -> list[str | Table]:
         parts: list[str | Table] = [
@@ -58,16 +61,18 @@ class ShowResult(Result):
             alerts = sum(batch.alert for batch in earlier)
             parts.append(f"{len(earlier):,} earlier batches, with {alerts:,} alerts, and then:")
         header = ["date", "batch", "images", "labelled", "estimate", "status", "causes"]
-        rows = [_row(batch) for batch in self.batches[-_PRINTED:]]
+        rows = [_row(batch) for batch in (*self.batches[-_PRINTED:], self.stall) if batch]
         parts.append(Table(header, rows) if rows else "No batch has been added yet.")
         return [*parts, f"The page is {self.out}."]
 
 
 def _row(batch: "BatchRecord") -> list[str]:
+    from ferryman.monitoring.dates import shown
+
     found = batch.estimate
     span = "" if found.accuracy is None else f" ({found.low:.0%} to {found.high:.0%})"
     return [
-        batch.date[:16].replace("T", " "),
+        shown(batch.date),
         batch.name,
         f"{batch.n:,}",
         f"{batch.n_labelled:,}",
@@ -121,14 +126,14 @@ def show(
             raise FerrymanError(f"{flag} {path} has an unknown ending. Use {endings[0]}.")
         claim_file(path, kind, overwrite, flag=flag)
     with open_history(monitor.folder) as history:
-        batches = [*history.records().values()]
+        batches, standing = [*history.records().values()], history.standing()
         texts = (
             monitor_page.render(monitor.description, monitor.gauge, history),
             metrics_text(monitor.folder, monitor.gauge.accuracy, history),
         )
     for path, text in zip((page, metrics), texts, strict=True):
         write_text(path, text)
-    told, alert = monitor.description, bool(batches) and batches[-1].alert
-    return ShowResult(
-        told.classifier_name, monitor.gauge.accuracy, told.tolerance, alert, batches, page, metrics
-    )
+    told, alert = monitor.description, bool(standing and standing.alert)
+    stall = standing if standing and standing not in batches else None
+    figures = told.classifier_name, monitor.gauge.accuracy, told.tolerance
+    return ShowResult(*figures, alert, batches, page, metrics, stall)

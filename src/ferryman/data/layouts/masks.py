@@ -1,0 +1,106 @@
+"""Tell masks from the images that they describe: by their names, and then by their pixels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from ferryman.core.composite import Composite
+from ferryman.core.sampling import sample_rows
+from ferryman.data.containers.base import Container
+from ferryman.data.decoding import ToDecode, UnreadableImageError, raster_of
+from ferryman.data.folder_names import is_wrapper, means_unlabelled
+from ferryman.data.layouts.image_files import base_name, ending, fetch_file, parent
+
+_WORD = re.compile(
+    r"(?:^|[^a-z]|train|val|test|ground)(masks?|gts?(?:fine|coarse)?|truths?|labels?|labelmaps?"
+    r"|seg(?:s|maps?|mentations?\w*)?|ann(?:s|ots?|otations?)?|trimaps?|targets?)(?:$|[^a-z])"
+)
+_SUFFIX = re.compile(r"(.+?)[-_. ]([a-z][a-z_ -]*)", re.IGNORECASE)
+_LOOKED_AT, _SIDE = 8, 512
+_FEW_VALUES, _FLAT = 16, 0.75
+
+
+class _Look(IntEnum):
+    PHOTOGRAPH = 0
+    FLAT = 1
+    FLAT_ON_BLACK = 2
+
+
+def masks_among(container: Container, names: Sequence[str]) -> set[str]:
+    """A name alone is not enough, since a class may be called `mask`."""
+    groups, certain = _candidates(names)
+    found = set(certain)
+    doubted = {name for members in groups.values() for name in members}
+    rest = [name for name in names if name not in doubted and name not in found]
+    looks = {key: _look(container, members) for key, members in groups.items()}
+    if looks:
+        usual = _look(container, rest) if rest else min(looks.values())
+        found.update(name for key in groups if looks[key] > usual for name in groups[key])
+    return found
+
+
+def _candidates(names: Sequence[str]) -> tuple[dict[tuple[str, str], list[str]], list[str]]:
+    """Files that may be masks, by what marks them. And those of `masks` beside `images`."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    folders = {parent(name) for name in names}
+    marked = {folder: _marked_folder(folder) for folder in folders}
+    steps = {(f[:at], f[at:].partition("/")[0]) for f in folders for at in _starts(f)}
+    wrapping = {above for above, inner in steps if is_wrapper(inner)}
+    stems = defaultdict(list)
+    for name in names:
+        stems[name.rpartition(".")[0] or name].append(name)
+    certain: list[str] = []
+    for stem, files in stems.items():
+        if place := marked[parent(stem)]:
+            plain = base_name(place).lower() in ("mask", "masks") and parent(place) in wrapping
+            (certain if plain else groups["folder", base_name(place)]).extend(files)
+        elif word := _WORD.search(base_name(stem).lower()):
+            groups["word", word[1]] += files
+        elif len(files) > 1:
+            for name in files:
+                groups["ending", ending(name)].append(name)
+        elif (parts := _SUFFIX.fullmatch(base_name(stem))) and parent(stem) + parts[1] in stems:
+            groups["suffix", parts[2].lower()] += files
+    return groups, certain
+
+
+def _starts(folder: str) -> list[int]:
+    return [0, *(at + 1 for at, letter in enumerate(folder[:-1]) if letter == "/")]
+
+
+def _marked_folder(folder: str) -> str | None:
+    """The path of the innermost folder on the way whose name speaks of masks."""
+    for at in reversed(_starts(folder)):
+        inner = folder[at:].partition("/")[0]
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", inner).lower()
+        if _WORD.search(spaced) and not means_unlabelled(inner):
+            return folder[:at] + inner
+    return None
+
+
+def _look(container: Container, names: Sequence[str]) -> _Look:
+    """The usual one of a sample."""
+    looks = []
+    for row in sample_rows(len(names), _LOOKED_AT, 0):
+        try:
+            job = ToDecode(fetch_file(container, names[row]), Composite())
+            with raster_of(job, _SIDE) as raster:
+                looks.append(_look_of(raster.read(range(raster.colours))))
+        except UnreadableImageError:
+            looks.append(_Look.PHOTOGRAPH)
+    return sorted(looks)[len(looks) // 2 - (len(looks) > 3)]
+
+
+def _look_of(values: np.ndarray) -> _Look:
+    """A mask has few values, or large areas of exactly one."""
+    lines = np.nan_to_num(values[:: -(-len(values) // 64)]).astype(float)
+    colours = lines @ 65_536.0 ** np.arange(lines.shape[2])
+    found, counts = np.unique(colours, return_counts=True)
+    even = (colours[:, 1:] == colours[:, :-1]).sum() >= _FLAT * colours[:, 1:].size
+    covered = np.sort(counts)[-_FEW_VALUES:].sum() / colours.size
+    if not (len(found) <= min(_FEW_VALUES, colours.size / 8) or (even and covered >= _FLAT)):
+        return _Look.PHOTOGRAPH
+    return _Look.FLAT_ON_BLACK if found[counts.argmax()] == 0 else _Look.FLAT

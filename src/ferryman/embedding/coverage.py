@@ -1,0 +1,54 @@
+"""How much of an image a network never sees."""
+
+from bisect import bisect_left
+from collections import Counter
+
+import numpy as np
+
+from ferryman.core.preprocessing import Preprocessing
+from ferryman.core.sampling import sample_rows
+from ferryman.data.decoding import decode_bands
+from ferryman.data.images import ImageSet
+from ferryman.data.parallel import map_images
+from ferryman.data.resizing import Transformed
+from ferryman.embedding.network import Network
+
+_MOST_IMAGES, _MOST_PROBED = 100, 8
+
+
+def unseen_share(network: Network, images: ImageSet) -> float | None:
+    """The mean over a sample, or None if none of it can be read."""
+    some = images.take(sample_rows(len(images), _MOST_IMAGES, 0))
+    sizes = [*map_images(some, lambda raw: decode_bands(raw, 1).size, None, {})]
+    if not sizes:
+        return None
+    resize, wanted = network.resize, network.preprocessing
+    if isinstance(resize, Transformed) and resize.whole:
+        return 0.0
+    if wanted is not None:
+        return 1 - float(np.mean([_kept(wanted, *size) for size in sizes]))
+    counts = Counter(sizes[row] for row in sample_rows(len(sizes), _MOST_PROBED, 0))
+    kept = [_kept_by(resize, *size) for size in counts]  # type: ignore[arg-type]
+    return 1 - float(np.average(kept, weights=[*counts.values()]))
+
+
+def _kept(wanted: Preprocessing, width: int, height: int) -> float:
+    return float(np.prod([min(1, wanted.image_size / n) for n in wanted.scaled(width, height)]))
+
+
+def _kept_by(resize: Transformed, width: int, height: int) -> float:
+    """A transform is code, so find the margins that can be painted over without any effect."""
+    black = np.zeros((height, width, 3), np.uint8)
+    usual = resize(black)[0]
+
+    def margin(axis: int, from_end: bool) -> int:
+        def shows(length: int) -> bool:
+            painted = black.copy()
+            lines = painted.swapaxes(0, axis)
+            (lines[::-1] if from_end else lines)[: length + 1] = 255
+            return not np.array_equal(resize(painted)[0], usual)
+
+        return bisect_left(range(black.shape[axis]), True, key=shows)
+
+    shares = [1 - (margin(a, False) + margin(a, True)) / black.shape[a] for a in (0, 1)]
+    return float(np.prod(np.clip(shares, 0, 1)))
