@@ -46,6 +46,14 @@ def encoded(pixels, kind="PNG", **options):
     return file.getvalue()
 
 
+def all_bands(images, row=0):
+    """What a network gets of one image, at its own size."""
+    from ferryman.data.decoding import decode_bands
+
+    decoded = decode_bands(images._to_decode(row))
+    return np.dstack(decoded.groups)[..., : decoded.channels]
+
+
 def write_files(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

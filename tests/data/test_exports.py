@@ -120,6 +120,10 @@ CLEAN = {
     "dummies": table(",name,label_ant,label_red fox,label_Cat", "{n},{name},{flags}"),
     "lists of one": table("id,labels", "{id},['{c}']"),
     "parquet": saved(lambda file: pq.write_table(pa.table({"x": IDS, "label": CLASSES}), file)),
+    "a sheet per day": workbook(
+        a="\n".join((rows := table("id,label", "{id},{c}").splitlines())[:3]),
+        b="\n".join([rows[0], *rows[3:]]),
+    ),
     "offset": workbook(a=table(",,id,label", ",,{id},{c}")),
 }
 
@@ -252,10 +256,10 @@ def test_what_only_looks_like_several_labels_stays_one_class(read):
         assert read("id,label\n" + rows, ROWS[: len(names)]) == (names, "")
 
 
-def test_minus_one_beside_one_is_pointed_out(read):
+def test_minus_one_beside_one_is_a_class(read):
     celeba = "3\nSmiling Hat\np0.jpg -1  1\np3.jpg  1  1\np4.jpg  1 -1\n"
     classes, said = read(celeba, column="Smiling")
-    assert classes[::3] == [None, "1"] and "-1 is read as no label" in said
+    assert classes[::3] == ["-1", "1"] and not said
     assert not read("id,label\np0,-1\np3,1\np4,0\n")[1]
 
 

@@ -50,10 +50,10 @@ def test_folders_that_are_no_classes(tmp_path, folders, options, classes):
 @pytest.mark.parametrize(
     ("folders", "classes", "said"),
     [
-        ("images masks", [None, None], "'masks'"),
-        ("ant/images ant/masks bee/images bee/masks", ["ant", "ant", "bee", "bee"], "'ant/masks'"),
+        ("images masks", [None], "left out 1 masks"),
+        ("ant/images ant/masks bee/images bee/masks", ["ant", "bee"], "'ant/masks/"),
         ("docs images/ant images/bee", [None, "ant", "bee"], "'docs'"),
-        ("images/ant images/bee masks/ant", ["ant", "bee", None], "'masks'"),
+        ("images/ant images/bee masks/ant", ["ant", "bee"], "'masks/ant/"),
         ("code data text", ["code", "data", "text"], "'data' is read as a class"),
     ],
 )

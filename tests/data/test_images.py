@@ -90,12 +90,12 @@ def test_inspect_counts_and_finds_duplicates_and_lookalikes(tmp_path):
         "cat/copy.bmp": encoded(PIXELS[0], "BMP")
     }
     result = ferryman.inspect(write_files(tmp_path, files))
-    assert (result.n, result.n_labelled, result.classes) == (7, 7, {"Ant": 2, "ant": 2, "cat": 3})
+    assert (result.n, result.n_labelled, result.classes) == (7, 7, {"ant": 4, "cat": 3})
     assert (
         result.duplicates == [["ant/000.png", "cat/copy.bmp"]]
         and result.sizes["width"]["max"] == 16
     )
-    assert any("case or spacing" in warning for warning in result.warnings)
+    assert any("'Ant' as 'ant'" in warning for warning in result.warnings)
 
 
 def test_tensors_and_torch_data_sets():

@@ -150,7 +150,7 @@ def test_one_hot_several_and_signed_labels_wherever_they_are_stored(tmp_path, pl
 
     result = inspected(HOT[[0, 1, 1, 2, 2, 2]])
     assert result.classes == {"0": 1, "1": 2, "2": 3} and not result.warnings
-    assert "-1 is read as no label" in inspected(np.array([-1, 1] * 3)).warnings[0]
+    assert inspected(np.array([-1, 1] * 3)).classes == {"-1": 3, "1": 3}
     with pytest.raises(FerrymanError, match="several labels"):
         inspected(HOT | HOT[0])
 

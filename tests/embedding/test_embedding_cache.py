@@ -95,10 +95,13 @@ def test_a_users_network_is_known_by_its_weights_and_by_its_code(folder):
 
 def test_a_second_pass_warns_as_the_first_did(run, tmp_path, seen):
     for row, bands in enumerate(np.random.default_rng(0).integers(0, 4096, (6, 5, 16, 16))):
-        tifffile.imwrite(tmp_path / f"{row}.tif", bands.astype(np.uint16), planarconfig="separate")
+        values = (bands + 9_000 * (row == 0)).astype(np.uint16)
+        tifffile.imwrite(tmp_path / f"{row}.tif", values, planarconfig="separate")
     (tmp_path / "broken.png").write_bytes(b"no image")
-    first, second = (ferryman.embed(tmp_path, encoder=run, skip_unreadable=True) for _ in "12")
-    assert first.warnings == second.warnings and "--bands" in str(first.warnings)
+    first, second = (
+        ferryman.embed(tmp_path, encoder=run, skip_unreadable=True, range="0,4095") for _ in "12"
+    )
+    assert first.warnings == second.warnings and "most values outside" in str(first.warnings)
     assert "broken.png" in str(first.warnings) and sum(seen) == 6
 
 

@@ -114,10 +114,10 @@ def test_embeddings_are_those_of_the_models_own_code(family, tmp_path):
     model.config.mask_ratio = 0.0
     images = [PHOTO, PHOTO.rotate(90, expand=True), PHOTO.convert("L").convert("RGB")]
     theirs = FAMILIES[family][-1](model(torch.stack([process(i) for i in images]))).detach().numpy()
-    ours = ferryman.embed(images, encoder=f"hf:{tmp_path}").embeddings
+    ours = ferryman.embed(images, encoder=f"hf:{tmp_path}", resize="crop").embeddings
     assert np.abs(ours - theirs).max() < 0.1 * np.abs(theirs[0] - theirs[2]).max()
     if "oblong" not in family:
-        pixels = ferryman.load_encoder(f"hf:{tmp_path}")
+        pixels = ferryman.load_encoder(f"hf:{tmp_path}", resize="crop")
         pixels.backbone = torch.nn.Flatten()
         pixels.architecture = {"family": "module"}
         seen = ferryman.embed([PHOTO], encoder=pixels).embeddings[0]

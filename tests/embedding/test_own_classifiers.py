@@ -107,8 +107,8 @@ def test_a_transform_replaces_the_other_options(small, hard_photos, tmp_path):
     flipping = transforms.Compose([transforms.RandomHorizontalFlip(), TRANSFORM])
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        network = ferryman.load_network(small, classes=CLASSES, transform=flipping)
-        assert "is random" in ferryman.embed(hard_photos, encoder=network).warnings[0]
+        with pytest.raises(FerrymanError, match="is random"):
+            ferryman.load_network(small, classes=CLASSES, transform=flipping)
 
 
 @pytest.mark.parametrize("form", ["module", "onnx"])

@@ -17,7 +17,7 @@ PHOTO = load_sample_image("china.jpg")
 
 def published(spec):
     try:
-        return ferryman.load_encoder(spec)
+        return ferryman.load_encoder(spec, resize="crop")
     except FerrymanError as error:
         pytest.skip(f"needs the model hub: {error}")
 

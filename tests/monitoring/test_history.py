@@ -6,7 +6,9 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -102,6 +104,8 @@ BAD = {
     "no such batch": (lambda at: {"name": "x", "labels": sheet(at, "x", ["ant"])}, "first of 2026"),
     "earlier": (lambda at: {"batch": saved(at, "b", 2), "date": "2026-03-01"}, "--backfill"),
     "no date": (lambda at: {"batch": saved(at, "b", 2), "date": "3/4/26"}, "not a date"),
+    "no time": (lambda at: {"batch": saved(at, "b", 2), "date": "2026-03-04T08-15"}, "not a date"),
+    "future": (lambda at: {"batch": saved(at, "b", 2), "date": "2262-03-04"}, "in the future"),
     "nothing": (lambda at: {}, "nothing to add"),
 }
 
@@ -221,3 +225,111 @@ def test_the_files_own_logits_are_watched(tmp_path):
 def test_an_estimator_cannot_be_stored(tmp_path):
     with pytest.raises(FerrymanError, match="pickle"):
         monitor.start(blobs(), model=ferryman.probes.LinearProbe().fit(*blobs()), out=tmp_path)
+
+
+def alerts(watch):
+    """What `show` and the metrics say."""
+    shown = monitor.show(watch)
+    line = next(
+        t for t in shown.prometheus.read_text().splitlines() if t.startswith("ferryman_alert{")
+    )
+    return shown.alert, line.endswith(" 1")
+
+
+@pytest.mark.parametrize("options", [{"date": "2026-03-03", "name": "first"}, {"name": "next day"}])
+def test_a_stalled_feed_is_an_alert_until_new_images_come(watch, tmp_path, options):
+    assert not monitor.add(watch, tmp_path / "first.npz", name="first", date="2026-03-02").alert
+    for _ in range(2):
+        result = monitor.add(watch, blobs(60, seed=1)[0], **options)
+        assert (result.alert, result.new, result.causes) == (True, False, ["stalled"])
+    assert alerts(watch) == (True, True) and len(history(watch)) == 1
+    assert "stalled" in (watch / "monitor.html").read_text() and "stalled" in str(
+        monitor.show(watch)
+    )
+    assert 'ferryman_alerts_total{monitor="watch"} 1' in (watch / "metrics.prom").read_text()
+    monitor.add(watch, blobs(60, seed=2)[0])
+    assert alerts(watch) == (False, False)
+
+
+def test_a_folder_that_has_stopped_growing_is_one_too(watch, tmp_path, monkeypatch):
+    batch = saved(tmp_path, "incoming", 2)
+    assert [monitor.add(watch, batch).alert for _ in range(2)] == [False, False]
+    monkeypatch.setattr("ferryman.monitoring.recording._RETRY", timedelta(seconds=-1))
+    assert monitor.add(watch, batch).causes == ["stalled"]
+
+
+def test_batches_that_overlap_in_part_count_each_image_once(watch):
+    points = blobs(200, seed=2)[0]
+    rounded = points * (1 + 3e-7 * np.random.default_rng(0).normal(size=points.shape))
+    counts = [monitor.add(watch, part).n for part in (points[:80], rounded[50:150], points[30:])]
+    assert counts == [80, 70, 50]
+
+
+def test_black_frames_that_come_again_are_not_taken_for_old_images(watch):
+    for seed in (2, 3):
+        points = blobs(100, seed=seed)[0]
+        points[:30] = 1
+        result = monitor.add(watch, points)
+        assert (result.n, result.causes[0]) == (100, "frozen")
+
+
+@pytest.mark.parametrize("pictures_first", [True, False])
+def test_a_picture_and_its_embedding_count_once(
+    photos, other_photos, run, tmp_path, pictures_first
+):
+    watch = monitor.start(photos, encoder=run, out=tmp_path / "watch").out
+    bare = ferryman.embed(other_photos, encoder=run, cache=False).embeddings[::-1]
+    first, second = (other_photos, bare)[:: 1 if pictures_first else -1]
+    assert [monitor.add(watch, each).new for each in (first, second)] == [True, False]
+
+
+def test_times_are_kept_in_utc(watch, monkeypatch):
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    time.tzset()
+    try:
+        dates = ("2026-10-25T00:30Z", "2026-10-25T02:10+01:00", "2026-10-26", "2026-10-26 00:20")
+        found = [monitor.add(watch, blobs(60, seed=2 + n)[0], date=d) for n, d in enumerate(dates)]
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+    stored = ["2026-10-25T00:30:00+00:00", "2026-10-25T01:10:00+00:00", "2026-10-26"]
+    stored.append("2026-10-25T23:20:00+00:00")
+    assert [each.date for each in found] == [each["date"] for each in history(watch)[1:]] == stored
+
+
+def test_a_future_date_in_a_stored_history_hides_nothing_and_can_be_removed(watch, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("ferryman.monitoring.recording.is_future", lambda _: False)
+        monitor.add(watch, blobs(60, seed=2)[0], name="typo", date="2262-03-03")
+    assert monitor.add(watch, blobs(200, seed=3, noise=4)[0], date="2026-03-04").alert
+    assert alerts(watch) == (True, True)
+    assert monitor.remove(watch, "typo").alert and len(history(watch)) == 2
+
+
+def test_a_history_without_a_batch_is_the_one_that_never_had_it(watch, tmp_path):
+    shutil.copytree(watch, tmp_path / "other")
+    days = {day: blobs(60, seed=day, noise=1.1)[0] for day in (3, 4, 5)}
+    for folder, order in ((watch, (3, 4, 5)), (tmp_path / "other", (3, 5))):
+        for day in order:
+            monitor.add(folder, days[day], name="line", date=f"2026-03-0{day}")
+    with pytest.raises(FerrymanError, match=r"3 batches.*--date"):
+        monitor.remove(watch, "line")
+    assert (
+        ferryman_command("monitor", "remove", watch, "line", "--date", "2026-03-04").returncode == 0
+    )
+    assert history(watch) == history(tmp_path / "other")
+    assert monitor.add(watch, days[4]).new
+
+
+@pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
+def test_ctrl_c_ends_a_wait_for_the_history(watch, tmp_path, lock):
+    with closing(sqlite3.connect(watch / "history.sqlite", isolation_level=None)) as other:
+        other.execute(f"BEGIN {lock}")
+        command = [*COMMAND, "monitor", "add", watch, saved(tmp_path, "b", 2)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert "Waiting" in process.stderr.readline()
+                process.send_signal(signal.SIGINT)
+                assert process.wait(30) == 130
+            finally:
+                process.kill()

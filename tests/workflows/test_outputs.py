@@ -266,3 +266,29 @@ def test_latin_1_names_work_as_inputs_outputs_and_ids(ending):
     model = ferryman.fit(file, probe="mean", out=name)
     found = ferryman.predict(file, model=model, out=f"{name}.csv")
     assert "café.csv" in str(found) and f"café{ending}" in found.warnings[0]
+
+
+def corrected(path):
+    path.write_bytes(content := path.read_bytes().replace(b",ant,", b",wasp,", 1))
+    return content
+
+
+def test_predictions_that_were_corrected_in_place_are_never_lost(monkeypatch, tmp_path):
+    file = Path("fresh.csv")
+    for limit in (5, 9):
+        assert not predict(out=file, limit=limit).warnings
+    predict(out=file)
+    content = corrected(file)
+    assert_refused(predict, "changed since it was predicted", out=file)
+    monkeypatch.setenv("FERRYMAN_CACHE", str(tmp_path / "another machine"))
+    assert "fresh-earlier-1.csv" in predict(out=file).warnings[0]
+    assert Path("fresh-earlier-1.csv").read_bytes() == content
+    monkeypatch.setenv("FERRYMAN_CACHE", str(tmp_path / "a third"))
+    assert not predict(out=file).warnings
+
+
+def test_nor_does_the_page_replace_them():
+    predict(out="model/predictions.csv")
+    corrected(Path("model/predictions.csv"))
+    with pytest.raises(FerrymanError, match="changed since it was predicted"):
+        ferryman.label("images.npz", labels="l.csv", out="model", encoder="run", browser=False)

@@ -80,7 +80,8 @@ def test_a_shift_in_brightness_stays_visible_in_an_audit(run, tmp_path):
         assert found.mean_shift == pytest.approx(wanted.mean_shift, rel=1e-4)
         assert found.causes == wanted.causes and "dark" in str(found.causes)
     stretched = ferryman.embed("dim", encoder=run, **AUTO)
-    assert any("hide a shift" in each for each in ferryman.probe(stored, stretched).warnings)
+    with pytest.raises(FerrymanError, match=r"dim were read with .*890.*2650"):
+        ferryman.probe(stored, stretched)
     with pytest.raises(FerrymanError, match="apply to images"):
         ferryman.probe(stored, bands=1)
 

@@ -37,7 +37,7 @@ def find_sheet(content: bytes, source: str, index: IdIndex) -> Sheet:
             cell for column in filter(is_id_column, sheet.columns) for cell in sheet.column(column)
         )
         if any(map(index.find, ids)):
-            return _with_other_sheets(sheet, grids, source)
+            return _with_other_sheets(sheet, grids, source, index)
     tried = [(grid, [*first_rows(grid, _ROWS_TRIED)]) for grid in grids]
     scored = [(_key_column(rows, index), grid, rows) for grid, rows in tried if _is_table(rows)]
     if not scored:
@@ -49,7 +49,7 @@ def find_sheet(content: bytes, source: str, index: IdIndex) -> Sheet:
         )
     (_, position), grid, rows = max(scored, key=lambda each: each[0][0])
     sheet = _below(grid, _header(rows, position, index), source, lambda cells: any(cells[1:]))
-    return _with_other_sheets(sheet, grids, source)
+    return _with_other_sheets(sheet, grids, source, index)
 
 
 def _below(
@@ -135,15 +135,23 @@ def _header(rows: list[Row], position: int, index: IdIndex) -> Row | None:
     return line, ["", *cells] if short and not sounds_like_ids(column_key(cells[0])) else cells
 
 
-def _with_other_sheets(sheet: Sheet, grids: list[Grid], source: str) -> Sheet:
-    title = sheet.grid.title
-    others = [g.title for g in grids if g.title != title and any(first_rows(g, 10**6))]
+def _with_other_sheets(sheet: Sheet, grids: list[Grid], source: str, index: IdIndex) -> Sheet:
+    """Worksheets with the same header go on with the table, as one for each day does."""
+    title, others = sheet.grid.title, []
+    for grid in (g for g in grids if g.title != title and any(first_rows(g, 10**6))):
+        header = _usual_header(grid, index)
+        more = sheet_below(grid, header, source) if header and sheet.headed else None
+        if more is None or more.columns != sheet.columns:
+            others.append(grid.title)
+            continue
+        lines = [f"{line} of the sheet {grid.title!r}" for line in more.lines]
+        sheet = replace(sheet, lines=[*sheet.lines, *lines], rows=[*sheet.rows, *more.rows])
     if not others:
         return sheet
     return _warning(
         sheet,
-        f"{source}: only the sheet {title!r} is read, and not {listed(others, 25)}. To use labels "
-        f"from there, copy their rows to {title!r}.",
+        f"{source}: the sheet {title!r} is read, but not {listed(others, 25)}. To use labels from "
+        "there, give them the same header.",
     )
 
 

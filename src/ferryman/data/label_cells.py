@@ -60,8 +60,9 @@ def labels_in_cells(sheet: Sheet, position: int, source: str) -> tuple[Labels, l
     classes = {name: cell for cell, name in meanings.items() if name}
     warnings = _check_joined(classes, sheet.columns[position], where)
     if broken := next((cell for cell in classes.values() if "\n" in cell), None):
-        warnings.append(
-            f"{where(broken)}: the class {broken[:60]!r} runs over several lines. Check its quotes."
+        raise FerrymanError(
+            f"{where(broken)}: the class {broken[:60]!r} runs over several lines, so it may have "
+            "swallowed other rows. Check its quotes."
         )
     return [meanings[cell] for cell in cells], warnings
 

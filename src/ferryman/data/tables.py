@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.data.choice import column_key
@@ -22,7 +23,7 @@ class NoHeaderError(FerrymanError):
 @dataclass(frozen=True)
 class Sheet:
     headers: list[str]  # As written. Without a header, the columns are numbered from 1.
-    lines: list[int]
+    lines: list[Any]  # Numbers, or for a further worksheet words.
     rows: list[list[str]]
     grid: Grid
     headed: bool = True

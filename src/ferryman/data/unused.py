@@ -57,6 +57,8 @@ def unused_warnings(container: Container, choice: Choice, ids: list[str]) -> lis
 
 def _how_to_read_labels(container: Container, names: list[str], ids: list[str], prefix: str) -> str:
     """Only an option that has been tried is advised."""
+    stems = {image.rpartition(".")[0] for image in ids}  # A file for one image is no table.
+    names = [n for n in names if n.rpartition(".")[0] not in stems or ending(n) == "json"]
     for name in [name for name in names if _may_be_labels(name)][:_MOST_TRIED]:
         if (path := container.local_path(name)) is None:
             return f" If one is a table of labels, unpack it and pass it with --{prefix}labels."

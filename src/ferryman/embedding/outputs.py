@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
-from ferryman.embedding.network import Arrays
+from ferryman.embedding.network import Arrays, NoClassifierError
 
 FEATURE_NAMES = ("embeddings", "features", "pooler_output", "image_embeds")
 _SCORE_NAMES = ("logits", "probabilities")
@@ -42,9 +42,10 @@ def pooled(values: Any, aspect: float = 1.0, channels_last: bool = False) -> Any
 def as_logits(scores: np.ndarray, after_sigmoid: bool, name: str) -> np.ndarray:
     """From logits or probabilities. A single column speaks for the second of two classes."""
     if sum(side > 1 for side in scores.shape[1:]) > 1 or scores.dtype.kind != "f":
-        raise FerrymanError(
-            f"{name} gives {scores.dtype} of shape {scores.shape[1:]} for an image. A classifier "
-            "must give one logit or probability for each class."
+        raise NoClassifierError(
+            name,
+            f"it gives {scores.dtype} of shape {scores.shape[1:]} for an image, and not one logit "
+            "or probability for each class",
         )
     scores = scores.reshape(len(scores), -1).astype(float)
     if np.isnan(scores).any() or np.isposinf(scores).any():

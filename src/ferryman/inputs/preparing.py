@@ -38,6 +38,19 @@ def require_views(data: Embeddings | ImageSet) -> None:
         raise FerrymanError(f"{data.name} has no views, which are needed. Embed with --n-views 8.")
 
 
+def without_training_images(train: Embeddings, test: Embeddings) -> Embeddings | None:
+    """The test images that are not also trained on. None if there are none."""
+    same = np.isin(row_keys(test.embeddings), row_keys(train.embeddings))
+    if same.all():
+        warn(f"All images of {test.name} are in {train.name} too, so that is cross-validated.")
+    elif same.any():
+        warn(
+            f"{test.name} shares {same.sum():,} of its {len(test):,} images with {train.name}, "
+            "judging by identical embeddings. They are left out of the test."
+        )
+    return None if same.all() else test.take(np.flatnonzero(~same))
+
+
 def warn_of_overlap(first: Embeddings, *others: Embeddings) -> None:
     known = row_keys(first.embeddings)
     for other in others:

@@ -89,8 +89,9 @@ def add_batch(
             "count once."
         )
         if _has_stalled(batches[max(batches)], naming, data.name, origin, history.latest()):
-            record = stalled_record(naming.name or data.name, naming.date or now_text(), record)
-            history.add_stall(record)
+            stall = stalled_record(naming.name or data.name, naming.date or now_text(), record)
+            history.add_stall(stall)
+            record = replace(stall, name=record.name, date=record.date, n=record.n)
     return record, False
 
 

@@ -15,7 +15,6 @@ from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
-_TOLERANCE = 1e-4
 _SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
 _READERS = {"onnx": "onnxruntime", "torch": "torch.export", "timm": "timm", "hf": "transformers"}
 
@@ -150,8 +149,6 @@ def export(
         warn(
             f"Outside Ferryman, read the images for {out} with {composite}, as values from 0 to 1."
         )
-    if not int8 and not difference <= _TOLERANCE:
-        warn(f"Read back by {_READERS[format]}, {out} differs by {difference:.1e}. Check it.")
     return ExportResult(
         out, module.input_name, module.shape, module.output_names, difference, format, error
     )

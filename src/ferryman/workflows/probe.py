@@ -130,7 +130,13 @@ def probe(
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.precedents import open_for, precedent_of
     from ferryman.inputs.classes import classes_of, on_classes
-    from ferryman.inputs.preparing import check_varied, require_views, unit_length, warn_of_overlap
+    from ferryman.inputs.preparing import (
+        check_varied,
+        require_views,
+        unit_length,
+        warn_of_overlap,
+        without_training_images,
+    )
     from ferryman.inputs.probing import check_probe_sets
     from ferryman.inputs.source import LabelUse, Source
     from ferryman.probes.comparison import Protocol
@@ -166,6 +172,9 @@ def probe(
             embedder = Embedder(each, settings, image_size, layer)
         embedded = embedder.embed_all(*sets, n_views=[n_views * ("augmented-mean" in names)])
         check_varied(embedded[0])
+        if test is not None:
+            rest = without_training_images(*embedded)
+            embedded[1:] = [] if rest is None else [rest]
         warn_of_overlap(*embedded)
         classes = classes_of(*embedded)
         first, *second = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)

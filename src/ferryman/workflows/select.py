@@ -102,7 +102,6 @@ def select(
     9
     """
     from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.preparing import check_varied
     from ferryman.inputs.remembered import images_of
     from ferryman.inputs.selections import forget_training_choice
     from ferryman.inputs.source import LabelUse, Source
@@ -135,7 +134,6 @@ def select(
     labelled = first_labelled(*opened[::-1])
     predictor = open_predictor(spec, encoder, settings, image_size, labelled=labelled)
     embedded, *others = predictor.scored(*opened)
-    check_varied(embedded)
     sheet = SheetToFill.around(embedded, keeps_labels=labels is not None, budget=budget)
     drawn = None
     if purpose == "audit":

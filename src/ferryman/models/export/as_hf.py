@@ -28,7 +28,7 @@ def write(module: Exported, out: Path) -> float:
         backbone.save_pretrained(folder)
         _processor(transformers, encoder.preprocessing).save_pretrained(folder)
         stated = preprocessing_of(transformers.AutoImageProcessor.from_pretrained(folder))
-        if stated is None:
+        if stated is None or encoder.preprocessing.pad:
             raise FerrymanError(
                 f"No processor of transformers reproduces the preprocessing of {encoder.name}. "
                 "Use --format torch or onnx."

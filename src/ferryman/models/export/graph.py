@@ -9,10 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ferryman.core.composite import Composite
+from ferryman.core.errors import RunFailedError
 from ferryman.core.formats import FORMAT
 from ferryman.encoders.encoder import Encoder
 from ferryman.models.classifier import NEIGHBOURS
 from ferryman.models.stored import Model
+
+_ROUNDING = 1e-2
 
 
 class Exported(nn.Module):
@@ -48,18 +51,27 @@ class Exported(nn.Module):
 
     @torch.no_grad()
     def difference(self, run: Callable[[Tensor], Any]) -> float:
-        """The largest between its outputs and those of `run`, for one input and for three."""
-        largest = []
+        """The largest between its outputs and those of `run`, for one input and for three.
+
+        One that is beyond rounding is an error, so that no such file is kept.
+        """
+        largest = 0.0
         for inputs in (self.example(1), self.example(3)):
             both = (
                 each if isinstance(each, tuple | list) else [each]
                 for each in (self(inputs), run(inputs))
             )
-            largest += [
-                np.abs(ours.float().numpy() - np.asarray(theirs).astype(float)).max()
-                for ours, theirs in zip(*both, strict=True)
-            ]
-        return float(np.max(largest))
+            for name, ours, theirs in zip(self.output_names, *both, strict=True):
+                if name == "novel":  # Rounding can turn it, and it follows from the embeddings.
+                    continue
+                found = float(np.abs(ours.numpy() - np.asarray(theirs, float)).max())
+                if not found <= _ROUNDING * max(1.0, float(ours.abs().max())):
+                    raise RunFailedError(
+                        f"Read back, the export's {name} differ from Ferryman's by {found:.1e}, so "
+                        "nothing was written. Try another --format."
+                    )
+                largest = max(largest, found)
+        return largest
 
     def forward(self, inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         if self.encoder is None:
