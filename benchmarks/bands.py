@@ -1,12 +1,15 @@
 """What further bands and the default range are worth.
 
 `weight` tunes the weight of the bands' statistics on chips from the western half of a Landsat
-scene. `landsat` scores on the eastern half, and `depth` on EuroSAT as 12 bits in 16-bit files.
+scene, where the spectrum decides, and on EuroSAT's training tiles with their grey as a fourth band,
+where texture does. `landsat` scores on the eastern half, and `depth` on EuroSAT's test tiles as 12
+bits in 16-bit files.
 """
 
 import argparse
 import tempfile
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +21,7 @@ from benchmarks.common import ENCODERS, parser, publish, spread
 from ferryman.models.stored import load_model
 
 SIDE, PURITY, FEWEST, DRAWS = 8, 0.75, 25, 10
-SIZES = {"resnet18": 32, "dinov2": 42}
+SIZES, TILE_SIZES = {"resnet18": 32, "dinov2": 42}, {"resnet18": 64, "dinov2": 70}
 
 
 def chips(args: argparse.Namespace, east: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -58,12 +61,16 @@ def embedded(images: np.ndarray, encoder: object, size: int, **options: object) 
 
 
 def weight(args: argparse.Namespace) -> dict:
-    (images, labels), figures = chips(args, east=False), {}
-    for name, size in SIZES.items():
-        for value in (0.0, 0.5, 1.0, 2.0, 4.0):
+    tiles, figures = ferryman.load_images(args.data / "eurosat/train.parquet", limit=600), {}
+    with_grey = np.stack([np.dstack([each, each.mean(axis=2).astype(np.uint8)]) for each in tiles])
+    for data, images, labels, sizes in (
+        ("landsat", *chips(args, east=False), SIZES),
+        ("eurosat", with_grey, tiles.labels, TILE_SIZES),
+    ):
+        for name, value in product(sizes, (0.0, 0.5, 1.0, 2.0, 4.0)):
             with mock.patch("ferryman.encoders.bands.STATISTICS_WEIGHT", value):
-                points = embedded(images, ENCODERS[name], size)
-            figures[f"{name}, weight {value}"] = few_labels(points, labels, 5)
+                points = embedded(images, ENCODERS[name], sizes[name])
+            figures[f"{data}, {name}, weight {value}"] = few_labels(points, labels, 5)
     return figures
 
 
@@ -89,7 +96,7 @@ def depth(args: argparse.Namespace) -> dict:
     tiles = ferryman.load_images(args.data / "eurosat/test.parquet")
     rng, pixels, figures = np.random.default_rng(0), np.stack([*tiles]), {}
     deep = 16 * pixels.astype(np.uint16) + rng.integers(0, 16, pixels.shape, np.uint16)
-    for name, size in {"resnet18": 64, "dinov2": 70}.items():
+    for name, size in TILE_SIZES.items():
         for way, images, limits in (
             ("8 bits", pixels, None),
             ("the type's range", deep, "0,65535"),

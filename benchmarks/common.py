@@ -20,6 +20,8 @@ from ferryman.encoders.devices import describe_hardware
 ROOT = Path(__file__).parent.parent
 PACS_DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
 ENCODERS = {"resnet18": "timm:resnet18.a1_in1k", "dinov2": "hf:facebook/dinov2-small"}
+# The publishers' own preprocessing, which the rivals use too. benchmarks.resizing has the default.
+PUBLISHED_CROP = {"resize": "crop"}
 # DINOv2 sees PACS at about the size of our copy, which two cores can afford.
 PACS_SIZES = {"resnet18": 224, "dinov2": 126}
 
@@ -41,7 +43,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def cached_embeddings(path: Path, images, **options) -> Embeddings:
     """Embed `images()` unless `path` already holds the result."""
     if not path.exists():
-        ferryman.embed(images(), out=path, **options)
+        ferryman.embed(images(), out=path, **PUBLISHED_CROP | options)
     return load_embeddings(path)
 
 

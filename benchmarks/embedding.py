@@ -46,6 +46,7 @@ def photographs(args, folder: Path, rows: range) -> Path:
 
 def embed(images, name: str, kept_in: Path, **options):
     with mock.patch.dict(os.environ, FERRYMAN_CACHE=str(kept_in)):
+        options |= common.PUBLISHED_CROP
         return ferryman.embed(images, encoder=common.ENCODERS[name], quiet=True, **options)
 
 

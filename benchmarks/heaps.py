@@ -52,7 +52,7 @@ def images(args: argparse.Namespace, name: str) -> ImageSet:
 
 def heap_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
     file, base = args.work / f"heaps/{encoder}-{name}.npz", encoder.replace("refined", "resnet18")
-    given = {"encoder": common.ENCODERS[base], "image_size": SIZES[base]}
+    given = {"encoder": common.ENCODERS[base], "image_size": SIZES[base]} | common.PUBLISHED_CROP
     if encoder == "refined" and not file.exists():
         heap = images(args, name).take(np.arange(HEAP))
         given = {"encoder": ferryman.refine(heap, out=file.with_suffix(""), **given).out}

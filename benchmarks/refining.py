@@ -12,7 +12,7 @@ import numpy as np
 
 import ferryman
 from benchmarks import niche_sets
-from benchmarks.common import ENCODERS, publish, spread
+from benchmarks.common import ENCODERS, PUBLISHED_CROP, publish, spread
 from benchmarks.niche_sets import NICHE, SETS, SIZES, TUNING_SETS
 from ferryman.adaptation.few_labels import FewLabelRidge
 from ferryman.core.atomic import write_json
@@ -50,7 +50,7 @@ class Refinement:
         options = {"encoder": ENCODERS[encoder], "image_size": SIZES[encoder], "overwrite": True}
         out = args.work / f"refining/{encoder}-{name}/run"
         with mock.patch.object(running, "learn_refiner", self._keep_views(running.learn_refiner)):
-            self.result = ferryman.refine(self.pool, out=out, **options)
+            self.result = ferryman.refine(self.pool, out=out, **options, **PUBLISHED_CROP)
         staged = ferryman.load_encoder(out)
         self.refiner, staged.refiner = staged.refiner, None
         unseen = ferryman.embed(self.test, encoder=staged).embeddings

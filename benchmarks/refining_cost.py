@@ -6,9 +6,9 @@ import numpy as np
 
 import ferryman
 from benchmarks import niche_sets
-from benchmarks.common import ENCODERS, publish, spread
+from benchmarks.common import ENCODERS, PUBLISHED_CROP, publish, spread
 
-OPTIONS = {"image_size": niche_sets.SIZES["resnet18"], "quiet": True}
+OPTIONS = {"image_size": niche_sets.SIZES["resnet18"], "quiet": True, **PUBLISHED_CROP}
 ENCODER = ENCODERS["resnet18"]
 
 

@@ -41,7 +41,11 @@ class School:
         if not (self.teacher / "encoder.json").exists():  # As in benchmarks.refining.
             images, size = niche_sets.pool_and_test(args, "eurosat")[0], niche_sets.SIZES["dinov2"]
             ferryman.refine(
-                images, encoder=common.ENCODERS["dinov2"], image_size=size, out=self.teacher
+                images,
+                encoder=common.ENCODERS["dinov2"],
+                image_size=size,
+                out=self.teacher,
+                **common.PUBLISHED_CROP,
             )
 
     def student(self, name: str, seed: int):

@@ -50,7 +50,8 @@ def test_every_encoder_and_what_is_made_of_it(published, small, tmp_path, resize
 
 def test_whole_is_a_plain_resize(published):
     encoder = ferryman.load_encoder(published)
-    squashed = np.array(Image.fromarray(WIDE[0][0]).resize((32, 32), Image.Resampling.BICUBIC))
+    method = Image.Resampling[encoder.preprocessing.interpolation.upper()]
+    squashed = np.array(Image.fromarray(WIDE[0][0]).resize((32, 32), method))
     wanted = encoder(torch.tensor(squashed).permute(2, 0, 1)[None]).detach()
     np.testing.assert_allclose(
         ferryman.embed(WIDE[0][0], encoder=published).embeddings, wanted, atol=1e-5

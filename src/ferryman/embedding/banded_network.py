@@ -6,7 +6,7 @@ import torch
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.network import Arrays, Network, Runner
-from ferryman.encoders.bands import BandGroups
+from ferryman.encoders.bands import STATISTICS_WEIGHT, BandGroups
 from ferryman.encoders.encoder import Encoder, fingerprint_of
 
 
@@ -31,7 +31,7 @@ class BandedNetwork:
         return f"Network({self.name!r})"
 
     def fingerprint(self, layer: str) -> str:
-        return fingerprint_of([self.rgb.fingerprint(layer), self.channels])
+        return fingerprint_of([self.rgb.fingerprint(layer), self.channels, STATISTICS_WEIGHT])
 
     def as_encoder(self) -> Encoder:
         encoder = self.rgb.as_encoder()

@@ -47,7 +47,7 @@ def plan(lab: Lab) -> dict[Any, Training]:
             if entrant.init != "random":
                 if lab.scale.name == "smoke":  # It must run without a network.
                     continue
-                options |= {"init": entrant.init, "arch": "resnet18"}
+                options |= {"init": entrant.init, "arch": "resnet18", "resize": "crop"}
                 options |= (
                     {"image_size": 128} if lab.at_paper_scale else {"steps": 40, "batch_size": 64}
                 )

@@ -48,7 +48,7 @@ def _on_refined_heads(lab: Lab) -> dict[int, dict[str, float]]:
     if lab.scale.name == "smoke":  # It needs no download.
         frozen = load_encoder(lab.train(Training("CIFAR-100-frozen", train, "convnet", 0, {})))
     else:
-        frozen = load_encoder(_PUBLISHED, image_size=_SIZE)
+        frozen = load_encoder(_PUBLISHED, image_size=_SIZE, resize="crop")
     reader = StageReader(frozen, Settings(seed=lab.seed, device=lab.device))
     folder = lab.out / "runs" / f"{lab.scale.name}-CIFAR-100-views-seed{lab.seed}"
     views = reader.views(reader.plain.prepare(train), "natural", folder, math.inf)
