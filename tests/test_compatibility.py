@@ -101,6 +101,27 @@ def test_stored_bands_and_range_still_say_how_to_read_images(stored):
     assert (ferryman.inspect(then).bands, ferryman.inspect(then).range) == ([3, 1], [20, 180])
 
 
+@pytest.mark.parametrize("name", ["bands-2", "bands-3"], ids=["first bands", "all bands"])
+def test_stored_work_reads_five_deep_bands_as_it_did(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / name, tmp_path / "stored"))
+    for encoder in ("refined", "model"):
+        now = ferryman.embed("images.npz", encoder=encoder, device="cpu").embeddings
+        np.testing.assert_allclose(now, np.load("embeddings.npz")["embeddings"], atol=1e-3)
+    (found,) = ferryman.audit("embeddings.npz", "images.npz", encoder="refined").targets
+    assert found.mean_shift < 1e-3
+    ferryman.predict("images.npz", model="model", out="now.csv")
+    now, then = (np.loadtxt(f"{n}.csv", str, delimiter=",")[1:] for n in ("now", "predictions"))
+    assert (now[:, :2] == then[:, :2]).all()
+    np.testing.assert_allclose(now[:, 2].astype(float), then[:, 2].astype(float), atol=1e-3)
+
+
+def test_a_stored_monitor_keeps_its_stall_and_knows_its_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "bands-3", tmp_path / "stored"))
+    then, shown = json.loads(Path("shown.json").read_text()), ferryman.monitor.show("watch")
+    assert shown.alert and then["stall"].items() <= shown.to_dict()["stall"].items()
+    assert not ferryman.monitor.add("watch", ferryman.embed("batch.npz", encoder="model")).new
+
+
 def test_every_released_argument_is_still_taken():
     for name, arguments in json.loads((FIXTURES / "arguments.json").read_text()).items():
         package, _, last = name.rpartition(".")

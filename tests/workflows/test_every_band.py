@@ -106,6 +106,13 @@ def test_a_module_or_an_onnx_file_as_the_encoder(run, small, tmp_path):
     assert accuracy(ferryman.fit("train", encoder=module, out=tmp_path / "model")) > 0.9
 
 
+def test_an_export_of_a_foreign_encoder_is_tied_to_no_bands(small, tmp_path):
+    module = ferryman.load_network(small, **STATED)
+    file = ferryman.export(module, out=tmp_path / "e.pt2").out
+    exported, direct = (ferryman.embed("test", encoder=each).embeddings for each in (file, module))
+    np.testing.assert_allclose(exported, direct, atol=1e-4)
+
+
 def test_a_classifier_of_seven_bands_gets_them_as_they_are(tmp_path):
     torch.manual_seed(0)
     module = Small(channels=7, outputs=2).eval()

@@ -10,7 +10,7 @@ from ferryman.data.composing import Omitted
 
 _SHOWN = 3
 _SEE = "`ferryman inspect --out sheet.png` shows the result."
-_FIT_AGAIN = "That is how the model or the embeddings were made. Make them again to use everything."
+_FIT_AGAIN = "The run, model or embeddings were made that way. Make them again to use everything."
 _FEW_LEVELS, _FEW_LEVELS_IN_A_RANGE = 128, 16
 
 

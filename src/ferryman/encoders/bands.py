@@ -12,7 +12,7 @@ from ferryman.core.composite import grouped
 
 _MOST_SLOTS, _MOST_WIDTH = 5, 7_168
 # benchmarks/bands.py chose this, beside the network's features, which count as 1.
-STATISTICS_WEIGHT = 1.0
+STATISTICS_WEIGHT = 2.0
 _USUAL, _FLOOR = (0.3, 0.08), 0.02
 
 

@@ -44,13 +44,14 @@ def read_alike(
     would hide a shift.
     """
     ordered = [*leading, *(data for data in opened if not any(data is each for each in leading))]
+    embedded = [data for data in opened if isinstance(data, Embeddings)]
     files = (Precedent.of(data.name, data.meta) for data in ordered if isinstance(data, Embeddings))
     stored = model or next(filter(None, files), None)
     images = [data for data in ordered if isinstance(data, ImageSet)]
     asked = Composite.asked(vars(settings))
     if not images:
         _refuse_options(asked, is_auto(settings.range), stored, opened[0].name)
-        return [_made_alike(data, stored, embed_again) for data in opened]  # type: ignore[arg-type]
+        return [_made_alike(data, stored, embed_again) for data in embedded]
     first = [data for data in leading if isinstance(data, ImageSet)] or images[:1]
     sample = concatenate(first, first[0].name)
     # What `load_images` was told holds for its images, unless this verb is told otherwise.
@@ -88,9 +89,15 @@ def _either(asked: Composite, own: Composite) -> Composite:
 
 
 def _if_it_applies(encoder: Precedent | None, images: ImageSet) -> Precedent | None:
-    """An encoder of RGB images can embed any others too, unless it was given options."""
-    if not (encoder and (own := encoder.composite)):
+    """An encoder of RGB images can embed any others too, unless it was given options.
+
+    One that stored no band count may have learnt from just such images, by their first bands.
+    """
+    if not encoder:
         return None
+    if not (own := encoder.composite):
+        survey = BandSurvey(images)
+        return encoder if own.first_bands and (survey.count or survey.is_deep) else None
     general = own.channels == 3 and not _either(Composite(), own)
     return None if general and not BandSurvey(images).fits(own) else encoder
 

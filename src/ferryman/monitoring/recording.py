@@ -1,8 +1,7 @@
-"""Add or remove a batch or its labels, and work out what follows from there on."""
+"""Add a batch to the history, or notice that it brings nothing new."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import cast
 
 import numpy as np
 
@@ -15,38 +14,25 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.thumbnails import thumbnails
 from ferryman.inputs.classes import with_classes_as_in
-from ferryman.inputs.opening import Opened, open_sources
+from ferryman.inputs.opening import Opened
 from ferryman.inputs.remembered import images_if_any, root_of
-from ferryman.inputs.source import Source
-from ferryman.monitoring.alarm import Labels, step
+from ferryman.monitoring.alarm import Labels
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.dates import is_before, is_future, now_text, span_of
 from ferryman.monitoring.folder import Monitor
 from ferryman.monitoring.history import History, open_history
-from ferryman.monitoring.labelling import NOVEL, check_labels, labels_of, usable_labels, with_labels
+from ferryman.monitoring.labelling import NOVEL, check_labels, labels_of
+from ferryman.monitoring.naming import Naming
 from ferryman.monitoring.reading import FEWEST, read_batch
-from ferryman.monitoring.record import BatchRecord, record_of, stalled_record
+from ferryman.monitoring.record import BatchRecord, stalled_record
 from ferryman.monitoring.repeats import aliases_of, fresh_rows, keys_of
+from ferryman.monitoring.revising import settle
 from ferryman.shift.answers import Answers
 from ferryman.shift.causes import EXAMPLES, NO_PIXELS
 from ferryman.shift.traits import looks_of
 from ferryman.stats.vectors import normalised
 
 _RETRY = timedelta(minutes=30)  # Within this time, the same command again is no new delivery.
-
-
-@dataclass(frozen=True)
-class Naming:
-    """What the user said of a batch. With `backfill` it may be older than the latest."""
-
-    name: str | None
-    date: str | None
-    backfill: bool = False
-
-    def fits(self, batch: Batch | BatchRecord) -> bool:
-        dates = self.date or batch.date, batch.date
-        apart = (is_before(*dates) or is_before(*dates[::-1])) and not dates[1].startswith(dates[0])
-        return self.name in (None, batch.name) and not apart
 
 
 def add_batch(
@@ -81,7 +67,7 @@ def add_batch(
         if batch and new:
             batches[number := history.add(batch, aliases[fresh], pictured, naming.backfill)] = batch
             history.add_thumbnails(number, pictures)
-        record, changed = _settle(monitor, history, batches, keys, labels)
+        record, changed = settle(monitor, history, batches, keys, labels)
         if changed or label_file is not None:
             return record, new
         warn(
@@ -104,55 +90,6 @@ def _has_stalled(
         return is_before(earlier.date, naming.date) and not is_late
     same = (naming.name or name) == earlier.name or (origin and origin == earlier.origin)
     return not same or datetime.now(UTC) - span_of(earlier.arrived or earlier.date)[1] > _RETRY
-
-
-def remove_batch(monitor: Monitor, naming: Naming) -> tuple[BatchRecord, bool]:
-    """Its record, and whether the monitor raises an alert afterwards."""
-    with open_history(monitor.folder, to_write=True) as history:
-        stalls = {n: record for n, (record, _) in history.stalls().items() if naming.fits(record)}
-        records = history.records()
-        if stalls and not any(map(naming.fits, records.values())):
-            for number in stalls:
-                history.remove_stall(number)
-            removed = stalls[number]
-        else:
-            removed = records[number := _one_batch(monitor, records, naming, "")]
-            history.remove(number)
-            if later := [*records][[*records].index(number) + 1 :]:
-                _replay(monitor, history, later[:1])
-        return removed, bool((standing := history.standing()) and standing.alert)
-
-
-def _one_batch(
-    monitor: Monitor, records: dict[int, BatchRecord], naming: Naming, other: str
-) -> int:
-    fitting = [number for number, record in records.items() if naming.fits(record)]
-    if len(fitting) != 1:
-        shown = [records[number] for number in fitting or records][::-1]
-        raise FerrymanError(
-            f"{len(fitting):,} batches of {monitor.folder} fit that name and --date. Give those of "
-            f"one{other}. The latest are "
-            f"{listed((f'{each.name} of {each.date}' for each in shown), 5) or 'none'}."
-        )
-    return fitting[0]
-
-
-def add_labels(
-    monitor: Monitor, label_file: object, naming: Naming, settings: Settings
-) -> BatchRecord:
-    """To the batch that `naming` picks, whose images need not exist any more."""
-    names = monitor.description.class_names
-    with open_history(monitor.folder, to_write=True) as history:
-        batch = history.batch(
-            number := _one_batch(monitor, history.records(), naming, ", or its images")
-        )
-        n = len(batch.ids)
-        bare = Embeddings(np.zeros((n, 1)), np.full(n, UNLABELLED), [], batch.ids, name=batch.name)
-        (data,) = open_sources(Settings(settings.label_column), Source(bare, label_file))
-        data = with_classes_as_in([*names, NOVEL], data)
-        check_labels(data, names, label_file)
-        labels = labels_of(bare.with_labels(data.labels, data.class_names), names, label_file)
-        return _settle(monitor, history, {number: batch}, batch.keys, labels)[0]
 
 
 def _earlier(history: History, keys: np.ndarray, naming: Naming) -> dict[int, Batch]:
@@ -212,37 +149,3 @@ def _read(
         [data.ids[row] for row in sample_rows(n, EXAMPLES, 0)],
         now_text(),
     )
-
-
-def _settle(
-    monitor: Monitor, history: History, batches: dict[int, Batch], keys: np.ndarray, labels: Labels
-) -> tuple[BatchRecord, bool]:
-    """Give these batches the labels, and go through the history from there.
-
-    Returns the last one's record, and whether anything has changed.
-    """
-    changed = [number for number in batches if history.record(number) is None]
-    for number, batch in batches.items():
-        labelled = with_labels(batch, keys, labels)
-        if not np.array_equal(labelled.labels.classes, batch.labels.classes):
-            history.replace(number, labelled)
-            changed.append(number)
-            if usable_labels(labelled) is None:
-                warn(
-                    f"The labelled images of {batch.name} differ from its others more than a "
-                    "random sample would. They are kept, but not used. Label a random sample."
-                )
-    if changed:
-        _replay(monitor, history, changed)
-    return cast(BatchRecord, history.record(max(batches))), bool(changed)
-
-
-def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:
-    gauge, told = monitor.gauge, monitor.description
-    state, numbers = history.onwards(changed)
-    for number in numbers:
-        batch, before = history.batch(number), history.record(number)
-        state, outcome = step(gauge, told.tolerance, state, batch.reading, usable_labels(batch))
-        alerted = before is not None and before.alerted
-        record = record_of(batch, outcome, alerted, told.class_names, gauge.accuracy)
-        history.settle(number, record, state)

@@ -82,9 +82,8 @@ class TrainingSetup:
             )
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
-        like = next(
-            (p for p in map(precedent_of, (self.teacher, self.init)) if p and p.composite), None
-        )
+        known = filter(None, map(precedent_of, (self.teacher, self.init)))
+        like = max(known, key=lambda each: bool(each.composite), default=None)
         images, held_out = replace(corpus, like=like).open(recipe)
         teacher = None
         if request.teacher:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
+from ferryman.core.composite import Composite
 from ferryman.core.errors import require_choice
 from ferryman.core.options import Option, names_in
 from ferryman.core.results import Result, Table, percent
@@ -150,9 +151,8 @@ def probe(
     if test is not None:
         sources.append(Source(test, test_labels, test_split, test_domain, "test", use))
     encoders = list(encoder or [None]) if isinstance(encoder, list | tuple) else [encoder]
-    precedents = [
-        known.composite or None if known else None for known in map(precedent_of, encoders)
-    ]
+    stored = (known and known.composite for known in map(precedent_of, encoders))
+    precedents = [None if own == Composite() else own for own in stored]
     first_with_own = next((n for n, own in enumerate(precedents) if own), 0)
     usual = precedents[first_with_own]
     opened = open_for(settings, *sources, encoder=encoders[first_with_own])
@@ -167,7 +167,7 @@ def probe(
         embedder.load_for(*opened)
     for embedder, each, own in zip(embedders, encoders, precedents, strict=True):
         sets = opened
-        if own not in (None, usual):
+        if own != usual and not (usual and own is None):  # A published one follows the others.
             sets = open_for(settings, *sources, encoder=each)
             embedder = Embedder(each, settings, image_size, layer)
         embedded = embedder.embed_all(*sets, n_views=[n_views * ("augmented-mean" in names)])

@@ -41,8 +41,8 @@ class Exported(nn.Module):
         if encoder:
             self.metadata["preprocessing"] = encoder.preprocessing.to_dict()
             self.shape = [encoder.channels, *[encoder.preprocessing.image_size] * 2]
-            composite = Composite.of(model.meta if model else encoder.origin.get("data", {}))
-            if stated := composite.to_dict():
+            made_from = model.meta if model else encoder.origin.get("data")
+            if stated := (Composite.of(made_from) if made_from else Composite()).to_dict():
                 self.metadata["composite"] = stated
         self.eval()
 

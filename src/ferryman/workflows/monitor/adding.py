@@ -23,8 +23,8 @@ class AddResult(Result):
     Attributes
     ----------
     alert : bool
-        Whether accuracy has evidently fallen, or the feed is broken or has stalled.
-        `passed` is its opposite.
+        Whether accuracy has evidently fallen, or the feed is broken or has stalled. `passed` is
+        its opposite.
     verdict : str
         The same in words.
     causes : list of str
@@ -120,7 +120,9 @@ def add(
     from ferryman.inputs.source import LabelUse, Source
     from ferryman.monitoring.dates import date_text
     from ferryman.monitoring.folder import METRICS_FILE, load_monitor
-    from ferryman.monitoring.recording import Naming, add_batch, add_labels
+    from ferryman.monitoring.naming import Naming
+    from ferryman.monitoring.recording import add_batch
+    from ferryman.monitoring.revising import add_labels
     from ferryman.report.prometheus import refresh_metrics
 
     settings, monitor = Settings(**shared), load_monitor(Path(folder))

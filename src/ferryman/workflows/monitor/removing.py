@@ -61,7 +61,8 @@ def remove(
     """
     from ferryman.monitoring.dates import date_text
     from ferryman.monitoring.folder import METRICS_FILE, load_monitor
-    from ferryman.monitoring.recording import Naming, remove_batch
+    from ferryman.monitoring.naming import Naming
+    from ferryman.monitoring.revising import remove_batch
     from ferryman.report.prometheus import refresh_metrics
 
     monitor = load_monitor(Path(folder))
