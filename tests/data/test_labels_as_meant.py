@@ -101,6 +101,16 @@ def test_minus_one_is_a_class_beside_one_unless_the_source_lacks_it(tmp_path):
     assert ferryman.audit((points, labels), (fresh, 2 * truth - 1)).targets[0].n_labelled == 150
 
 
+@pytest.mark.parametrize(
+    ("first", "more"),
+    [("-1", [("Total", 0)]), ("\uff0d\uff11", []), ("\u22121", []), ("n/a", [])],
+)
+def test_minus_one_stays_a_class_in_a_sheet_as_people_save_it(tmp_path, first, more):
+    rows = [*zip(FILES, [first, 1, -1, 1, -1, 1], strict=True), *more]
+    images = load_images(write_files(tmp_path / "d", FILES), labels=table(tmp_path / "l.csv", rows))
+    assert classes_of(images) == [first if first == "n/a" else "-1", "1", "-1", "1", "-1", "1"]
+
+
 def coco(categories):
     notes = [{"image_id": 10 + n, "category_id": c, "bbox": [0, 0, 4, 4]} for n, c in categories]
     return json.dumps(

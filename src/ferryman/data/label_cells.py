@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
@@ -17,10 +18,13 @@ from ferryman.data.tables import Sheet
 
 Labels = list[str | None]
 _TWO_NUMBERS = ([int, int], [float, float])
+_WIDE_NUMBER = re.compile(r"[-\u2212\uff0d]?\d+")  # Also with a typographic minus sign.
 _PLURALS = ("labels", "tags", "classes", "categories", "targets")
 
 
 def label_in(cell: str) -> str | None:
+    if _WIDE_NUMBER.fullmatch(cell):
+        cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)  # A spreadsheet turns the class 3 into 3.0.
     cell = re.sub(r"[\xa0\u202f]", " ", cell)  # They look like spaces.
     return None if cell in ("", "-1") else cell
@@ -50,8 +54,11 @@ def labels_in_cells(sheet: Sheet, position: int, source: str) -> tuple[Labels, l
         if len(items) > 1:
             raise SeveralLabelsError(where(cell), items)
         meanings[cell] = label_in(cell_text(class_name(items[0]))) if items else None
-    if are_signs(label_in(cell) or MINUS_ONE for cell in distinct):
-        meanings |= {cell: "1" if label_in(cell) else MINUS_ONE for cell in distinct}
+    # A few words among the numbers, such as n/a, do not make -1 mean "no label".
+    numbers = {cell: label_in(cell) or MINUS_ONE for cell in distinct}
+    numbers = {cell: name for cell, name in numbers.items() if re.fullmatch(r"[-+]?\d+", name)}
+    if are_signs(numbers.values()):
+        meanings |= {cell: name.lstrip("+") for cell, name in numbers.items()}
     counts = Counter[str]()
     for cell, count in Counter(cells).items():
         counts.update({name: count} if (name := meanings[cell]) else {})

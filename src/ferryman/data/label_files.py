@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ __all__ = ["is_id_column", "label_bytes", "match_rows", "read_labels", "table_la
 
 NPY = b"\x93NUMPY"
 CLASS_LIST = "synsets.txt"  # Beside the lists of CVAT and Datumaro, whose labels are its lines.
+_MOST_ASIDES = 2
 
 
 def label_bytes(path: Path) -> bytes:
@@ -71,7 +73,9 @@ def table_labels(
     column, doubts = id_column(sheet, index, source, choice.label_column)
     if (column.images == NO_IMAGE).all():
         match_rows(column, [], source)  # That nothing matches says more than a missing column.
-    found, noticed = labels_in(sheet, column.position, source, choice, required=True)
+    found, noticed = labels_in(
+        _without_asides(column), column.position, source, choice, required=True
+    )
     labels = found or []
     if class_list is not None and all(label.isdecimal() for label in filter(None, labels)):
         labels, more = _named_by(class_list, labels, source)
@@ -79,6 +83,18 @@ def table_labels(
     rows, strays = match_rows(column, labels, source, elsewhere)
     warnings = [*sheet_warnings(sheet, labels, source), *doubts, *noticed, *strays]
     return {image: labels[row] for image, row in rows.items()}, warnings
+
+
+def _without_asides(column: IdColumn) -> Sheet:
+    """A row of units or a total names no image, and says nothing about the classes."""
+    sheet, strays = column.sheet, np.flatnonzero(column.images == NO_IMAGE)
+    if not 0 < len(strays) <= _MOST_ASIDES:
+        return sheet
+    kept = np.flatnonzero(column.images != NO_IMAGE)[0]
+    rows = [*sheet.rows]
+    for row in strays:  # A copy keeps the numbering, and fits whatever form the labels have.
+        rows[row] = rows[kept]
+    return replace(sheet, rows=rows)
 
 
 def sheet_warnings(sheet: Sheet, labels: Labels, source: str) -> list[str]:

@@ -81,7 +81,7 @@ def _json(text: str, source: str) -> Grid:
     except (ValueError, TypeError, RecursionError) as error:
         line = line or getattr(error, "lineno", 1)
         raise FerrymanError(
-            f"{source}, line {line}: not a JSON object. Write one object on each line."
+            f"{source}, line {line}: not a JSON object. Mend the file there, or export it again."
         ) from error
     return grid_of(records)
 
