@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,18 @@ def test_a_model_that_was_stored_before_band_counts_reads_as_it_did(run, tmp_pat
     result = ferryman.predict("train", model=model, out="p.csv")
     assert sorted(row["confidence"] for row in predictions(result.out).values()) == wanted
     assert "Make them again" in result.warnings[0]
+
+
+def test_embedding_never_holds_a_huge_file_in_memory(run, tmp_path):
+    row = np.random.default_rng(0).integers(0, 4096, (1, 8192), np.uint16)
+    tifffile.imwrite(file := tmp_path / "scene.tif", np.broadcast_to(row, (8192, 8192)))
+    ferryman.embed("test", encoder=run)  # So that no import is counted.
+    tracemalloc.start()
+    try:
+        ferryman.embed(tmp_path, encoder=run)
+        assert tracemalloc.get_traced_memory()[1] < 0.75 * file.stat().st_size
+    finally:
+        tracemalloc.stop()
 
 
 def test_statistics_and_merging_against_a_plain_loop():

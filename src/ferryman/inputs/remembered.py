@@ -18,6 +18,7 @@ from ferryman.data.choice import Choice, ColumnRule
 from ferryman.data.decoding import UnreadableImageError
 from ferryman.data.images import ImageSet
 from ferryman.data.loading import read_images
+from ferryman.data.rasters.from_band_files import BandFiles
 
 KEY = "images"  # In the embeddings' `meta`.
 _CHECKED_IMAGES = 16
@@ -93,7 +94,11 @@ def images_if_any(data: ImageSet | Embeddings, ids: list[str], otherwise: str) -
 
 def digest(images: ImageSet, row: int) -> str:
     """Twelve hexadecimal digits, of the image as it is stored."""
-    raw = images.raw(row)
-    if isinstance(raw, Path):
-        raw = raw.read_bytes()
-    return hashlib.sha256(raw if isinstance(raw, bytes) else raw.tobytes()).hexdigest()[:12]
+    raw, found = images.raw(row), hashlib.sha256()
+    for part in raw.files if isinstance(raw, BandFiles) else [raw]:
+        if isinstance(part, Path):
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: found)
+        else:
+            found.update(part if isinstance(part, bytes) else part.tobytes())
+    return found.hexdigest()[:12]

@@ -16,9 +16,6 @@ _SAME_PROPORTIONS = 0.05
 class BandFiles:
     files: tuple[bytes | Path, ...]
 
-    def tobytes(self) -> bytes:
-        return b"".join(f.read_bytes() if isinstance(f, Path) else f for f in self.files)
-
 
 def stacked_raster(parts: Sequence[Raster]) -> Raster:
     """Coarser bands, such as Sentinel-2's at 20 and 60 m, are enlarged to the finest."""
