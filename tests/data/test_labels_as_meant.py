@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import openpyxl
 import pytest
 import torch
 from PIL import Image
@@ -109,6 +110,16 @@ def test_minus_one_stays_a_class_in_a_sheet_as_people_save_it(tmp_path, first, m
     rows = [*zip(FILES, [first, 1, -1, 1, -1, 1], strict=True), *more]
     images = load_images(write_files(tmp_path / "d", FILES), labels=table(tmp_path / "l.csv", rows))
     assert classes_of(images) == [first if first == "n/a" else "-1", "1", "-1", "1", "-1", "1"]
+
+
+def test_worksheets_with_one_header_are_one_table(tmp_path):
+    book, rows = openpyxl.Workbook(), [*zip(FILES, ["cat", "dog"] * 3, strict=True)]
+    for sheet, some in ((book.active, rows[:2]), (book.create_sheet("Tuesday"), rows[2:])):
+        for row in [("id", "label"), *some]:
+            sheet.append(row)
+    book.save(tmp_path / "l.xlsx")
+    images = load_images(write_files(tmp_path / "d", FILES), labels=tmp_path / "l.xlsx")
+    assert classes_of(images) == ["cat", "dog"] * 3
 
 
 def coco(categories):

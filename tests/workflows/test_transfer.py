@@ -73,9 +73,24 @@ def test_draws_are_seeded_and_more_shots_or_fewer_ways_help():
 def test_drawn_images_are_left_out_of_their_own_test():
     noise = np.random.default_rng(0).normal(size=(8, 200)), np.arange(8) % 2
     result = ferryman.probe(noise, noise, probes="nearest-mean", shots=3, draws=200)
-    assert (
-        result.results["nearest-mean"].accuracy < 0.7 and "shares 8 of its 8" in result.warnings[0]
+    assert result.results["nearest-mean"].accuracy < 0.7
+    assert "All images of test are in train too" in result.warnings[0]
+
+
+def test_test_images_that_were_trained_on_do_not_count():
+    points, labels = np.random.default_rng(0).normal(size=(60, 200)), np.arange(60) % 2
+    train, fresh = (points[:30], labels[:30]), (points[30:], labels[30:])
+    mixed, clean = (ferryman.probe(train, x, probes="linear") for x in ((points, labels), fresh))
+    assert mixed.results == clean.results and "shares 30 of its 60" in mixed.warnings[0]
+
+
+def test_an_export_that_answers_otherwise_is_not_written(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "ferryman.models.export.as_torch.Program", lambda *_: lambda x: torch.tensor(1e3)
     )
+    with pytest.raises(FerrymanError, match="nothing was written"):
+        ferryman.export(run, out=tmp_path / "e.pt2")
+    assert not any(tmp_path.iterdir())
 
 
 def test_probe_names_bad_input():
