@@ -99,9 +99,14 @@ class Composite:
         return " ".join(told) or "neither --bands nor --range"
 
 
+def n_groups(bands: int) -> int:
+    """How many RGB images it takes to show that many bands."""
+    return math.ceil(bands / 3)
+
+
 def grouped(bands: int) -> list[int]:
     """Positions that lay the bands out in threes. The last band fills the last group."""
-    return [min(position, bands - 1) for position in range(3 * math.ceil(bands / 3))]
+    return [min(position, bands - 1) for position in range(3 * n_groups(bands))]
 
 
 def is_auto(limits: object) -> bool:

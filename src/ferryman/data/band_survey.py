@@ -1,6 +1,7 @@
 """Look at a sample of a set, to learn how many bands it has and which values they hold."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -84,13 +85,13 @@ class BandSurvey:
         """None if the images have no more than 8 bits."""
         if not self.is_deep:
             return None
-        seen = [each for each in self._sample(_MOST_IMAGES, False) if not each.eight_bit]
+        seen = [each for each in self._sample(False) if not each.eight_bit]
         ends = self._ends(seen)
         return rounded_range(ends, together=all(each.rgb for each in seen)) if ends else None
 
     def exact_range(self) -> tuple[float, ...]:
         """What `--range auto` gives."""
-        ends = self._ends(self._sample(_MOST_IMAGES, True))
+        ends = self._ends(self._sample(True))
         if not (ends and (found := exact_range(ends))):
             raise FerrymanError(
                 f"{self._images.name}: --range auto finds no range, since nearly all values are "
@@ -102,10 +103,10 @@ class BandSurvey:
     def _first(self) -> list[_Seen]:
         rows = sample_rows(len(self._images), _FIRST_LOOK, 0)
         seen = self._look(rows[:1], False)
-        return seen + self._look(rows[1:][sample_rows(len(rows) - 1, _affordable(seen), 0)], False)
+        return seen + self._look(_later(rows, (each.stored_values for each in seen)), False)
 
-    def _sample(self, most: int, reads_all: bool) -> list[_Seen]:
-        most = min(most, _affordable(self._first))
+    def _sample(self, reads_all: bool) -> list[_Seen]:
+        most = min(_MOST_IMAGES, _affordable(each.stored_values for each in self._first))
         if not reads_all and len(self._first) >= min(most, len(self._images)):
             return self._first
         return self._look(sample_rows(len(self._images), most, 0), reads_all, "Measuring the range")
@@ -137,8 +138,7 @@ def refuse_clipped(images: ImageSet, origin: str) -> None:
 
     rows, found = sample_rows(len(images), _FIRST_LOOK, 0), list[bool]()
     for clipped, values in map_images(images.take(rows[:1]), is_clipped, None, {}):
-        found, most = [clipped], max(_FEWEST_IMAGES, int(_MOST_VALUES / values))
-        rows = rows[1:][sample_rows(len(rows) - 1, most, 0)]
+        found, rows = [clipped], _later(rows, [values])
     found += [clipped for clipped, _ in map_images(images.take(rows), is_clipped, None, {})]
     if 2 * sum(found) > len(found):
         own = Composite(range=BandSurvey(images, images._composite.bands).default_range())
@@ -149,9 +149,14 @@ def refuse_clipped(images: ImageSet, origin: str) -> None:
         )
 
 
-def _affordable(seen: list[_Seen]) -> int:
-    largest = max((each.stored_values for each in seen), default=0)
-    return max(_FEWEST_IMAGES, int(_MOST_VALUES / max(1, largest)))
+def _affordable(sizes: Iterable[float]) -> int:
+    """How many images to read, given how many values some of them hold."""
+    return max(_FEWEST_IMAGES, int(_MOST_VALUES / max([1, *sizes])))
+
+
+def _later(rows: np.ndarray, sizes: Iterable[float]) -> np.ndarray:
+    """As many of the rows after the first as are affordable."""
+    return rows[1:][sample_rows(len(rows) - 1, _affordable(sizes), 0)]
 
 
 def _seen(job: ToDecode, reads_all: bool) -> _Seen:

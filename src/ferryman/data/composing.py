@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import ExifTags, Image
 
-from ferryman.core.composite import Composite, grouped
+from ferryman.core.composite import Composite, grouped, n_groups
 from ferryman.data.rasters.from_pillow import upright
 from ferryman.data.rasters.no_data import gaps_in, stated_gaps
 from ferryman.data.rasters.raster import Raster, UnreadableImageError
@@ -149,7 +149,7 @@ def _as_rgb(pixels: np.ndarray) -> list[Image.Image]:
         return [Image.fromarray(pixels[..., 0]).convert("RGB")]
     if bands == 2:
         pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 1)])
-    groups = np.split(pixels[..., grouped(bands)], -(-bands // 3), 2) if bands > 3 else [pixels]
+    groups = np.split(pixels[..., grouped(bands)], n_groups(bands), 2) if bands > 3 else [pixels]
     return [Image.fromarray(np.ascontiguousarray(group)) for group in groups]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ferryman.core.composite import Composite
+from ferryman.core.composite import Composite, n_groups
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import relabel
 from ferryman.core.spellings import spelt_as
@@ -145,7 +145,7 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
 def by_band_groups(images: ImageSet) -> ImageSet:
     """With more than three bands, each three of them as an image of its own, in order."""
     composite = images._composite
-    if (count := -(-composite.channels // 3)) == 1:
+    if (count := n_groups(composite.channels)) == 1:
         return images
     groups = [composite.group(number) for number in range(count)]
     rows = np.arange(len(images)).repeat(count)

@@ -67,9 +67,8 @@ def _over_images(ends: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     with warnings.catch_warnings(action="ignore"):  # A band may hold no data at all.
         lows = np.nanquantile(lows, _ODD_IMAGES, axis=0, method="lower")
         highs = np.nanquantile(highs, 1 - _ODD_IMAGES, axis=0, method="higher")
-        return np.nan_to_num(lows, nan=np.nan_to_num(np.nanmin(lows))), np.nan_to_num(
-            highs, nan=np.nan_to_num(np.nanmin(lows))
-        )
+        least = np.nan_to_num(np.nanmin(lows))
+    return np.nan_to_num(lows, nan=least), np.nan_to_num(highs, nan=least)
 
 
 def _rounded(low: float, high: float) -> tuple[float, float]:

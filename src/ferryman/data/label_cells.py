@@ -59,10 +59,7 @@ def labels_in_cells(sheet: Sheet, position: int, source: str) -> tuple[Labels, l
     numbers = {cell: name for cell, name in numbers.items() if re.fullmatch(r"[-+]?\d+", name)}
     if are_signs(numbers.values()):
         meanings |= {cell: name.lstrip("+") for cell, name in numbers.items()}
-    counts = Counter[str]()
-    for cell, count in Counter(cells).items():
-        counts.update({name: count} if (name := meanings[cell]) else {})
-    usual = one_spelling_each(counts)
+    usual = one_spelling_each(Counter(filter(None, map(meanings.get, cells))))
     meanings = {cell: name and usual[name] for cell, name in meanings.items()}
     classes = {name: cell for cell, name in meanings.items() if name}
     warnings = _check_joined(classes, sheet.columns[position], where)

@@ -59,9 +59,7 @@ def glanced_at(images: ImageSet) -> ImageSet:
 
 def _size_and_digest(raw: ToDecode) -> tuple[tuple[int, int], bytes]:
     decoded = decode_bands(raw, _SIDE_IF_HUGE, draft=False)
-    if (
-        decoded.size != decoded.groups[0].size
-    ):  # Its small copy would not tell it from a nearly equal one.
+    if decoded.size != decoded.groups[0].size:  # A small copy would hide a small difference.
         return decoded.size, content_digest(raw)
     digest = hashlib.blake2b(repr(decoded.size).encode(), digest_size=12)
     for image in decoded.groups:

@@ -18,13 +18,13 @@ _MOST_IMAGES, _MOST_PROBED = 100, 8
 
 def unseen_share(network: Network, images: ImageSet) -> float | None:
     """The mean over a sample, or None if none of it can be read."""
+    resize, wanted = network.resize, network.preprocessing
+    if resize.whole:
+        return 0.0
     some = images.take(sample_rows(len(images), _MOST_IMAGES, 0))
     sizes = [*map_images(some, lambda raw: decode_bands(raw, 1).size, None, {})]
     if not sizes:
         return None
-    resize, wanted = network.resize, network.preprocessing
-    if isinstance(resize, Transformed) and resize.whole:
-        return 0.0
     if wanted is not None:
         return 1 - float(np.mean([_kept(wanted, *size) for size in sizes]))
     counts = Counter(sizes[row] for row in sample_rows(len(sizes), _MOST_PROBED, 0))

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +49,11 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
         output_width(encoder.backbone, encoder.name, spec.image_size or 0)
     encoder.set_preprocessing(overruled_by(replace(spec, resize=None), encoder.preprocessing))
     return EncoderNetwork(encoder.eval(), spec, role, names)
+
+
+def origin_of(network: Network) -> dict[str, Any]:
+    """How it was trained. Empty unless it is an `Encoder`."""
+    return network.encoder.origin if isinstance(network, EncoderNetwork) else {}
 
 
 class EncoderNetwork:

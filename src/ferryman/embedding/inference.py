@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ferryman.core.composite import n_groups
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.progress import progress
@@ -22,7 +23,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_all, readable
 from ferryman.data.pixels import fits_in_memory, fits_on_disk, load_pixels
 from ferryman.data.resizing import NetworkInput
-from ferryman.embedding.encoder_network import EncoderNetwork
+from ferryman.embedding.encoder_network import EncoderNetwork, origin_of
 from ferryman.embedding.engines import EXACT, Engine
 from ferryman.embedding.network import Arrays, DeviceError, Network, Runner
 from ferryman.embedding.store import MemoryStore
@@ -177,7 +178,7 @@ class Inference:
         return most_streams(min(len(self._runners), n // self._batch_size(resize.size**2) // 2))
 
     def _batch_size(self, pixels: int) -> int:
-        groups = -(-self.network.channels // 3)
+        groups = n_groups(self.network.channels)
         return max(1, min(1024, self._batch_pixels // (pixels * groups)))
 
     def _batched(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -198,8 +199,7 @@ class Inference:
         batch = torch.from_numpy(pixels).to(device)
         arrays = run(batch.permute(0, 3, 1, 2))
         if n_views and "embeddings" in arrays:
-            size, network = batch.shape[1], self.network
-            origin = network.encoder.origin if isinstance(network, EncoderNetwork) else {}
+            size, origin = batch.shape[1], origin_of(self.network)
             settings = self._views or preset(origin.get("views", "natural"), size)
             rng = np.random.default_rng([self._settings.seed, first_row])
             views = [run(view_of_bands(batch, settings, rng)) for _ in range(n_views - 1)]

@@ -1,14 +1,13 @@
 """The one function that turns whatever a user names into a `Network`."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, require_at_least
 from ferryman.embedding.banded_network import for_channels
-from ferryman.embedding.encoder_network import EncoderNetwork
+from ferryman.embedding.encoder_network import origin_of
 from ferryman.embedding.kinds import (
     from_hf,
     from_module,
@@ -41,14 +40,10 @@ def resolve(spec: NetworkSpec, role: Role) -> Network:
         for kind in _KINDS:
             if (network := kind.open_network(spec, role)) is not None:
                 # A run takes as many bands as it was made for, unless images are to differ.
-                usual = Composite.of(_origin(network).get("data", {})).channels
+                usual = Composite.of(origin_of(network).get("data", {})).channels
                 channels = spec.channels or max(usual, network.channels)
                 return for_channels(network, channels) if role is Role.ENCODER else network
     raise FerrymanError(_refusal(spec, role))
-
-
-def _origin(network: Network) -> dict[str, Any]:
-    return network.encoder.origin if isinstance(network, EncoderNetwork) else {}
 
 
 def _refusal(spec: NetworkSpec, role: Role) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ferryman.core.composite import grouped
+from ferryman.core.composite import grouped, n_groups
 
 _MOST_SLOTS, _MOST_WIDTH = 5, 7_168
 # benchmarks/bands.py chose this, beside the network's features, which count as 1.
@@ -29,12 +29,12 @@ class BandGroups(nn.Module):
         super().__init__()
         self.count, self.slots, self.weight = count, slots, weight
         self.group_width, self.own_width = width, own_width
-        self.groups = math.ceil(count / 3)
+        self.groups = n_groups(count)
         self.width = slots * width + 2 * count * (2 if own_width else 1)
 
     @classmethod
     def around(cls, count: int, width: int, own_width: int | None = None) -> "BandGroups":
-        slots = min(math.ceil(count / 3), _MOST_SLOTS, max(1, _MOST_WIDTH // width))
+        slots = min(n_groups(count), _MOST_SLOTS, max(1, _MOST_WIDTH // width))
         return cls(count, slots, STATISTICS_WEIGHT, width, own_width)
 
     def describe(self) -> dict[str, Any]:

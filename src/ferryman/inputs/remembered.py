@@ -53,12 +53,12 @@ def remembers_images(data: ImageSet | Embeddings) -> bool:
 def root_of(data: ImageSet | Embeddings) -> Path | None:
     """Where its ids start, or started when it was embedded."""
     note = data._origin if isinstance(data, ImageSet) else data.meta.get(KEY)
-    places = (
-        [Path(str(note[k])) for k in ("relative", "path") if k in note]
-        if isinstance(note, dict)
-        else []
-    )
+    places = [*map(Path, _places(note))] if isinstance(note, dict) else []
     return next((place for place in places if place.exists()), places[-1] if places else None)
+
+
+def _places(note: dict[str, Any]) -> list[str]:
+    return [*dict.fromkeys(str(note[key]) for key in ("relative", "path") if key in note)]
 
 
 def images_of(data: ImageSet | Embeddings) -> ImageSet:
@@ -68,7 +68,7 @@ def images_of(data: ImageSet | Embeddings) -> ImageSet:
     if not remembers_images(data):
         raise FerrymanError(f"{data.name} holds embeddings, and does not say where its images are.")
     note = data.meta[KEY]
-    for place in dict.fromkeys(str(note[key]) for key in ("relative", "path") if key in note):
+    for place in _places(note):
         with suppress(FerrymanError, KeyError, AttributeError, OSError, UnreadableImageError):
             choice = Choice(place, note["split"], note["domain"], column_rule=ColumnRule.UNREAD)
             choice.every_file = Composite.of(data.meta).first_bands

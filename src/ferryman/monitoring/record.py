@@ -91,23 +91,21 @@ def stalled_record(name: str, date: str, earlier: BatchRecord) -> BatchRecord:
     found = stalled(
         f"Its images were all added before, the last as {earlier.name!r} of {shown(earlier.date)}."
     )
-    verdict = "Alert: the feed has stalled, so no accuracy can be given."
-    intervals = {"novel_share": {"low": 0.0, "high": 1.0}}
     return BatchRecord(
         name,
         date,
-        0,
-        0,
-        True,
-        True,
-        verdict,
-        Estimate(),
-        [found.cause],
-        [found],
-        {},
-        None,
-        intervals,
-        [],
+        n=0,
+        n_labelled=0,
+        alert=True,
+        alerted=True,
+        verdict="Alert: the feed has stalled, so no accuracy can be given.",
+        estimate=Estimate(),
+        causes=[found.cause],
+        explanations=[found],
+        class_shares={},
+        novel_share=None,
+        intervals={"novel_share": {"low": 0.0, "high": 1.0}},
+        examples=[],
     )
 
 

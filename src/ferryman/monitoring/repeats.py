@@ -19,7 +19,7 @@ _FROZEN_FROM = 5  # Copies of one frame in a batch.
 def keys_of(opened: Opened, embedded: Embeddings) -> np.ndarray:
     """An image's bytes are steadier than its embedding, which rounding moves."""
     if not isinstance(opened, ImageSet):
-        return row_keys(embedded.embeddings).copy()
+        return row_keys(embedded.embeddings)
     read = opened.with_ids(embedded.ids)
     return np.array([int(digest(read, row), 16) for row in range(len(read))])
 

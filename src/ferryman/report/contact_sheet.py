@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from ferryman.core.atomic import write_bytes
+from ferryman.core.composite import n_groups
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import WHOLE, Preprocessing
@@ -44,7 +45,7 @@ def write(
     resize = NetworkInput(wanted or plain)
     title = f"at {resize.size} px" if wanted or size else "as squares"
     title += f", read with {images._composite}" if images._composite else ""
-    most = max(1, _MOST // -(-images._composite.channels // 3))
+    most = max(1, _MOST // n_groups(images._composite.channels))
     sheet = _sheet(images, images.take(_rows(images.labels, most, settings.seed)), resize, title)
     file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("comment", _MARK)

@@ -11,6 +11,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from ferryman.data import limits
+from ferryman.data.rasters.no_data import HUGE
 from ferryman.data.rasters.raster import Raster, UnreadableImageError, check_size
 from ferryman.data.rasters.tiff_blocks import shrunk
 
@@ -125,7 +126,7 @@ def _no_data(page: tifffile.TiffPage) -> tuple[float, float] | None:
     with suppress(ValueError):
         stated = float(str(page.tags.valueof("GDAL_NODATA", "")).replace(",", "."))
         slack = 1e-5 * abs(stated) * (page.dtype.kind == "f")  # The text may be rounded.
-        if abs(stated) < 1e19:  # Larger ones, and NaN, never count as data.
+        if abs(stated) < HUGE:  # Larger ones, and NaN, never count as data.
             return stated - slack, stated + slack
     return None
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_HUGE = 1e19  # From here on lie the fill values of floats: 1e20, 9.97e36 and 3.4e38.
+HUGE = 1e19  # From here on lie the fill values of floats: 1e20, 9.97e36 and 3.4e38.
 _HIGH_FILLS = (9_999, 32_767, 65_535, 99_999, 2**31 - 1, 2**32 - 1)
 _FEWEST_FILLED = 4
 
@@ -11,7 +11,7 @@ def stated_gaps(values: np.ndarray, no_data: tuple[float, float] | None) -> np.n
     """Where the file itself says so."""
     gaps = np.zeros(values.shape, bool)
     if values.dtype.kind == "f":
-        gaps = ~(np.abs(values, dtype=np.result_type(values, np.float32)) < _HUGE)
+        gaps = ~(np.abs(values, dtype=np.result_type(values, np.float32)) < HUGE)
     if no_data is not None:
         gaps |= (values >= no_data[0]) & (values <= no_data[1])
     return gaps
