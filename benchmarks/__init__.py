@@ -1,1 +1,1 @@
-"""A script for each published figure. Run them as `python -m benchmarks.NAME`."""
+"""A script for each published figure. Run them as `python -m benchmarks.FOLDER.NAME`."""

@@ -5,7 +5,7 @@
 #
 #   all      the tests, the main ratios and half a minute of training, in under ten minutes
 #   tests    the CUDA tests
-#   views, limit, critic, rival, compiling, profile, methods    one part of benchmarks.speed
+#   views, limit, critic, rival, compiling, profile, methods    one part of pretraining/speed.py
 #   tune     short trials of recipes for ResNet-18
 #   train    ResNet-18 for a set time, with its probes. Repeat it if it was cut off
 #   muon     the CPU race's DM run, with the GPU's form of Muon
@@ -36,10 +36,10 @@ run() {
         return $status ;;
     tests) "$python" -m pytest -q -p no:cacheprovider tests/cuda "$@" ;;
     views | limit | critic | rival | compiling | profile | methods)
-        "$python" -m benchmarks.speed --parts "$part" "${common[@]}" "$@" ;;
-    tune) "$python" -m benchmarks.gpu_tuning "${common[@]}" "$@" ;;
-    train) "$python" -m benchmarks.gpu_track "${common[@]}" "$@" ;;
-    muon) "$python" -m benchmarks.gpu_tuning --convnet "${common[@]}" "$@" ;;
+        "$python" -m benchmarks.pretraining.speed --parts "$part" "${common[@]}" "$@" ;;
+    tune) "$python" -m benchmarks.pretraining.gpu_tuning "${common[@]}" "$@" ;;
+    train) "$python" -m benchmarks.pretraining.gpu_cifar10 "${common[@]}" "$@" ;;
+    muon) "$python" -m benchmarks.pretraining.gpu_tuning --convnet "${common[@]}" "$@" ;;
     *) sed -n '2,14s/^# \{0,1\}//p' benchmarks/gpu.sh >&2; return 2 ;;
     esac
 }

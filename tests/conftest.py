@@ -65,7 +65,7 @@ def hard_photos(tmp_path_factory):
 def small():
     import torch
 
-    from tests.classifiers import Small, trained
+    from tests.networks import Small, trained
 
     torch.manual_seed(0)
     return trained(Small())

@@ -1,6 +1,6 @@
 """What a program can rely on: signatures, flags and the fields of results.
 
-Run it against a release to print that release's fixture.
+interface.json is the record of the last release. Run this module to print a new one.
 """
 
 import dataclasses
@@ -38,7 +38,9 @@ def parameters(public):
 def result_fields(public):
     returned = inspect.signature(public).return_annotation
     fields = dataclasses.fields(returned) if dataclasses.is_dataclass(returned) else ()
-    return [field.name for field in fields if not field.name.startswith("_")]
+    properties = inspect.getmembers(returned, inspect.isdatadescriptor) if fields else ()
+    names = [*(field.name for field in fields), *(name for name, _ in properties)]
+    return [name for name in names if not name.startswith("_")]
 
 
 def command_line(command):

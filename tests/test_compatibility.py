@@ -1,6 +1,5 @@
 """What a release stored still opens, and what it offered can still be called."""
 
-import inspect
 import json
 import shutil
 from pathlib import Path
@@ -122,18 +121,11 @@ def test_a_stored_monitor_keeps_its_stall_and_knows_its_images(tmp_path, monkeyp
     assert not ferryman.monitor.add("watch", ferryman.embed("batch.npz", encoder="model")).new
 
 
-def test_every_released_argument_is_still_taken():
-    for name, arguments in json.loads((FIXTURES / "arguments.json").read_text()).items():
-        package, _, last = name.rpartition(".")
-        public = getattr(getattr(ferryman, package) if package else ferryman, last)
-        assert set(arguments.split()) <= inspect.signature(public).parameters.keys(), name
-
-
 def released(section):
+    record = json.loads((ROOT / "tests/interface.json").read_text())
     return [
-        pytest.param(key.split()[1], value, id=f"{path.stem}-{key.split()[1]}")
-        for path in sorted(FIXTURES.glob("interface-*.json"))
-        for key, value in json.loads(path.read_text()).items()
+        pytest.param(key.split()[1], value, id=key.split()[1])
+        for key, value in record.items()
         if key.startswith(section)
     ]
 

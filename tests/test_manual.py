@@ -19,8 +19,8 @@ import ferryman
 from docs import make_api
 from ferryman.cli.app import app
 from ferryman.training.plan import Request
-from tests.classifiers import predictions
 from tests.helpers import ROOT, shared
+from tests.networks import predictions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = ("ant", "bee", "cat")

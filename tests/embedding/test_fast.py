@@ -12,8 +12,8 @@ from ferryman import FerrymanError
 from ferryman.core.errors import RunFailedError
 from ferryman.embedding.engines import HALF
 from ferryman.embedding.fast.agreement import relative_error
-from tests.classifiers import STATED, predictions
 from tests.helpers import SMALL_HEAD, TINY, pictures
+from tests.networks import STATED, predictions
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -16,8 +16,8 @@ from ferryman import FerrymanError
 from ferryman.encoders.hubs import failure_explained
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.renumbering import renumbered
-from tests.classifiers import CLASSES, assert_predicts, own_probabilities
 from tests.helpers import ROOT, SMALL_HEAD, assert_same_weights, metrics_of, pictures
+from tests.networks import CLASSES, assert_predicts, own_probabilities
 
 hf = pytest.importorskip("transformers")
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))

@@ -17,7 +17,8 @@ from torchvision import transforms
 
 import ferryman
 from ferryman import FerrymanError
-from tests.classifiers import (
+from tests.helpers import TINY, ferryman_command
+from tests.networks import (
     CLASSES,
     MEAN,
     STATED,
@@ -30,7 +31,6 @@ from tests.classifiers import (
     predictions,
     trained,
 )
-from tests.helpers import TINY, ferryman_command
 
 EXAMPLE = torch.zeros(4, 3, 16, 16)
 

@@ -22,9 +22,9 @@ from ferryman.encoders.devices import full_float32
 from ferryman.encoders.programs import Program
 from ferryman.encoders.storage import save_encoder
 from ferryman.encoders.timm_models import stated_classes
-from tests.classifiers import CLASSES, STATED, assert_predicts, own_probabilities
 from tests.embedding.test_hub_models import PHOTO, SQUARE, VIT, hf, saved
 from tests.helpers import COMMAND, pictures
+from tests.networks import CLASSES, STATED, assert_predicts, own_probabilities
 
 PIXELS = pictures(12, size=32)[0]
 

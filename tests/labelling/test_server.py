@@ -9,8 +9,8 @@ import pytest
 
 import ferryman
 from ferryman import FerrymanError
-from tests.classifiers import predictions
 from tests.helpers import blobs, encoded, pictures, write_files
+from tests.networks import predictions
 
 
 def answer(served, count):

@@ -9,8 +9,8 @@ from PIL import Image
 
 import ferryman
 from ferryman import FerrymanError
-from tests.classifiers import STATED, predictions
 from tests.helpers import ROOT, SMALL_HEAD, TINY, pictures
+from tests.networks import STATED, predictions
 
 
 def trained(out, arch, size=32):
@@ -102,7 +102,7 @@ def test_a_model_keeps_a_users_module_as_its_encoder(small, photos, hard_photos,
 
 
 def test_a_model_goes_without_an_encoder_that_cannot_be_stored(small, photos, tmp_path):
-    from tests.classifiers import CLASSES, TRANSFORM
+    from tests.networks import CLASSES, TRANSFORM
 
     network = ferryman.load_network(small, classes=CLASSES, transform=TRANSFORM)
     model = ferryman.fit(photos, encoder=network, out=tmp_path / "model")

@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 
 import ferryman
 from ferryman import FerrymanError, monitor
-from tests.classifiers import CLASSES, STATED, TRANSFORM, Small
 from tests.embedding.test_own_classifiers import FORMS
 from tests.helpers import TINY, ferryman_command
+from tests.networks import CLASSES, STATED, TRANSFORM, Small
 
 
 def from_hub_library(folder):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ferryman.stats.betting import evidence, log_payoffs, stake
+from ferryman.stats.sequential import evidence, log_payoffs, stake
 
 FRACTIONS = np.array([0.1, 0.5])
 

@@ -5,15 +5,15 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from ferryman.adaptation.shares import shares_from_logits
+from ferryman.classifiers.adaptation.shares import shares_from_logits
+from ferryman.classifiers.discriminant import Discriminant
 from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.contamination import contamination, weighted_ranks
-from ferryman.stats.discriminant import Discriminant
 from ferryman.stats.duplicates import duplicate_groups, linked_groups
 from ferryman.stats.folds import stratified_folds
 from ferryman.stats.intervals import prediction_powered
+from ferryman.stats.novelty import two_sample_scores
 from ferryman.stats.sampling_design import draw_for_accuracy, looks_random
-from ferryman.stats.two_sample import two_sample_scores
 from ferryman.stats.vectors import class_means, normalised
 from tests.helpers import classes
 

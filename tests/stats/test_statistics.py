@@ -6,16 +6,16 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import binomtest, wasserstein_distance
 
-from ferryman.adaptation.self_training import Examples, Ridge
-from ferryman.adaptation.shares import shares_from_mean
-from ferryman.shift.baselines import confidence_baselines
-from ferryman.shift.drift import drift_test
+from ferryman.classifiers.adaptation.shares import shares_from_mean
+from ferryman.classifiers.self_training import Examples, Ridge
+from ferryman.drift.baselines import confidence_baselines
+from ferryman.drift.drift_test import drift_test
 from ferryman.stats import vectors
 from ferryman.stats.calibration import calibration_error, fit_inverse_temperature
-from ferryman.stats.hull import hull_residuals
 from ferryman.stats.intervals import prediction_powered, wilson
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.transport import drop, least_cost, optimal_plan, w1
+from ferryman.theory.geometry import hull_residuals
 from tests.helpers import blobs
 
 

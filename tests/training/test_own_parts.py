@@ -10,8 +10,8 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.objectives import DistributionMatching, Objective, SimCLR
-from tests.classifiers import STATED, Small
 from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, metrics_of, pictures
+from tests.networks import STATED, Small
 
 OPTIONS = {"image_size": 16, "batch_size": 8, "device": "cpu", "recipe": SMALL_HEAD}
 

@@ -11,10 +11,9 @@ from safetensors.numpy import load_file
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.adaptation.comparison import compare, gain_interval
+from ferryman.classifiers.comparison import compare, gain_interval
 from ferryman.encoders.stages import Staged
 from ferryman.training.refining import running, whitening
-from tests.classifiers import STATED
 from tests.helpers import (
     TINY,
     assert_same_weights,
@@ -24,6 +23,7 @@ from tests.helpers import (
     metrics_of,
     pictures,
 )
+from tests.networks import STATED
 
 
 def views_of(n=60, count=4, width=6, seed=0):

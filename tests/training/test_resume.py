@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 import ferryman
-from benchmarks import faults
+from benchmarks.pretraining import kill_and_resume
 from ferryman import FerrymanError
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.differences import differences
@@ -87,7 +87,7 @@ def test_a_run_stopped_in_mid_epoch_ends_bit_identical(tmp_path, before_step, na
 
 @pytest.mark.slow
 def test_killed_runs_resume_to_the_same_weights(tmp_path):
-    outcome = faults.survive(tmp_path, kills=4, seed=0)
+    outcome = kill_and_resume.survive(tmp_path, kills=4, seed=0)
     assert outcome["identical"] == outcome["kills"] == 4 and outcome["during_a_save"] >= 1
 
 

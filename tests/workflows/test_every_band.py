@@ -13,8 +13,8 @@ import torch
 import ferryman
 from ferryman import FerrymanError
 from ferryman.encoders.bands import BandGroups, band_statistics
-from tests.classifiers import STATED, Small, predictions
 from tests.helpers import SMALL_HEAD, TINY
+from tests.networks import STATED, Small, predictions
 
 
 def cubes(n=40, bands=7, seed=0, gain=1.0):

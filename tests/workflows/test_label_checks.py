@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ferryman
-from ferryman.adaptation.suspects import doubt
+from ferryman.classifiers.label_noise import doubt
 from ferryman.models.label_review import one_typo_apart
-from tests.classifiers import predictions
 from tests.helpers import classes, encoded, pictures, write_files
+from tests.networks import predictions
 
 NAMES = np.array(["giraffe", "horse", "house", "dog", "person"], object)
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 import ferryman
 from ferryman import FerrymanError
-from tests.classifiers import predictions
 from tests.helpers import SMALL_HEAD, TINY, assert_same_weights, class_files, pictures, write_files
+from tests.networks import predictions
 
 NAMES = ("ant", "bee", "cat")
 STORED = {"bands": [5, 3, 2], "range": [100, 2650]}

@@ -11,8 +11,8 @@ from torchvision import transforms
 
 import ferryman
 from ferryman import FerrymanError
-from tests.classifiers import CLASSES, STATED, TRANSFORM, assert_predicts, own_probabilities
 from tests.helpers import ROOT, SMALL_HEAD, TINY
+from tests.networks import CLASSES, STATED, TRANSFORM, assert_predicts, own_probabilities
 
 RNG = np.random.default_rng(0)
 WIDE = RNG.integers(0, 256, (36, 32, 96, 3), np.uint8), np.arange(36) % 2

@@ -9,9 +9,9 @@ import pytest
 import ferryman
 from ferryman import FerrymanError
 from ferryman.core.embeddings import from_arrays
-from ferryman.shift.auditor import audit_target
-from ferryman.shift.labelled_sample import fair_sample
-from ferryman.shift.reference import Reference
+from ferryman.drift.auditor import audit_target
+from ferryman.drift.labelled_sample import fair_sample
+from ferryman.drift.reference import Reference
 from tests.helpers import TINY, blobs, class_files, pictures, write_files
 
 

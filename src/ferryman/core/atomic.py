@@ -1,7 +1,9 @@
-"""Writes that either finish or leave the old file as it was. They go through links and pipes."""
+"""Outputs that can be written to but never replaced: pipes, devices and open descriptors."""
 
 import json
 import os
+import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -11,9 +13,85 @@ from typing import Any
 
 from ferryman.core.errors import RunFailedError
 from ferryman.core.locks import held
-from ferryman.core.staging import PARTIAL_SUFFIX, clear_stages, stage_in, unstaged_leftovers
-from ferryman.core.streams import is_stream, pour
-from ferryman.core.switching import NEW, switch
+from ferryman.core.switching import NEW, settle, switch
+
+_MOST_LINKS = 40
+PARTIAL_SUFFIX = ".ferryman-partial"
+_STAGE_SUFFIX, _LOCK = f".stage{PARTIAL_SUFFIX}", "lock"
+
+
+def is_stream(path: Path) -> bool:
+    if _descriptor(path) is not None:
+        return not path.is_dir()
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def pour(file: Path, stream: Path) -> None:
+    """A descriptor is used as it is, since opening its file again would undo a shell's >>."""
+    number = _descriptor(stream)
+    with (
+        file.open("rb") as source,
+        stream.open("wb") if number is None else open(number, "wb", closefd=False) as sink,
+    ):
+        shutil.copyfileobj(source, sink)
+
+
+def _descriptor(path: Path) -> int | None:
+    """The N of /dev/fd/N, if that is what `path` is or links to, as /dev/stdout does."""
+    descriptors = os.path.realpath("/dev/fd")
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) == descriptors:
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+@contextmanager
+def stage_in(folder: Path) -> Iterator[Path]:
+    """Yield a private folder that is removed afterwards, and clear those of killed writes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    clear_stages(folder)
+    while True:
+        stage = folder / f".{secrets.token_hex(6)}{_STAGE_SUFFIX}"
+        stage.mkdir(0o700)
+        with held(stage / _LOCK) as won:
+            if won is False or not stage.exists():  # Another write took it for a leftover.
+                continue
+            try:
+                yield stage
+            finally:
+                _remove(stage)
+        with suppress(OSError):  # Windows and NFS keep an open file's folder.
+            stage.rmdir()
+        return
+
+
+def clear_stages(folder: Path) -> None:
+    for name in _partial_names(folder):
+        if name.endswith(_STAGE_SUFFIX):
+            with suppress(OSError), held(folder / name / _LOCK) as won:
+                if won:
+                    _remove(folder / name)
+
+
+def unstaged_leftovers(path: Path) -> list[Path]:
+    """What earlier releases left beside `path`: half a file, or a folder that was moved aside."""
+    theirs = re.compile(re.escape(f".{path.name}.") + "[0-9a-f]+" + re.escape(PARTIAL_SUFFIX))
+    return [path.with_name(name) for name in _partial_names(path.parent) if theirs.fullmatch(name)]
+
+
+def _partial_names(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith(PARTIAL_SUFFIX)]  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def _remove(stage: Path) -> None:
+    settle(stage)
+    shutil.rmtree(stage, ignore_errors=True)
 
 
 @contextmanager

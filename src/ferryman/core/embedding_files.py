@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.core.atomic import atomic_path
+from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.embeddings import OPTIONAL_ARRAYS, Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, check_format
 from ferryman.core.outputs import claim_file
-from ferryman.core.streams import is_stream
 
 _PARQUET_KEY = b"ferryman"
 _ARRAYS = ("embeddings", "labels", "class_names", "ids", "meta", "format", *OPTIONAL_ARRAYS)

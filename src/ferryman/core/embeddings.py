@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.labels import UNLABELLED, are_signs, class_name, encode_labels, relabel
-from ferryman.core.one_hot import hot_positions, is_binary, is_list, unlisted
+from ferryman.core.labels import (
+    UNLABELLED,
+    are_signs,
+    class_name,
+    encode_labels,
+    hot_positions,
+    is_binary,
+    is_list,
+    relabel,
+    unlisted,
+)
+from ferryman.core.samples import HasSamples, Samples
 from ferryman.core.spellings import MINUS_ONE, spelt_as
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
@@ -20,21 +30,16 @@ _LARGEST_VALUE = 1e15  # Squares of larger numbers overflow float32.
 
 
 @dataclass(frozen=True)
-class Embeddings:
-    """One row an image. `labels` index `class_names`, with -1 for no label."""
+class Embeddings(HasSamples):
+    """A vector for each of the `samples`."""
 
     embeddings: np.ndarray
-    labels: np.ndarray
-    class_names: list[str]
-    ids: list[str]
+    samples: Samples
     meta: dict[str, Any] = field(default_factory=dict)
     views: np.ndarray | None = None
     part: np.ndarray | None = None
     logits: np.ndarray | None = None
     name: str = "embeddings"
-
-    def __len__(self) -> int:
-        return len(self.embeddings)
 
     def __repr__(self) -> str:
         return f"Embeddings({self.name!r}, {len(self)} × {self.width})"
@@ -46,22 +51,23 @@ class Embeddings:
     def take(self, rows: np.ndarray) -> "Embeddings":
         arrays: dict[str, Any] = {
             key: getattr(self, key)[rows]
-            for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
+            for key in ("embeddings", *OPTIONAL_ARRAYS)
             if getattr(self, key) is not None
         }
-        return replace(self, ids=[self.ids[row] for row in rows], **arrays)
+        return replace(self, samples=self.samples.take(rows), **arrays)
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "Embeddings":
         if self.logits is None:
-            return replace(self, labels=labels, class_names=class_names)
+            return replace(self, samples=self.samples.with_labels(labels, class_names))
         # The columns of the logits follow the first class names, so those keep their places.
         names = list(dict.fromkeys([*self.class_names, *class_names]))
-        return replace(self, labels=relabel(labels, class_names, names), class_names=names)
+        samples = self.samples.with_labels(relabel(labels, class_names, names), names)
+        return replace(self, samples=samples)
 
     def with_logits(self, logits: np.ndarray, columns: list[str]) -> "Embeddings":
         labels, own = labels_as_in(columns, self.labels, self.class_names)
         labels = relabel(labels, own, names := list(dict.fromkeys([*columns, *own])))
-        return replace(self, labels=labels, class_names=names, logits=logits)
+        return replace(self, samples=self.samples.with_labels(labels, names), logits=logits)
 
     @property
     def logit_names(self) -> list[str]:
@@ -81,10 +87,12 @@ def joined(shares: Sequence[Embeddings]) -> Embeddings:
     """Consecutive pieces of one set, put together again."""
     arrays: dict[str, Any] = {
         key: np.concatenate([getattr(share, key) for share in shares])
-        for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
+        for key in ("embeddings", *OPTIONAL_ARRAYS)
         if getattr(shares[0], key) is not None
     }
-    return replace(shares[0], ids=[i for share in shares for i in share.ids], **arrays)
+    labels = np.concatenate([share.labels for share in shares])
+    ids = [i for share in shares for i in share.ids]
+    return replace(shares[0], samples=Samples.of(labels, shares[0].class_names, ids), **arrays)
 
 
 def from_arrays(arrays: Mapping[str, Any], name: str) -> Embeddings:
@@ -128,7 +136,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str) -> Embeddings:
     ids = given["ids"].astype(str).tolist() if "ids" in given else map(str, range(len(vectors)))
     meta = dict(arrays.get("meta", {}))
     return Embeddings(
-        vectors, labels, names, list(ids), meta, views, given.get("part"), logits, name
+        vectors, Samples.of(labels, names, list(ids)), meta, views, given.get("part"), logits, name
     )
 
 

@@ -1,10 +1,16 @@
-"""The version that every stored file carries."""
+"""What stored files share: a format number, JSON documents, and arrays as safetensors."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ferryman.core.atomic import write_bytes
 from ferryman.core.errors import FerrymanError
+from ferryman.core.names import openable
+
+if TYPE_CHECKING:
+    import numpy as np
 
 FORMAT = 1
 
@@ -28,3 +34,22 @@ def read_versioned_json(path: Path) -> dict[str, Any]:
         ) from error
     check_format(document.get("format") if isinstance(document, dict) else None, path)
     return document
+
+
+def array_bytes(arrays: Mapping[str, Any]) -> bytes:
+    import numpy as np
+    import safetensors.numpy
+
+    packed = {name: np.array(values, order="C") for name, values in arrays.items()}
+    return safetensors.numpy.save(packed, {"format": str(FORMAT)})
+
+
+def read_arrays(path: Path) -> "dict[str, np.ndarray]":
+    import safetensors.numpy
+
+    with openable(path) as name:
+        return safetensors.numpy.load_file(name)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    write_bytes(path, array_bytes(arrays))

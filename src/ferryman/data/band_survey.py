@@ -9,7 +9,7 @@ import numpy as np
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.data.composing import gaps_of, sampled, was_rounded
 from ferryman.data.decoding import ToDecode, decode_bands, raster_of
 from ferryman.data.images import ImageSet

@@ -10,12 +10,13 @@ import numpy as np
 from ferryman.core.composite import Composite, n_groups
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import relabel
+from ferryman.core.samples import HasSamples, Samples
 from ferryman.core.spellings import spelt_as
 from ferryman.data.decoding import RawImage, Stored, ToDecode, UnreadableImageError, decode
 
 
 @dataclass(frozen=True, eq=False)
-class ImageSet:
+class ImageSet(HasSamples):
     """Images that are decoded on demand, as `load_images` returns them.
 
     Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3). Of more than three bands
@@ -40,18 +41,13 @@ class ImageSet:
     """
 
     name: str
-    ids: list[str]
-    labels: np.ndarray
-    class_names: list[str]
+    samples: Samples
     _fetch: Callable[[int], RawImage]
     warnings: list[str] = field(default_factory=list)
     _rows: np.ndarray | None = None
     _stamp: Callable[[], str] | None = None  # Changes when the files do. None without files.
     _origin: dict[str, str | None] | None = None  # The path, split and domain that were read.
     _composite: Composite = Composite()  # noqa: RUF009
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
     def __repr__(self) -> str:
         return f"ImageSet({self.name!r}, {len(self)} images, {len(self.class_names)} classes)"
@@ -93,8 +89,7 @@ class ImageSet:
     def take(self, rows: np.ndarray) -> "ImageSet":
         return replace(
             self,
-            ids=[self.ids[row] for row in rows],
-            labels=self.labels[rows],
+            samples=self.samples.take(rows),
             _rows=rows if self._rows is None else self._rows[rows],
         )
 
@@ -104,7 +99,10 @@ class ImageSet:
         return self.take(np.flatnonzero([image_id in kept for image_id in self.ids]))
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "ImageSet":
-        return replace(self, labels=labels, class_names=class_names)
+        return replace(self, samples=self.samples.with_labels(labels, class_names))
+
+    def renamed(self, ids: list[str]) -> "ImageSet":
+        return replace(self, samples=replace(self.samples, ids=ids))
 
     def with_warnings(self, warnings: list[str]) -> "ImageSet":
         return replace(self, warnings=[*self.warnings, *warnings])
@@ -116,7 +114,7 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
         return replace(sets[0], name=name)
     known: list[str] = []
     for number, part in enumerate(sets := list(sets)):
-        sets[number] = replace(part, class_names=spelt_as(part.class_names, known))
+        sets[number] = part.with_labels(part.labels, spelt_as(part.class_names, known))
         known += [name for name in sets[number].class_names if name not in known]
     starts = np.cumsum([0, *map(len, sets)]).tolist()
     ids = [image_id for part in sets for image_id in part.ids]
@@ -130,11 +128,10 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     def stamp() -> str:
         return "+".join(str(part.stamp()) for part in sets)
 
+    labels = np.concatenate([relabel(part.labels, part.class_names, known) for part in sets])
     return ImageSet(
         name,
-        ids,
-        np.concatenate([relabel(part.labels, part.class_names, known) for part in sets]),
-        known,
+        Samples.of(labels, known, ids),
         fetch,
         [warning for part in sets for warning in part.warnings],
         _stamp=stamp if all(part._stamp for part in sets) else None,

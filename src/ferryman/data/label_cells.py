@@ -9,8 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import are_signs, class_name
-from ferryman.core.one_hot import SeveralLabelsError
+from ferryman.core.labels import SeveralLabelsError, are_signs, class_name
 from ferryman.core.spellings import MINUS_ONE, one_spelling_each
 from ferryman.data.exports import choices_in
 from ferryman.data.grids import cell_text, is_number

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.one_hot import SeveralLabelsError
+from ferryman.core.labels import SeveralLabelsError
 from ferryman.data.choice import (
     LABEL_WORDS,
     USUAL_COLUMNS,

@@ -5,7 +5,7 @@ from ferryman.core.errors import FerrymanError
 PIXELS_PER_IMAGE = 250_000_000
 VALUES_READ_BY_TILES = 2**34  # Only a tile of those is in memory at a time.
 BYTES_PER_IMAGE_FILE = 2**30
-# Within these, a label file is read in under a minute and 2 GB (`benchmarks.size`).
+# Within these, a label file is read in under a minute and 2 GB (`benchmarks.inputs.large_inputs`).
 LABEL_FILE_BYTES = 2**27
 LABEL_FILE_ROWS = 1_500_000
 LABEL_FILE_CELLS = 9_000_000

@@ -7,6 +7,7 @@ from PIL import Image
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError
+from ferryman.core.samples import Samples
 from ferryman.data.decoding import RawImage
 from ferryman.data.images import ImageSet
 from ferryman.data.rasters.from_array import is_one_frame
@@ -48,7 +49,7 @@ def from_memory(items: Any, name: str) -> ImageSet:
         image = _image_and_label(items[row])[0]
         return image if isinstance(image, Image.Image | bytes) else as_array(image)
 
-    return ImageSet(name, list(map(str, range(n))), labels, classes, fetch)
+    return ImageSet(name, Samples.of(labels, classes), fetch)
 
 
 def _image_and_label(item: Any) -> tuple[Any, Any]:

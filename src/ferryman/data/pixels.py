@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.data.cache import Entry, cache_folder
 from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet

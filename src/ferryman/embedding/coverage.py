@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images

@@ -17,10 +17,10 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
+from ferryman.data.sources import Opened
 from ferryman.embedding.cache_file import CacheFile, cache_limit
 from ferryman.embedding.network import AS_STATED, Arrays, Network, NetworkSpec, Role
 from ferryman.embedding.store import MemoryStore
-from ferryman.inputs.opening import Opened
 
 if TYPE_CHECKING:
     from ferryman.embedding.inference import Inference, Prepared
@@ -203,8 +203,8 @@ class Embedder:
                 "features too. Add an --encoder, such as timm:resnet18.a1_in1k."
             )
         meta = self.inference.engine.written_into(images._composite.written_into(self.meta))
-        kept = {**arrays, "logits": None, "ids": images.ids, "meta": meta}
-        return from_arrays(kept, images.name).with_labels(images.labels, images.class_names)
+        kept = {**arrays, "logits": None, "meta": meta}
+        return replace(from_arrays(kept, images.name), samples=images.samples)
 
     def encoder_to_store(self, *embedded: Embeddings) -> "Encoder | None":
         """The network as a model keeps it, once it is known to have made these embeddings."""

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ferryman.core.atomic import write_json
+from ferryman.core.atomic import is_stream, write_json
 from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.locks import held
-from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 
 _SECONDS_BETWEEN_SAVES = 5

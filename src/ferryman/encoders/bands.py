@@ -11,7 +11,7 @@ from torch.nn import functional
 from ferryman.core.composite import grouped, n_groups
 
 _MOST_SLOTS, _MOST_WIDTH = 5, 7_168
-# benchmarks/bands.py chose this, beside the network's features, which count as 1.
+# benchmarks/inputs/bands.py chose this, beside the network's features, which count as 1.
 STATISTICS_WEIGHT = 2.0
 _USUAL, _FLOOR = (0.3, 0.08), 0.02
 

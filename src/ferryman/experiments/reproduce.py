@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ferryman.core.atomic import write_json, write_text
 from ferryman.core.errors import FerrymanError, require_choice
 from ferryman.core.formats import FORMAT
-from ferryman.core.kinds import json_with, opening_with
 from ferryman.core.options import Option, PathLike
-from ferryman.core.outputs import claim_folder
+from ferryman.core.outputs import claim_folder, json_with, opening_with
 from ferryman.core.progress import announce
 from ferryman.core.results import NOT_IN_JSON, Result, Table
 from ferryman.core.settings import Device, Quiet, Seed

@@ -7,12 +7,12 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.results import Table
+from ferryman.data.checks import unit_length
+from ferryman.data.classes import classes_of, on_classes
 from ferryman.data.images import ImageSet
 from ferryman.experiments.lab import Claim, Lab, Outcome, Training, beside
-from ferryman.inputs.classes import classes_of, on_classes
-from ferryman.inputs.preparing import unit_length
-from ferryman.shift.geometry import class_shifts
-from ferryman.shift.side import Side
+from ferryman.theory.geometry import class_shifts
+from ferryman.theory.side import Side
 from ferryman.workflows.embed import embed
 from ferryman.workflows.probe import probe
 

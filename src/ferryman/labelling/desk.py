@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.active.hints import Hints
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import watched
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import collected, warn
+from ferryman.data.checks import check_varied
 from ferryman.data.images import ImageSet
 from ferryman.data.label_editing import LabelFile
+from ferryman.data.origin import root_of
+from ferryman.data.sources import Opened
 from ferryman.embedding.embedder import Embedder
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.preparing import check_varied
-from ferryman.inputs.remembered import root_of
 from ferryman.labelling import saving
+from ferryman.labelling.active.hints import Hints
 from ferryman.labelling.ledger import Change, Ledger
 from ferryman.labelling.pictures import Pictures
 from ferryman.labelling.sheets import Sheets

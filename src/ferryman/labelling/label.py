@@ -106,13 +106,13 @@ def label(
     --------
     >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
     """
+    from ferryman.data.label_templates import claim_notes
     from ferryman.embedding.class_names import class_names
     from ferryman.embedding.embedder import Embedder
     from ferryman.labelling.desk import Desk
     from ferryman.labelling.opening import open_heap
     from ferryman.labelling.saving import claim
     from ferryman.labelling.server import serving
-    from ferryman.workflows.sheet_files import claim_notes
 
     settings, file = Settings(**shared), Path(labels)
     folder = Path(out or file.with_name(f"{file.stem}-model"))

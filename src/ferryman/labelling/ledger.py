@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ferryman.core.errors import FerrymanError
 from ferryman.data.label_editing import LabelFile, as_stored
-from ferryman.inputs.selections import notes_beside, remember_training_choice
+from ferryman.data.label_templates import notes_beside, remember_training_choice
 
 
 @dataclass(frozen=True)

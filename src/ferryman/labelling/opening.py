@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ferryman.core.atomic import is_stream
 from ferryman.core.errors import FerrymanError
 from ferryman.core.outputs import check_writable
 from ferryman.core.settings import Settings
-from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.label_editing import LabelFile
-from ferryman.embedding.precedents import open_for
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.remembered import images_of, root_of
-from ferryman.inputs.source import LabelUse, Source
+from ferryman.data.origin import images_of, root_of
+from ferryman.data.sources import LabelUse, Opened, Source
+from ferryman.embedding.provenance import open_for
 
 
 def open_heap(

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ferryman.active.learner import Learnt
-from ferryman.active.lessons import Lesson
-from ferryman.active.space import Space
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import encode_labels
 from ferryman.core.warnings import collecting
 from ferryman.embedding.embedder import Embedder
-from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
+from ferryman.labelling.active.learner import Learnt
+from ferryman.labelling.active.lessons import Lesson
+from ferryman.labelling.active.space import Space
 from ferryman.labelling.sitting import Sitting
 from ferryman.models.classifier import Classifier
 from ferryman.models.prediction_files import claim_predictions, keep_corrections
 from ferryman.models.stored import Model, claim_model, model_meta, save_model
+from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
 from ferryman.workflows.predict import predict
@@ -42,7 +42,7 @@ def save(sitting: Sitting, embedder: Embedder, out: Path, overwrite: bool) -> No
     keep_corrections(out / PREDICTIONS_FILE)
     save_model(model, embedder.encoder_to_store(heap), [PREDICTIONS_FILE])
     labels, names = encode_labels(map((lesson.taught | lesson.held).get, range(len(heap))))
-    labelled = replace(heap, labels=labels, class_names=names, logits=None)
+    labelled = replace(heap, logits=None).with_labels(labels, names)
     with collecting():  # That the model was fitted on some of the labels is no news here.
         predict(labelled, model=out, out=out / PREDICTIONS_FILE, quiet=True)
 

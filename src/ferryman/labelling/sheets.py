@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.active.groups import Clusters
-from ferryman.active.layout import lay_out
-from ferryman.adaptation.suspects import LIKELY, doubt
+from ferryman.classifiers.label_noise import LIKELY, doubt
 from ferryman.core.labels import encode_labels
+from ferryman.labelling.active.groups import Clusters
+from ferryman.labelling.active.layout import lay_out
 from ferryman.labelling.sitting import Sitting
 from ferryman.stats.duplicates import near_duplicate_groups
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.active.assessment import FEWEST_HELD_OUT
-from ferryman.active.hints import Hints, suggested
-from ferryman.active.lessons import Course, Lesson
-from ferryman.active.queries import Agenda
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.results import plain
 from ferryman.core.warnings import log
+from ferryman.labelling.active.assessment import FEWEST_HELD_OUT
+from ferryman.labelling.active.hints import Hints, suggested
+from ferryman.labelling.active.lessons import Course, Lesson
+from ferryman.labelling.active.queries import Agenda
 from ferryman.labelling.ledger import Ledger
 
 _AHEAD, _SUGGESTED = 2, 3

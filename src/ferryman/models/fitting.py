@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ferryman.adaptation.self_training import MOST_CLASSES
-from ferryman.adaptation.source_model import SourceModel
-from ferryman.adaptation.unsupervised import Adapted, Change
+from ferryman.classifiers.adaptation.source_model import SourceModel
+from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
+from ferryman.classifiers.self_training import MOST_CLASSES
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.sampling import sample_rows
-from ferryman.inputs.training_record import NOT_HELD_OUT
+from ferryman.core.samples import sample_rows
 from ferryman.models.classifier import Classifier
 from ferryman.models.methods import Method, discriminant_method, probe_method, ridge_method
+from ferryman.models.training_record import NOT_HELD_OUT
 from ferryman.models.validation import Validation, class_weights
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.duplicates import effective_size

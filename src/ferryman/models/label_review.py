@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ferryman.adaptation.suspects import LIKELY, doubt
+from ferryman.classifiers.label_noise import LIKELY, doubt
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.warnings import warn
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferryman.adaptation.few_labels import RIDGE_INVERSE_TEMPERATURE, FewLabelRidge
+from ferryman.classifiers.base import AffineProbe
+from ferryman.classifiers.discriminant import Discriminant
+from ferryman.classifiers.evaluation import fitted
+from ferryman.classifiers.few_labels import RIDGE_INVERSE_TEMPERATURE, FewLabelRidge
+from ferryman.classifiers.probes import LinearProbe
 from ferryman.core.embeddings import Embeddings
 from ferryman.models.classifier import Classifier
-from ferryman.probes.base import AffineProbe
-from ferryman.probes.linear import LinearProbe
-from ferryman.probes.tasks import fitted
-from ferryman.stats.discriminant import Discriminant
 from ferryman.stats.whitening import Projection, directions
 
 

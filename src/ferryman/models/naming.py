@@ -4,8 +4,8 @@ import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import classes_of
-from ferryman.inputs.opening import Opened
+from ferryman.data.classes import classes_of
+from ferryman.data.sources import Opened
 
 
 def names_for_numbers(numbers: list[str], labelled: Opened | None, classifier: str) -> list[str]:

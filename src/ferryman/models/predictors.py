@@ -11,17 +11,17 @@ from ferryman.core.embeddings import Embeddings, check_comparable, engine_of, en
 from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
+from ferryman.data.classes import classes_of
 from ferryman.data.images import ImageSet
+from ferryman.data.origin import images_of
+from ferryman.data.sources import Opened
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.embedder import Embedder, collect
 from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
-from ferryman.inputs.classes import classes_of
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.remembered import images_of
-from ferryman.inputs.training_record import UNSEEN, TrainingRecord
 from ferryman.models.estimators import estimator_classes, estimator_logits, is_estimator
 from ferryman.models.naming import merged, names_for_numbers
 from ferryman.models.stored import Model, is_model, load_model
+from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.vectors import row_blocks, softmax
 
 STAND_INS = {

@@ -4,8 +4,8 @@ from collections import Counter
 
 from ferryman.core.errors import listed
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import classes_of, with_classes_as_in
-from ferryman.inputs.opening import Opened
+from ferryman.data.classes import classes_of, with_classes_as_in
+from ferryman.data.sources import Opened
 from ferryman.models.predictors import Predictions
 from ferryman.stats.intervals import wilson
 

@@ -9,18 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors
 
-from ferryman.core.array_files import read_arrays, write_arrays
 from ferryman.core.atomic import atomic_folder, write_json
 from ferryman.core.embeddings import Embeddings, check_space
 from ferryman.core.errors import FerrymanError
-from ferryman.core.formats import FORMAT, read_versioned_json
-from ferryman.core.kinds import is_arrays, json_with
+from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
 from ferryman.core.labels import class_name
 from ferryman.core.options import PathLike
-from ferryman.core.outputs import claim_folder
-from ferryman.inputs import remembered
-from ferryman.inputs.training_record import TrainingRecord
+from ferryman.core.outputs import claim_folder, is_arrays, json_with
+from ferryman.data import origin
 from ferryman.models.classifier import Classifier
+from ferryman.models.training_record import TrainingRecord
 from ferryman.stats.novelty import NoveltyDetector
 
 if TYPE_CHECKING:
@@ -74,7 +72,7 @@ def is_model(place: str) -> bool:
 def model_meta(*fitted_on: Embeddings) -> dict[str, Any]:
     """What identifies the embeddings' space, without where their images are."""
     meta = next((data.meta for data in fitted_on if data.meta.get("fingerprint")), {})
-    return {key: value for key, value in meta.items() if key != remembered.KEY}
+    return {key: value for key, value in meta.items() if key != origin.KEY}
 
 
 def claim_model(folder: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:

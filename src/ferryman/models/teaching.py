@@ -8,11 +8,11 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import check_shared_classes, classes_of, on_classes
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.preparing import check_varied
-from ferryman.inputs.training_record import NOT_HELD_OUT, TrainingRecord
+from ferryman.data.checks import check_varied
+from ferryman.data.classes import check_shared_classes, classes_of, on_classes
+from ferryman.data.sources import Opened
 from ferryman.models import fitting
+from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 
 _FEWEST_TO_ADAPT_TO = 10
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ferryman.core.labels import UNLABELLED
+from ferryman.drift.causes import CAMERA_FAULTS
+from ferryman.drift.findings import Estimate
 from ferryman.monitoring.correction import Correction
 from ferryman.monitoring.gauge import Gauge
 from ferryman.monitoring.reading import FEWEST, Reading
-from ferryman.shift.causes import CAMERA_FAULTS
-from ferryman.shift.findings import Estimate
-from ferryman.stats.betting import evidence, log_payoffs, stake
 from ferryman.stats.intervals import Z_95, prediction_powered
+from ferryman.stats.sequential import evidence, log_payoffs, stake
 
 FALSE_ALARMS = 0.05
 _THRESHOLD = float(np.log(1 / FALSE_ALARMS))

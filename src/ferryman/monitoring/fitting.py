@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ferryman.adaptation.source_model import SourceModel
+from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.core.errors import FerrymanError
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
+from ferryman.drift.held_out import Judged
+from ferryman.drift.reference import Reference
 from ferryman.monitoring.gauge import Gauge, expected_errors, finite_logits
-from ferryman.shift.held_out import Judged
-from ferryman.shift.reference import Reference
 from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.vectors import class_means
 from ferryman.stats.whitening import principal_axes

@@ -7,19 +7,17 @@ from typing import Any
 
 import safetensors
 
-from ferryman.core.array_files import read_arrays, write_arrays
 from ferryman.core.atomic import write_json
 from ferryman.core.errors import FerrymanError
-from ferryman.core.formats import FORMAT, read_versioned_json
-from ferryman.core.kinds import json_with
+from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
 from ferryman.core.labels import class_name
-from ferryman.core.outputs import claim_folder, is_of_kind, refuse_to_replace_input
+from ferryman.core.outputs import claim_folder, is_of_kind, json_with, refuse_to_replace_input
+from ferryman.drift.appearance import Appearance
+from ferryman.drift.traits import Looks
 from ferryman.monitoring.description import Description
 from ferryman.monitoring.gauge import Gauge
 from ferryman.monitoring.history import HISTORY_FILE
 from ferryman.monitoring.kept_networks import ENCODER_FOLDER, MODEL_FOLDER, KeptNetworks
-from ferryman.shift.appearance import Appearance
-from ferryman.shift.traits import Looks
 
 DESCRIPTION_FILE, _REFERENCE_FILE = "monitor.json", "reference.safetensors"
 PAGE_FILE, METRICS_FILE = "monitor.html", "metrics.prom"

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.stats.affine import Affine
-from ferryman.stats.vectors import softmax, squared_distances
+from ferryman.stats.vectors import Affine, softmax, squared_distances
 
 _NEVER = -1e4  # Stands for a score of minus infinity, which no mean survives.
 

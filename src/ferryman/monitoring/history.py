@@ -11,19 +11,18 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from ferryman.core.array_files import array_bytes
 from ferryman.core.errors import FerrymanError, RunFailedError
-from ferryman.core.formats import FORMAT, check_format
+from ferryman.core.formats import FORMAT, array_bytes, check_format
 from ferryman.core.progress import announce
 from ferryman.core.results import plain
+from ferryman.drift.causes import Explanation
+from ferryman.drift.reading import NovelShare
 from ferryman.monitoring.alarm import Labels, State
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.correction import Correction
 from ferryman.monitoring.dates import is_future
 from ferryman.monitoring.reading import Reading
 from ferryman.monitoring.record import BatchRecord
-from ferryman.shift.causes import Explanation
-from ferryman.shift.reading import NovelShare
 
 HISTORY_FILE = "history.sqlite"
 REFERENCE = 0  # The number under which the reference's thumbnails are kept.

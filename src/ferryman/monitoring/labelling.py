@@ -8,11 +8,11 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import UNLABELLED, relabel
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import classes_of
-from ferryman.inputs.opening import Opened
+from ferryman.data.classes import classes_of
+from ferryman.data.sources import Opened
+from ferryman.drift.labelled_sample import fair_sample
 from ferryman.monitoring.alarm import Labels
 from ferryman.monitoring.batch import Batch
-from ferryman.shift.labelled_sample import fair_sample
 from ferryman.stats.sampling_design import looks_random
 
 NOVEL = "novel"

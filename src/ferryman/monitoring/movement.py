@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from ferryman.adaptation.shares import shares_from_logits
+from ferryman.classifiers.adaptation.shares import shares_from_logits
 from ferryman.monitoring.gauge import Gauge
 from ferryman.stats.duplicates import effective_size
 from ferryman.stats.vectors import class_means, norms, squared_distances

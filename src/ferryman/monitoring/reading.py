@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
+from ferryman.drift import causes
+from ferryman.drift.appearance import Appearance, camera_faults
+from ferryman.drift.broken_feed import breakage
+from ferryman.drift.causes import Explanation
+from ferryman.drift.reading import NovelShare
+from ferryman.drift.traits import Looks
 from ferryman.monitoring.gauge import Gauge, expected_errors, finite_logits
 from ferryman.monitoring.movement import Movement, movement
 from ferryman.monitoring.strangers import find_strangers
-from ferryman.shift import causes
-from ferryman.shift.appearance import Appearance, camera_faults
-from ferryman.shift.broken_feed import breakage
-from ferryman.shift.causes import Explanation
-from ferryman.shift.reading import NovelShare
-from ferryman.shift.traits import Looks
 from ferryman.stats.duplicates import linked_groups
 from ferryman.stats.neighbours import nearest
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.results import percent
+from ferryman.drift.causes import Explanation, stalled, unexplained
+from ferryman.drift.findings import Estimate
 from ferryman.monitoring.alarm import Outcome
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.dates import shown
-from ferryman.shift.causes import Explanation, stalled, unexplained
-from ferryman.shift.findings import Estimate
 
 _REASONS = {
     "broken": "Alert: the feed is broken.",

@@ -8,14 +8,17 @@ import numpy as np
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import UNLABELLED
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
+from ferryman.data.classes import with_classes_as_in
 from ferryman.data.images import ImageSet
+from ferryman.data.origin import images_if_any, root_of
+from ferryman.data.sources import Opened
 from ferryman.data.thumbnails import thumbnails
-from ferryman.inputs.classes import with_classes_as_in
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.remembered import images_if_any, root_of
+from ferryman.drift.answers import Answers
+from ferryman.drift.causes import EXAMPLES, NO_PIXELS
+from ferryman.drift.traits import looks_of
 from ferryman.monitoring.alarm import Labels
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.dates import is_before, is_future, now_text, span_of
@@ -27,9 +30,6 @@ from ferryman.monitoring.reading import FEWEST, read_batch
 from ferryman.monitoring.record import BatchRecord, stalled_record
 from ferryman.monitoring.repeats import aliases_of, fresh_rows, keys_of
 from ferryman.monitoring.revising import settle
-from ferryman.shift.answers import Answers
-from ferryman.shift.causes import EXAMPLES, NO_PIXELS
-from ferryman.shift.traits import looks_of
 from ferryman.stats.vectors import normalised
 
 _RETRY = timedelta(minutes=30)  # Within this time, the same command again is no new delivery.

@@ -7,8 +7,8 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.data.images import ImageSet
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.remembered import digest
+from ferryman.data.origin import digest
+from ferryman.data.sources import Opened
 from ferryman.monitoring.batch import Batch
 from ferryman.stats.vectors import normalised, norms, row_keys
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.labels import UNLABELLED
+from ferryman.core.samples import Samples
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.inputs.classes import with_classes_as_in
-from ferryman.inputs.opening import open_sources
-from ferryman.inputs.source import Source
+from ferryman.data.classes import with_classes_as_in
+from ferryman.data.sources import Source, open_sources
 from ferryman.monitoring.alarm import Labels, step
 from ferryman.monitoring.batch import Batch
 from ferryman.monitoring.folder import Monitor
@@ -47,7 +47,9 @@ def add_labels(
             number := one_batch(monitor, history.records(), naming, ", or its images")
         )
         n = len(batch.ids)
-        bare = Embeddings(np.zeros((n, 1)), np.full(n, UNLABELLED), [], batch.ids, name=batch.name)
+        bare = Embeddings(
+            np.zeros((n, 1)), Samples.of(np.full(n, UNLABELLED), [], batch.ids), name=batch.name
+        )
         (data,) = open_sources(Settings(settings.label_column), Source(bare, label_file))
         data = with_classes_as_in([*names, NOVEL], data)
         check_labels(data, names, label_file)

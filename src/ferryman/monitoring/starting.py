@@ -6,23 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from ferryman.core.atomic import atomic_folder
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
+from ferryman.data.checks import check_varied
+from ferryman.data.origin import images_if_any
+from ferryman.data.sources import Opened
 from ferryman.data.thumbnails import thumbnails
+from ferryman.drift.appearance import Appearance
+from ferryman.drift.causes import NO_PIXELS
+from ferryman.drift.highlights import typical
+from ferryman.drift.reference import Reference
 from ferryman.embedding.network import NetworkSpec
-from ferryman.inputs.opening import Opened
-from ferryman.inputs.preparing import check_varied
-from ferryman.inputs.remembered import images_if_any
 from ferryman.models.predictors import Predictor, classifier_name
 from ferryman.monitoring.description import Description
 from ferryman.monitoring.fitting import fit_gauge
 from ferryman.monitoring.folder import OWN_NAMES, Monitor, save_monitor
 from ferryman.monitoring.history import create_history
 from ferryman.monitoring.kept_networks import check_copy, keep_networks
-from ferryman.shift.appearance import Appearance
-from ferryman.shift.causes import NO_PIXELS
-from ferryman.shift.highlights import typical
-from ferryman.shift.reference import Reference
 
 _TRIED = 16
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferryman.drift.reading import NovelShare
 from ferryman.monitoring.gauge import Gauge
 from ferryman.monitoring.movement import Movement
-from ferryman.shift.reading import NovelShare
 from ferryman.stats.contamination import contamination, weighted_ranks
 from ferryman.stats.duplicates import effective_size
-from ferryman.stats.two_sample import remoteness, standardised, two_sample_scores
+from ferryman.stats.novelty import remoteness, standardised, two_sample_scores
 from ferryman.stats.vectors import normalised
 
 _WEIGHT_OF_DISTANCE = 0.35

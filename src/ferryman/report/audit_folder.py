@@ -6,12 +6,11 @@ from typing import Any
 
 from ferryman.core.atomic import atomic_folder, write_json, write_text
 from ferryman.core.csv_files import csv_rows
-from ferryman.core.kinds import csv_with, json_with
-from ferryman.core.outputs import is_of_kind
+from ferryman.core.outputs import csv_with, is_of_kind, json_with
 from ferryman.data.images import ImageSet
+from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.report import audit_page
 from ferryman.report.rendering import is_page
-from ferryman.shift.findings import SourceAudit, TargetAudit
 
 _NOVELTY_COLUMNS = ["target", "id", "novelty"]
 _TITLES = (

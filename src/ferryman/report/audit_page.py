@@ -7,10 +7,10 @@ import numpy as np
 
 from ferryman.data.images import ImageSet
 from ferryman.data.thumbnails import thumbnails
+from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.report import embedding_map, verdict
 from ferryman.report.bounds import bounds_of
 from ferryman.report.rendering import rendered
-from ferryman.shift.findings import SourceAudit, TargetAudit
 
 _CLASSES_PICTURED = 4
 _NOVEL_PICTURED = 12

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ferryman.shift.findings import TargetAudit
+from ferryman.drift.findings import TargetAudit
 
 
 @dataclass(frozen=True)

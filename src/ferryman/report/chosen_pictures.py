@@ -9,8 +9,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ferryman.core.atomic import atomic_path
-from ferryman.core.kinds import png_titled
-from ferryman.core.outputs import claim_folder, is_of_kind
+from ferryman.core.outputs import claim_folder, is_of_kind, png_titled
 from ferryman.data.id_index import picture_name
 from ferryman.data.images import ImageSet
 

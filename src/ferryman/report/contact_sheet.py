@@ -3,20 +3,18 @@
 import io
 import math
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from ferryman.core.atomic import write_bytes
+from ferryman.core.atomic import is_stream, write_bytes
 from ferryman.core.composite import n_groups
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import WHOLE, Preprocessing
 from ferryman.core.settings import Settings
-from ferryman.core.streams import is_stream
 from ferryman.data.images import ImageSet, by_band_groups
 from ferryman.data.parallel import map_images, without_unreadable
 from ferryman.data.resizing import NetworkInput
@@ -60,7 +58,7 @@ def _sheet(images: ImageSet, shown: ImageSet, resize: NetworkInput, title: str) 
     if len(groups := by_band_groups(shown)) > len(shown):
         bands = (groups._to_decode(row).composite.bands or () for row in range(len(groups)))
         names = (",".join(map(str, dict.fromkeys(each))) for each in bands)
-        shown = replace(groups, ids=[f"{i} ({n})" for i, n in zip(groups.ids, names, strict=True)])
+        shown = groups.renamed([f"{i} ({n})" for i, n in zip(groups.ids, names, strict=True)])
     rows = math.ceil(len(shown) / _COLUMNS)
     across, down, top = _TILE + _GAP, _TILE + 2 * _LINE + _GAP, 2 * _LINE + _GAP
     columns = max(4, min(len(shown), _COLUMNS))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.shift.findings import Sketch
+from ferryman.drift.findings import Sketch
 
 WIDTH, HEIGHT, _MARGIN = 640, 440, 36
 _MOST_ARROWS = 20

@@ -6,9 +6,9 @@ from ferryman.core.atomic import write_text
 from ferryman.core.errors import RunFailedError
 from ferryman.core.names import readable
 from ferryman.core.warnings import warn
+from ferryman.drift.causes import CAUSES
 from ferryman.monitoring.dates import span_of
 from ferryman.monitoring.history import History, open_history
-from ferryman.shift.causes import CAUSES
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 

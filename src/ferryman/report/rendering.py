@@ -6,9 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ferryman.core.kinds import opening_with
 from ferryman.core.names import readable
-from ferryman.core.outputs import Kind
+from ferryman.core.outputs import Kind, opening_with
 from ferryman.core.results import number, percent
 
 THEME = Path(__file__).with_name("templates") / "theme.css"

@@ -4,8 +4,8 @@ from collections import Counter
 
 from ferryman.core.errors import listed
 from ferryman.core.results import percent
-from ferryman.shift.causes import CAMERA_FAULTS
-from ferryman.shift.findings import ClassAudit, Estimate, TargetAudit
+from ferryman.drift.causes import CAMERA_FAULTS
+from ferryman.drift.findings import ClassAudit, Estimate, TargetAudit
 
 _SMALL_LOSS, _LARGE_LOSS = 0.03, 0.15
 _WIDE_INTERVAL = 0.15

@@ -1,10 +1,12 @@
-"""Nearest neighbours, in blocks of bounded memory."""
+"""Nearest neighbours in blocks of bounded memory, and smoothing over their graph."""
 
 import numpy as np
+from scipy import sparse
 
 from ferryman.stats.vectors import norms, row_blocks
 
 _GROUP = 8
+NEIGHBOURS = 10
 
 
 def nearest(
@@ -53,3 +55,24 @@ def vote_shares(votes: np.ndarray, n_classes: int) -> np.ndarray:
     for column in votes.T:
         shares[np.arange(len(votes)), column] += 1
     return shares / votes.shape[1]
+
+
+class NeighbourGraph:
+    """Joins each point to its nearest ones, and them to it. Small sets get fewer links."""
+
+    def __init__(self, points: np.ndarray, n_classes: int) -> None:
+        n = len(points)
+        self.links = min(NEIGHBOURS, n // (3 * n_classes))
+        self._walk = sparse.identity(n, format="csr")
+        if self.links:
+            found = nearest(points, points, self.links, skip_own=True)[1].ravel()
+            starts = np.repeat(np.arange(n), self.links)
+            edges = sparse.csr_array((np.ones(len(found)), (starts, found)), (n, n))
+            edges = edges + edges.T
+            self._walk = sparse.diags_array(1 / edges.sum(axis=1)) @ edges
+
+    def smoothed(self, values: np.ndarray, propagation: float, hops: int = 3) -> np.ndarray:
+        result = values
+        for _ in range(hops):
+            result = (1 - propagation) * values + propagation * (self._walk @ result)
+        return result

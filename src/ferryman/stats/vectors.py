@@ -1,7 +1,8 @@
-"""Norms, class means and distances."""
+"""Norms, class means, distances and affine class scores."""
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -64,3 +65,22 @@ def row_keys(points: np.ndarray) -> np.ndarray:
     """Integers that are equal for identical rows."""
     digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in points)
     return np.frombuffer(digests, np.int64)
+
+
+@dataclass(frozen=True)
+class Affine:
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.weights.astype(points.dtype) + self.offsets.astype(points.dtype)
+
+    def __add__(self, other: "Affine") -> "Affine":
+        return Affine(self.weights + other.weights, self.offsets + other.offsets)
+
+    def __mul__(self, factor: float) -> "Affine":
+        return Affine(self.weights * factor, self.offsets * factor)
+
+    def with_shares(self, shares: np.ndarray) -> "Affine":
+        """Bayes' rule, for logits that assume equal shares."""
+        return Affine(self.weights, self.offsets + np.log(shares))

@@ -10,15 +10,14 @@ import numpy as np
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED, present_classes, relabel
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
+from ferryman.data.composites import Provenance
 from ferryman.data.images import ImageSet, by_band_groups, concatenate
 from ferryman.data.pixels import Pixels, load_pixels
 from ferryman.data.resizing import WholeImage
-from ferryman.inputs.composites import Precedent
-from ferryman.inputs.opening import open_images
-from ferryman.inputs.source import LabelUse, Source
+from ferryman.data.sources import LabelUse, Source, open_images
 from ferryman.training.plan import Plan
 from ferryman.training.recipe import Recipe
 
@@ -36,8 +35,8 @@ class Corpus:
     validation: Source | None
     settings: Settings
     shared: bool
-    like: Precedent | None = None  # The encoder that the run starts from.
-    run: Precedent | None = None  # The run itself, once it has begun.
+    like: Provenance | None = None  # The encoder that the run starts from.
+    run: Provenance | None = None  # The run itself, once it has begun.
 
     def selection(self) -> dict[str, Any]:
         """The options that chose the images, for the plan."""
@@ -61,7 +60,7 @@ class Corpus:
         settings = replace(completed(self.settings, _OF_SETTINGS), seed=plan.seed)
         if not any(each.path for each in sources):
             settings = replace(settings, label_column=self.settings.label_column)
-        run = Precedent("the run", Composite.of(plan.data))
+        run = Provenance("the run", Composite.of(plan.data))
         sources = [replace(each, every_file=run.composite.first_bands) for each in sources]
         return replace(self, sources=sources, settings=settings, run=run)
 

@@ -9,12 +9,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ferryman.core.atomic import write_text
+from ferryman.core.atomic import PARTIAL_SUFFIX, clear_stages, write_text
 from ferryman.core.errors import FerrymanError, RunFailedError, listed
-from ferryman.core.kinds import json_with
-from ferryman.core.outputs import check_writable, claim_file, claim_folder
+from ferryman.core.outputs import check_writable, claim_file, claim_folder, json_with
 from ferryman.core.results import plain
-from ferryman.core.staging import PARTIAL_SUFFIX, clear_stages
 from ferryman.encoders.storage import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.training.checkpoints import CHECKPOINT_NAME
 

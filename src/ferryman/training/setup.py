@@ -16,7 +16,7 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.pixels import Pixels, typical_side
 from ferryman.embedding.network import NetworkSpec, Role
-from ferryman.embedding.precedents import precedent_of
+from ferryman.embedding.provenance import provenance_of
 from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import describe_backbone
@@ -82,7 +82,7 @@ class TrainingSetup:
             )
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
-        known = filter(None, map(precedent_of, (self.teacher, self.init)))
+        known = filter(None, map(provenance_of, (self.teacher, self.init)))
         like = max(known, key=lambda each: bool(each.composite), default=None)
         images, held_out = replace(corpus, like=like).open(recipe)
         teacher = None

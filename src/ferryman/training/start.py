@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import build_backbone, build_head, describe_backbone, output_width
 from ferryman.encoders.smallnet import WhiteningStem

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferryman.core.atomic import atomic_path
 from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet
 from ferryman.data.resizing import NetworkInput

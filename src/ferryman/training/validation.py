@@ -10,7 +10,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.progress import silenced
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet

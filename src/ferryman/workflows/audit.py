@@ -16,7 +16,7 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.shift.findings import SourceAudit, TargetAudit
+    from ferryman.drift.findings import SourceAudit, TargetAudit
 
 _EACH = "Give it once, or once for each target."
 
@@ -191,9 +191,11 @@ def audit(
     'label-free'
     """
     from ferryman.core.embeddings import engine_of
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.remembered import images_if_any
-    from ferryman.inputs.source import LabelUse, Source, target_sources
+    from ferryman.data.origin import images_if_any
+    from ferryman.data.sources import LabelUse, Source, target_sources
+    from ferryman.drift.auditing import AuditPlan, check_sets, run_audit
+    from ferryman.drift.causes import NO_PIXELS
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import (
         classifier_name,
         first_labelled,
@@ -202,8 +204,6 @@ def audit(
     )
     from ferryman.report.audit_folder import AUDIT_FILES, write_audit
     from ferryman.report.verdict import verdict
-    from ferryman.shift.auditing import AuditPlan, check_sets, run_audit
-    from ferryman.shift.causes import NO_PIXELS
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)

@@ -95,13 +95,12 @@ def embed(
 
     from ferryman.core.embedding_files import claim_embeddings, save_embeddings
     from ferryman.core.embeddings import engine_of, joined
+    from ferryman.data.origin import remembering
+    from ferryman.data.sources import Source, open_images
     from ferryman.embedding.embedder import Embedder, collect
-    from ferryman.embedding.precedents import precedent_of
+    from ferryman.embedding.provenance import provenance_of
     from ferryman.embedding.store import job_of, store_beside
     from ferryman.encoders.devices import choose_device
-    from ferryman.inputs.opening import open_images
-    from ferryman.inputs.remembered import remembering
-    from ferryman.inputs.source import Source
     from ferryman.training import processes
 
     settings, out = Settings(**shared), None if out is None else Path(out)
@@ -113,7 +112,7 @@ def embed(
         here = replace(settings, device=str(team.device)) if team.size > 1 else settings
         embedder = Embedder(encoder, here, image_size, layer, devices=devices)
         source = Source(data, labels, split, domain)
-        (images,) = open_images(settings, source, encoder=precedent_of(encoder))
+        (images,) = open_images(settings, source, encoder=provenance_of(encoder))
         if len(images) < team.size:
             raise FerrymanError(
                 f"{images.name} has fewer images than there are processes. Use fewer."

@@ -5,12 +5,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
+from ferryman.core.atomic import is_stream
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import Quiet, Resize, Settings
-from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
@@ -112,11 +112,11 @@ def export(
     >>> torch.export.load("encoder.pt2").module()(torch.rand(5, 3, 16, 16)).shape
     torch.Size([5, 256])
     """
+    from ferryman.data.origin import images_of
+    from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.network import NetworkSpec, Role
-    from ferryman.embedding.precedents import open_for
+    from ferryman.embedding.provenance import open_for
     from ferryman.embedding.resolving import resolve
-    from ferryman.inputs.remembered import images_of
-    from ferryman.inputs.source import LabelUse, Source
     from ferryman.models.export.claiming import claim_export
     from ferryman.models.export.graph import Exported
     from ferryman.models.stored import is_model, load_model

@@ -140,15 +140,15 @@ def fit(
     >>> model.classes, model.n_labelled
     (['ant', 'bee', 'cat'], 12)
     """
+    from ferryman.classifiers.evaluation import PROBES
+    from ferryman.data.checks import require_views
+    from ferryman.data.classes import classes_of
+    from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.embedder import Embedder
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.classes import classes_of
-    from ferryman.inputs.preparing import require_views
-    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.label_review import review_labels
     from ferryman.models.stored import Model, claim_model, model_meta, save_model
     from ferryman.models.teaching import TrainingData, check_classes
-    from ferryman.probes.tasks import PROBES
 
     if probe is not None:
         require_choice("--probe", probe, PROBES)

@@ -113,14 +113,14 @@ def inspect(
     {'ant': 12, 'bee': 12, 'cat': 12}
     """
     from ferryman.core.embeddings import Embeddings
+    from ferryman.data.checks import near_duplicate_ids
+    from ferryman.data.classes import class_counts
+    from ferryman.data.composites import composite_of
+    from ferryman.data.origin import images_of
+    from ferryman.data.sources import Source
     from ferryman.data.survey import survey
     from ferryman.embedding.embedder import Embedder
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.classes import class_counts
-    from ferryman.inputs.composites import composite_of
-    from ferryman.inputs.preparing import near_duplicate_ids
-    from ferryman.inputs.remembered import images_of
-    from ferryman.inputs.source import Source
+    from ferryman.embedding.provenance import open_for
     from ferryman.report import contact_sheet
 
     settings, out = Settings(**shared), None if out is None else Path(out)

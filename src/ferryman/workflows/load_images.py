@@ -7,9 +7,8 @@ from ferryman.core.settings import ReadingOptions, Settings
 from ferryman.core.warnings import collected, warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import readable
+from ferryman.data.sources import Source, open_images
 from ferryman.data.survey import glanced_at
-from ferryman.inputs.opening import open_images
-from ferryman.inputs.source import Source
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 

@@ -105,9 +105,9 @@ def predict(
     30
     """
     from ferryman.core.embeddings import EXACT_ENGINE
+    from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.network import NetworkSpec
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.prediction_files import (
         COLUMNS,
         ENGINE,

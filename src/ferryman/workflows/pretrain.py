@@ -168,8 +168,8 @@ def pretrain(
     >>> run.method, run.init, run.steps
     ('simclr', 'random', 2)
     """
+    from ferryman.data.sources import LabelUse, Source, each_of
     from ferryman.encoders.devices import choose_device
-    from ferryman.inputs.source import LabelUse, Source, each_of
     from ferryman.report.curves import draw_curves
     from ferryman.training import processes, run_folder
     from ferryman.training.corpus import Corpus

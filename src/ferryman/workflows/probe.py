@@ -13,7 +13,7 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.probes.tasks import Score
+    from ferryman.classifiers.evaluation import Score
 
 
 @dataclass(frozen=True)
@@ -128,20 +128,19 @@ def probe(
     >>> list(result.results)
     ['mean', 'nearest-mean', 'knn', 'linear']
     """
-    from ferryman.embedding.embedder import Embedder
-    from ferryman.embedding.precedents import open_for, precedent_of
-    from ferryman.inputs.classes import classes_of, on_classes
-    from ferryman.inputs.preparing import (
+    from ferryman.classifiers.evaluation import PROBES, Protocol
+    from ferryman.data.checks import (
+        check_probe_sets,
         check_varied,
         require_views,
         unit_length,
         warn_of_overlap,
         without_training_images,
     )
-    from ferryman.inputs.probing import check_probe_sets
-    from ferryman.inputs.source import LabelUse, Source
-    from ferryman.probes.comparison import Protocol
-    from ferryman.probes.tasks import PROBES
+    from ferryman.data.classes import classes_of, on_classes
+    from ferryman.data.sources import LabelUse, Source
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.embedding.provenance import open_for, provenance_of
 
     settings, names = Settings(**shared), names_in(probes)
     for name in names:
@@ -151,10 +150,10 @@ def probe(
     if test is not None:
         sources.append(Source(test, test_labels, test_split, test_domain, "test", use))
     encoders = list(encoder or [None]) if isinstance(encoder, list | tuple) else [encoder]
-    stored = (known and known.composite for known in map(precedent_of, encoders))
-    precedents = [None if own == Composite() else own for own in stored]
-    first_with_own = next((n for n, own in enumerate(precedents) if own), 0)
-    usual = precedents[first_with_own]
+    stored = (known and known.composite for known in map(provenance_of, encoders))
+    provenances = [None if own == Composite() else own for own in stored]
+    first_with_own = next((n for n, own in enumerate(provenances) if own), 0)
+    usual = provenances[first_with_own]
     opened = open_for(settings, *sources, encoder=encoders[first_with_own])
     check_probe_sets(opened, shots, ways, len(encoders))
     has_views = getattr(opened[0], "views", None) is not None
@@ -165,7 +164,7 @@ def probe(
     embedders = [Embedder(each, settings, image_size, layer) for each in encoders]
     for embedder in embedders:  # A wrong name is refused before the first is run.
         embedder.load_for(*opened)
-    for embedder, each, own in zip(embedders, encoders, precedents, strict=True):
+    for embedder, each, own in zip(embedders, encoders, provenances, strict=True):
         sets = opened
         if own != usual and not (usual and own is None):  # A published one follows the others.
             sets = open_for(settings, *sources, encoder=each)

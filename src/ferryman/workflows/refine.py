@@ -14,7 +14,7 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.adaptation.comparison import Comparison
+    from ferryman.classifiers.comparison import Comparison
 
 _VIEWS = ("natural", "upright", "true-colour", "overhead")
 
@@ -159,10 +159,9 @@ def refine(
     import numpy as np
 
     from ferryman.data.images import concatenate
+    from ferryman.data.sources import LabelUse, Source, each_of, open_images
     from ferryman.embedding.embedder import Embedder
-    from ferryman.embedding.precedents import precedent_of
-    from ferryman.inputs.opening import open_images
-    from ferryman.inputs.source import LabelUse, Source, each_of
+    from ferryman.embedding.provenance import provenance_of
     from ferryman.training import run_folder
     from ferryman.training.refining.plan import OWN_OBJECT, RefinePlan, earlier_outcome, text_of
     from ferryman.training.refining.running import Outcome, run_refinement
@@ -200,7 +199,7 @@ def refine(
         sources = [
             Source(each, labels, plan.split, plan.domain, "", use, True, True) for each in given
         ]
-        like = precedent_of(plan.encoder if encoder is None else encoder)
+        like = provenance_of(plan.encoder if encoder is None else encoder)
         sets = open_images(settings, *sources, encoder=like)
         images = concatenate(sets, " + ".join(source.name for source in sources))
         if not reads_labels:

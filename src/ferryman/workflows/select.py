@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
-from ferryman.core.atomic import atomic_path
+from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import FastOptions, Settings
-from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
@@ -101,16 +100,14 @@ def select(
     >>> len(ferryman.select("field", encoder="run", budget=9, out="to_label.csv").ids)
     9
     """
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.remembered import images_of
-    from ferryman.inputs.selections import forget_training_choice
-    from ferryman.inputs.source import LabelUse, Source
-    from ferryman.inputs.to_label import SheetToFill
+    from ferryman.classifiers.selection import most_informative
+    from ferryman.data.label_templates import LabelTemplate, claim_template, forget_training_choice
+    from ferryman.data.origin import images_of
+    from ferryman.data.sources import LabelUse, Source
+    from ferryman.drift.to_label import draw_audit_sample
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import first_labelled, model_spec, open_predictor
-    from ferryman.probes.selection import most_informative
     from ferryman.report.chosen_pictures import claim_pictures, write_pictures
-    from ferryman.shift.to_label import draw_audit_sample
-    from ferryman.workflows.sheet_files import claim_sheet
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
@@ -118,7 +115,7 @@ def select(
         raise FerrymanError("--source and --model guide a sample for an audit. Add --for audit.")
     inputs = [data, source, encoder, model, weights, classes, labels, source_labels]
     if out:
-        claim_sheet(out, overwrite, inputs)
+        claim_template(out, overwrite, inputs)
     use = LabelUse.AS_FOUND if labels is None else LabelUse.SCARCE
     teacher = Source(
         source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED
@@ -134,7 +131,7 @@ def select(
     labelled = first_labelled(*opened[::-1])
     predictor = open_predictor(spec, encoder, settings, image_size, labelled=labelled)
     embedded, *others = predictor.scored(*opened)
-    sheet = SheetToFill.around(embedded, keeps_labels=labels is not None, budget=budget)
+    sheet = LabelTemplate.around(embedded, keeps_labels=labels is not None, budget=budget)
     drawn = None
     if purpose == "audit":
         guide = others[0] if others else None

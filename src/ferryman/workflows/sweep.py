@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack, cast
 
 from ferryman.core.atomic import atomic_folder, write_json
 from ferryman.core.formats import FORMAT
-from ferryman.core.kinds import json_with
 from ferryman.core.options import Option, PathLike
-from ferryman.core.outputs import claim_folder
+from ferryman.core.outputs import claim_folder, json_with
 from ferryman.core.results import Result, Table, number, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
 from ferryman.workflows import options as o
@@ -137,14 +136,14 @@ def sweep(
     >>> [point.severity for point in result.points]
     [0, 1, 2, 3, 4, 5]
     """
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.classes import classes_of
-    from ferryman.inputs.corrupted import Corruptions
-    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.data.classes import classes_of
+    from ferryman.data.sources import LabelUse, Source
+    from ferryman.drift.corrupted import Corruptions
+    from ferryman.drift.corruption_sweep import rank_correlation, swept
+    from ferryman.drift.reference import check_classes
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import STAND_INS, model_spec, open_predictor
     from ferryman.report.shift_plot import draw_shift_plot, is_shift_plot
-    from ferryman.shift.corruption_sweep import rank_correlation, swept
-    from ferryman.shift.reference import check_classes
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     files = {"sweep.json": json_with("points", "rank_correlation"), "sweep.png": is_shift_plot}

@@ -3,7 +3,6 @@
 import io
 import math
 import re
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.one_hot import is_binary
+from ferryman.core.labels import is_binary
 from ferryman.data.choice import LABEL_WORDS, USUAL_COLUMNS, Choice, split_in
 from ferryman.data.containers.base import Container
 from ferryman.data.containers.unpacking import mapped_bytes
@@ -78,7 +77,7 @@ def _images(
     container.used.update(near[key] for key in (column, listing) if key)
     if _is_flat(ids := beside.get("ids", np.empty(0))) and len(ids) == count:
         container.used.add(near["ids"])
-        return replace(images, ids=ids.ravel().astype(str).tolist())
+        return images.renamed(ids.ravel().astype(str).tolist())
     return images
 
 

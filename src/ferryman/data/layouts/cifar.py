@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100, in their Python and binary versions."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     numbers = [int(n[0]) for name in names if (n := re.search(r"\d+", base_name(name)))]
     if len(container.names) > 1 and numbers and len(numbers) < max(numbers):
         images = images.with_warnings([f"{choice.source} lacks some of its data_batch files."])
-    return replace(images, ids=list(map(str, range(len(images)))))
+    return images.renamed(list(map(str, range(len(images)))))
 
 
 def _batch(container: Container, name: str, choice: Choice) -> ImageSet:

@@ -1,7 +1,6 @@
 """CIFAR-10-C. A domain is a corruption, such as `fog`, or one severity of it, such as `fog-3`."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -49,7 +48,7 @@ def severities(container: Container, name: str) -> list[ImageSet]:
             f"{images.name} does not hold five equal severities. Download it again."
         )
     levels = np.split(np.arange(len(images)), _SEVERITIES)
-    return [replace(images.take(rows), ids=images.ids[: len(rows)]) for rows in levels]
+    return [images.take(rows).renamed(images.ids[: len(rows)]) for rows in levels]
 
 
 def _whole(container: Container, name: str) -> ImageSet:

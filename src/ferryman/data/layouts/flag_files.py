@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.one_hot import SeveralLabelsError
+from ferryman.core.labels import SeveralLabelsError
 from ferryman.data.containers.base import Container
 from ferryman.data.limits import check_table_size
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import encode_labels
+from ferryman.core.samples import Samples
 from ferryman.data.choice import Choice, ColumnRule, split_called
 from ferryman.data.containers.base import Container
 from ferryman.data.containers.folder import Folder
@@ -68,9 +69,9 @@ def read_with_names(
         )
     images = ImageSet(
         choice.source,
-        [name.removeprefix(wrapper) for name in names] if wrapper else names,
-        labels,
-        classes,
+        Samples.of(
+            labels, classes, [name.removeprefix(wrapper) for name in names] if wrapper else names
+        ),
         fetch,
         warnings,
     )

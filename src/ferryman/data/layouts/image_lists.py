@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import encode_labels
+from ferryman.core.samples import Samples
 from ferryman.core.text import decode_text
 from ferryman.data.choice import Choice
 from ferryman.data.containers.base import Container
@@ -39,9 +40,7 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     names = list(files.values())
     return ImageSet(
         choice.source,
-        list(files),
-        labels,
-        classes,
+        Samples.of(labels, classes, list(files)),
         lambda i: fetch_file(container, names[i]),
         warnings,
     )

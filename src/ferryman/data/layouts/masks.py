@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from ferryman.core.composite import Composite
-from ferryman.core.sampling import sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.data.containers.base import Container
 from ferryman.data.decoding import ToDecode, UnreadableImageError, raster_of
 from ferryman.data.folder_names import is_wrapper, means_unlabelled

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.samples import Samples
 from ferryman.core.warnings import collecting
 from ferryman.data.choice import LABEL_WORDS, Choice, ColumnRule
 from ferryman.data.containers.base import Container
@@ -124,7 +125,9 @@ class Shard:
                 f"name it with {choice.flag('label_column')}."
             )
         self._use_files_beside()
-        return ImageSet(self._name, self._ids(n), labels, classes, self._fetch, warnings)
+        return ImageSet(
+            self._name, Samples.of(labels, classes, self._ids(n)), self._fetch, warnings
+        )
 
     def _use_files_beside(self) -> None:
         """Rows may hold only the paths of their images."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError
+from ferryman.core.samples import Samples
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
 from ferryman.data.containers.base import Container
@@ -28,7 +29,9 @@ def from_stack(source: str, pixels: np.ndarray, labels: Any = None, names: Any =
     rescale = pixels.dtype.kind == "f" and pixels.max() > 1.001 and pixels.min() >= 0
     ids = list(map(str, range(len(pixels))))
     return ImageSet(
-        source, ids, labels, classes, lambda i: FloatsTo255(pixels[i]) if rescale else pixels[i]
+        source,
+        Samples.of(labels, classes, ids),
+        lambda i: FloatsTo255(pixels[i]) if rescale else pixels[i],
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.samples import Samples
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
 from ferryman.data.choice import LABEL_WORDS, USUAL_COLUMNS, Choice, ColumnRule
@@ -116,9 +117,7 @@ def _images(container: Container, samples: dict[str, _Fields], choice: Choice) -
         warnings.append(not_unicode(choice.source, classes))
     return ImageSet(
         container.path.name,
-        list(samples),
-        labels,
-        classes,
+        Samples.of(labels, classes, list(samples)),
         lambda i: fetch_file(container, files[i]),
         warnings,
     )

@@ -10,7 +10,7 @@ from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding.network import Arrays
 
 FEWEST, _SAMPLE = 8, 64
-# benchmarks/embedding.py shows what errors of this size do to accuracy.
+# benchmarks/embedding/speed.py shows what errors of this size do to accuracy.
 TOLERANCE = 0.2
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from ferryman.core.atomic import atomic_path
+from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.errors import FerrymanError, RunFailedError, cause_of, missing_extra
 from ferryman.core.names import is_unicode
-from ferryman.core.streams import is_stream
 from ferryman.core.warnings import warn
 from ferryman.encoders.programs import hushed_exporter
 from ferryman.models.export.graph import Exported

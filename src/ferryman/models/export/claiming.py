@@ -5,8 +5,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from ferryman.core.kinds import beside
-from ferryman.core.outputs import claim_file, claim_folder
+from ferryman.core.outputs import beside, claim_file, claim_folder
 
 _PROCESSORS = ("BitImageProcessor", "MobileViTImageProcessor")
 

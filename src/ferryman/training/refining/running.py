@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.adaptation.comparison import Comparison, compare
+from ferryman.classifiers.comparison import Comparison, compare
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import present_classes
 from ferryman.core.settings import Settings

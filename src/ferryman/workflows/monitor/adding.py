@@ -12,8 +12,8 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.shift.causes import Explanation
-    from ferryman.shift.findings import Estimate
+    from ferryman.drift.causes import Explanation
+    from ferryman.drift.findings import Estimate
 
 
 @dataclass
@@ -115,9 +115,9 @@ def add(
     >>> result.alert, result.causes
     (True, ['dark', 'frozen'])
     """
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.composites import Precedent
-    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.data.composites import Provenance
+    from ferryman.data.sources import LabelUse, Source
+    from ferryman.embedding.provenance import open_for
     from ferryman.monitoring.dates import date_text
     from ferryman.monitoring.folder import METRICS_FILE, load_monitor
     from ferryman.monitoring.naming import Naming
@@ -130,7 +130,7 @@ def add(
     if batch is not None:
         use = LabelUse.UNREAD if ignore_labels else LabelUse.SCARCE
         source = Source(batch, labels, split, domain, label_use=use)
-        reference = Precedent.of("the monitor's reference", monitor.networks.embeddings)
+        reference = Provenance.of("the monitor's reference", monitor.networks.embeddings)
         (opened,) = open_for(settings, source, model=reference)
         if ignore_labels and labels is None:
             opened = opened.with_labels(0 * opened.labels - 1, [])

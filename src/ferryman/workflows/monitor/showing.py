@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from ferryman.core.atomic import write_text
+from ferryman.core.atomic import is_stream, write_text
 from ferryman.core.errors import FerrymanError
-from ferryman.core.kinds import opening_with
 from ferryman.core.options import PathLike
-from ferryman.core.outputs import claim_file
+from ferryman.core.outputs import claim_file, opening_with
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import Quiet
-from ferryman.core.streams import is_stream
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 

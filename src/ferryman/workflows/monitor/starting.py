@@ -83,13 +83,13 @@ def start(
     >>> ferryman.monitor.start("studio", encoder="run", out="watch").classes
     ['ant', 'bee', 'cat']
     """
-    from ferryman.embedding.precedents import open_for
-    from ferryman.inputs.source import LabelUse, Source
+    from ferryman.data.sources import LabelUse, Source
+    from ferryman.drift.reference import check_classes
+    from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import model_spec, open_predictor
     from ferryman.monitoring.folder import claim_monitor
     from ferryman.monitoring.kept_networks import refuse_unstorable
     from ferryman.monitoring.starting import start_monitor
-    from ferryman.shift.reference import check_classes
 
     settings, folder = Settings(**shared), Path(out)
     claim_monitor(folder, overwrite, [reference, model, encoder, weights, classes, labels])

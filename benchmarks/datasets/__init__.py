@@ -1,0 +1,1 @@
+"""The data that several benchmarks share, embedded once and cached."""

@@ -1,0 +1,1 @@
+"""How images are read: bands, resizing and size."""

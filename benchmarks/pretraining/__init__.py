@@ -1,0 +1,1 @@
+"""Training an encoder: accuracy, speed and robustness."""

@@ -1,0 +1,1 @@
+"""Classifiers from few labels, refining and the labelling page."""

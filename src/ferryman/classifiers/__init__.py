@@ -1,0 +1,1 @@
+"""Classifiers on embeddings, as scikit-learn estimators, and their adaptation to a target."""

@@ -1,0 +1,81 @@
+"""Linear discriminant analysis, whose leave-one-out scores have a closed form."""
+
+import numpy as np
+
+from ferryman.core.samples import sample_rows
+from ferryman.stats.calibration import fit_inverse_temperature
+from ferryman.stats.vectors import (
+    Affine,
+    class_means,
+    fresh_point_factor,
+    softmax,
+    squared_distances,
+)
+from ferryman.stats.whitening import random_axes
+
+_PENALTIES = (0.1, 0.5, 2.0, 8.0, 100.0)  # In units of the mean variance within a class.
+_SCORES_TO_CHOOSE_WITH = 300_000
+
+
+class Discriminant:
+    """Gaussian classes that share a covariance, which is shrunk as far as held-out points ask.
+
+    Scores are minus half a squared distance after `whiten`, and assume equal class shares.
+    """
+
+    def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
+        self.counts = np.bincount(labels)
+        self._centre = points.mean(axis=0, dtype=float)
+        means = class_means(points, labels, len(self.counts))
+        residuals = points - means[labels]
+        self._freedom = max(1, len(labels) - len(self.counts))
+        sketch = random_axes(points.shape[1])
+        residuals = residuals if sketch is None else residuals @ sketch
+        variances, axes = np.linalg.eigh(residuals.T @ residuals / self._freedom)
+        axes = axes if sketch is None else sketch @ axes
+        variances = variances.clip(0)
+        # Classes without any spread still need a scale, which their distances then give.
+        unit = max(variances.mean(), 1e-6 * means.var(axis=0).mean(), 1e-18)
+        rows = sample_rows(len(labels), max(300, _SCORES_TO_CHOOSE_WITH // len(means)), 0)
+        rotated, centres = (
+            (each - self._centre).astype(np.float32) @ axes.astype(np.float32)
+            for each in (points[rows], means)
+        )
+
+        def loss(penalty: float) -> float:
+            scale = ((variances + penalty * unit) ** -0.5).astype(np.float32)
+            scores = self._left_out(rotated * scale, labels[rows], centres * scale).astype(float)
+            chances = softmax(scores * fit_inverse_temperature(scores, labels[rows]))
+            own = chances[np.arange(len(rows)), labels[rows]]
+            return float((np.square(chances).sum(axis=1) - 2 * own).mean())
+
+        self.penalty = min(reversed(_PENALTIES), key=loss) * unit
+        self._axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
+        self.means = self.whiten(means)
+
+    def whiten(self, points: np.ndarray) -> np.ndarray:
+        return (points - self._centre).astype(np.float32) @ self._axes
+
+    def scores(self, whitened: np.ndarray) -> np.ndarray:
+        return squared_distances(whitened, self.means) / -2
+
+    def held_out_scores(self, whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For points that it was fitted on: what each would score if it were new."""
+        return self._left_out(whitened, labels, self.means)
+
+    def nearest_of(self, means: np.ndarray) -> Affine:
+        """The scores for other whitened means, but for a constant in each row."""
+        weights = self._axes.astype(float) @ means.T
+        return Affine(weights, -self._centre @ weights - np.square(means).sum(axis=1) / 2)
+
+    def _left_out(self, points: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """A point leaves its class's mean, and by Sherman–Morrison the covariance too."""
+        own, counts = (np.arange(len(points)), labels), self.counts[labels]
+        stretch = (counts / np.maximum(1, counts - 1)).astype(points.dtype)
+        residuals = points - means[labels]
+        lengths, share = np.vecdot(residuals, residuals), stretch / self._freedom
+        gain = share / (1 - share * lengths).clip(1e-3)
+        along = np.vecdot(residuals, points)[:, None] - residuals @ means.T
+        squares = squared_distances(points, means) + gain[:, None] * np.square(along)
+        squares[own] = fresh_point_factor(counts) * lengths * (1 + gain * lengths)
+        return squares / -2

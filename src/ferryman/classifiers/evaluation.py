@@ -1,0 +1,140 @@
+"""Score probes, once on everything or over many drawn tasks: μ-5 and AVG-k."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ferryman.classifiers.base import Probe
+from ferryman.classifiers.probes import (
+    AugmentedMeanClassifier,
+    KNNClassifier,
+    LinearProbe,
+    MeanClassifier,
+    NearestMeanClassifier,
+)
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
+from ferryman.core.progress import progress
+from ferryman.stats.folds import stratified_folds
+from ferryman.stats.intervals import wilson
+from ferryman.stats.vectors import row_keys, rows_by_class
+
+PROBES: dict[str, type[Probe]] = {
+    "mean": MeanClassifier,
+    "nearest-mean": NearestMeanClassifier,
+    "augmented-mean": AugmentedMeanClassifier,
+    "knn": KNNClassifier,
+    "linear": LinearProbe,
+}
+Task = tuple[np.ndarray, np.ndarray]  # Training rows and test rows.
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Score:
+    """`low` to `high` is a 95% interval. `sd` is the spread between draws, if there are any."""
+
+    accuracy: float
+    low: float
+    high: float
+    sd: float | None = None
+
+
+def fitted(name: str, train: Embeddings, seed: int = 0) -> Probe:
+    if name == "augmented-mean":
+        return AugmentedMeanClassifier().fit(train.embeddings, train.labels, train.views)
+    probe = LinearProbe(random_state=seed) if name == "linear" else PROBES[name]()
+    return probe.fit(train.embeddings, train.labels)
+
+
+def draw_tasks(
+    train: Embeddings, test: Embeddings, shots: int | None, ways: int | None, draws: int, seed: int
+) -> Iterator[Task]:
+    """Both sides share one list of classes. A drawn image is left out of its task's test."""
+    rng = np.random.default_rng(seed)
+    groups = [rows for rows in rows_by_class(train.labels, len(train.class_names)) if len(rows)]
+    groups.sort(key=lambda rows: rows[0])  # So that renaming classes changes no draw.
+    train_keys, test_keys = row_keys(train.embeddings), row_keys(test.embeddings)
+    for _ in range(draws):
+        chosen = [groups[i] for i in rng.choice(len(groups), ways, False)] if ways else groups
+        rows = np.concatenate([rng.permutation(group)[:shots] for group in chosen])
+        tested = np.isin(test.labels, train.labels[rows]) if ways else np.ones(len(test), bool)
+        if shots and (unseen := tested & ~np.isin(test_keys, train_keys[rows])).any():
+            tested = unseen
+        if tested.any():
+            yield rows, np.flatnonzero(tested)
+
+
+def cross_validated(name: str, data: Embeddings, folds: list[Task], seed: int) -> Score:
+    """Each row is tested once, so the interval is that of a share of the rows."""
+    right = np.concatenate(
+        [
+            fitted(name, data.take(rows), seed).predict(data.embeddings[held]) == data.labels[held]
+            for rows, held in folds
+        ]
+    )
+    return Score(float(right.mean()), *wilson(float(right.mean()), len(right)))
+
+
+def score(name: str, train: Embeddings, test: Embeddings, tasks: list[Task], seed: int) -> Score:
+    """The interval covers both the choice of test images and, with several, the choice of tasks."""
+    accuracies = [
+        fitted(name, train.take(rows), seed).score(test.embeddings[tested], test.labels[tested])
+        for rows, tested in tasks
+    ]
+    mean = float(np.mean(accuracies))
+    low, high = wilson(mean, len(np.unique(np.concatenate([tested for _, tested in tasks]))))
+    if len(tasks) == 1:
+        return Score(mean, low, high)
+    sd = float(np.std(accuracies, ddof=1))
+    half = stdtrit(len(tasks) - 1, 0.975) * sd / np.sqrt(len(tasks))
+    low, high = mean - np.hypot(mean - low, half), mean + np.hypot(high - mean, half)
+    return Score(mean, max(0.0, float(low)), min(1.0, float(high)), sd)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The same seed gives every encoder the same tasks."""
+
+    probes: list[str]
+    shots: int | None
+    ways: int | None
+    draws: int
+    seed: int
+
+    def scores(self, train: Embeddings, test: Embeddings | None) -> tuple[dict[str, Score], int]:
+        """And the number of tasks. Without `test`, what a task does not train on is its test."""
+        tasks, results = self._tasks(train, test), {}
+        with progress("Probing", len(self.probes)) as report:
+            for done, name in enumerate(self.probes):
+                report(done, name)
+                if test is None and not (self.shots or self.ways):
+                    results[name] = cross_validated(name, train, tasks, self.seed)
+                else:
+                    results[name] = score(name, train, test or train, tasks, self.seed)
+        return results, len(tasks)
+
+    def _tasks(self, train: Embeddings, test: Embeddings | None) -> list[Task]:
+        if test is None and self.ways and not self.shots:
+            raise FerrymanError("Without TEST, --ways would leave nothing to test on. Add --shots.")
+        if self.shots or self.ways:
+            tasks = list(
+                draw_tasks(train, test or train, self.shots, self.ways, self.draws, self.seed)
+            )
+            if test is None:  # A task that drew every image would be tested on its own.
+                tasks = [(rows, held) for rows, held in tasks if not np.isin(held, rows).any()]
+        elif test is None:
+            rng = np.random.default_rng(self.seed)
+            tasks = stratified_folds(train.labels, _FOLDS, rng, points=train.embeddings)
+        else:
+            tasks = [(np.arange(len(train)), np.arange(len(test)))]
+        if tasks:
+            return tasks
+        if test is None:
+            raise FerrymanError(
+                f"{train.name} has too few labels to hold any out. Label more images of each "
+                "class, lower --shots, or pass a TEST set."
+            )
+        raise FerrymanError(f"No drawn task has an image in {test.name}. Raise --ways.")

@@ -1,0 +1,57 @@
+"""Which images are most worth labelling."""
+
+import numpy as np
+
+from ferryman.core.samples import sample_rows
+from ferryman.stats.neighbours import NeighbourGraph
+from ferryman.stats.vectors import normalised
+from ferryman.stats.whitening import whitening_projection
+
+_MOST_CANDIDATES = 10_000
+_DIMENSIONS = 96
+PROPAGATION = 0.7
+_NOISE = 0.25  # A label's variance, against that of a unit vector's score before any label.
+
+
+def most_informative(
+    embeddings: np.ndarray, labelled: np.ndarray, budget: int, seed: int
+) -> np.ndarray:
+    """Greedy optimal design: each pick most lowers a linear classifier's variance over all rows.
+
+    Each point is first blended with its neighbours, since a label also speaks for those.
+    """
+    rng = np.random.default_rng(seed)
+    waiting, done = np.flatnonzero(~labelled), np.flatnonzero(labelled)
+    waiting = waiting[sample_rows(len(waiting), max(_MOST_CANDIDATES, 3 * budget), rng)]
+    done = done[sample_rows(len(done), _MOST_CANDIDATES, rng)]
+    units = normalised(embeddings[np.concatenate([waiting, done])]).astype(float)
+    points = whitening_projection(units, _DIMENSIONS)(units)
+    points = normalised(NeighbourGraph(points, 2).smoothed(points, PROPAGATION))
+    candidates, known = np.split(points, [len(waiting)])
+
+    return waiting[greedy_design(candidates, known, points.T @ points, budget, _NOISE)]
+
+
+def greedy_design(
+    candidates: np.ndarray,
+    known: np.ndarray,
+    moments: np.ndarray,
+    budget: int,
+    noise: float,
+    worth: np.ndarray | float = 1.0,
+) -> list[int]:
+    """Rows of `candidates`. `moments` are the second moments of the points that matter."""
+    # Each row is a candidate times the weights' covariance, which every pick shrinks.
+    penalty = noise * np.eye(len(moments), dtype=known.dtype)
+    gains = candidates @ np.linalg.inv(known.T @ known + penalty)
+    influence = gains @ moments
+    chosen: list[int] = []
+    for _ in range(budget):
+        variance = 1 + np.einsum("nd,nd->n", gains, candidates)
+        reduction = worth * np.einsum("nd,nd->n", gains, influence) / variance
+        reduction[chosen] = -np.inf
+        chosen.append(best := int(reduction.argmax()))
+        overlap = gains @ candidates[best] / variance[best]
+        influence -= np.outer(overlap, influence[best])
+        gains -= np.outer(overlap, gains[best])
+    return chosen

@@ -1,0 +1,244 @@
+"""A verb's DATA arguments with their selections, and how they are opened."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from ferryman.core.embedding_files import holds_embeddings, load_embeddings
+from ferryman.core.embeddings import Embeddings, from_arrays, named_labels
+from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import UNLABELLED
+from ferryman.core.results import Result
+from ferryman.core.samples import sample_rows
+from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.choice import EVERY, Choice, ColumnRule
+from ferryman.data.classes import with_classes_as_in
+from ferryman.data.composites import EmbedAgain, Provenance, read_alike
+from ferryman.data.composites import Opened as Opened
+from ferryman.data.images import ImageSet
+from ferryman.data.label_files import read_labels
+from ferryman.data.loading import read_images
+from ferryman.data.memory import as_array, from_memory
+from ferryman.data.origin import root_of, seen_from
+
+_NAMELESS = "data"
+
+
+class LabelUse(Enum):
+    AS_FOUND = auto()
+    REQUIRED = auto()  # Images without a label are left out.
+    ALL_OR_NONE = auto()  # As REQUIRED, unless no image has one.
+    SCARCE = auto()  # --limit spares the labelled images of a partly labelled set.
+    ASIDE = auto()  # They only feed a log, so the usual column may stand in for --label-column.
+    UNREAD = auto()
+
+
+@dataclass(frozen=True)
+class Source:
+    """`role` prefixes the flags of its selection, as in --source-split."""
+
+    data: Any
+    labels: Any = None
+    split: str | None = None
+    domain: str | None = None
+    role: str = ""
+    label_use: LabelUse = LabelUse.AS_FOUND
+    needs_images: bool = False
+    merge_domains: bool = False
+    every_file: bool = False  # As in `Choice`.
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.role}-" if self.role else ""
+
+    @property
+    def name(self) -> str:
+        if self.path:
+            parts = [part for part in (self.domain, self.split) if part]
+            return os.fspath(self.data) + (f" ({', '.join(parts)})" if parts else "")
+        opened = getattr(self.data, "data", None) if isinstance(self.data, Result) else self.data
+        own = opened.name if isinstance(opened, ImageSet | Embeddings) else _NAMELESS
+        return self.role or own if own == _NAMELESS else own
+
+
+def each_of(*given: Any) -> list[Any]:
+    """A list of paths or opened sets stands for several inputs. Any other list holds images."""
+    kinds = str | os.PathLike | ImageSet | Embeddings | Result
+
+    def is_several(data: Any) -> bool:
+        return isinstance(data, list | tuple) and all(isinstance(item, kinds) for item in data)
+
+    return [each for data in given for each in (data if is_several(data) else [data])]
+
+
+def target_sources(given: list[Any], labels: Any, splits: Any, domains: Any) -> list[Source]:
+    """One source a target. An option is given once for all of them, or once for each."""
+    columns = {
+        "TARGET": each_of(*given),
+        "--target-labels": list(labels) if _lists_files(labels) else [labels],
+        "--target-split": list(splits) if isinstance(splits, list | tuple) else [splits],
+        "--target-domain": list(domains) if isinstance(domains, list | tuple) else [domains],
+    }
+    if not columns["TARGET"]:
+        raise FerrymanError("The audit has no target. Pass at least one after the source.")
+    count = max(map(len, columns.values()))
+    for option, values in columns.items():
+        if len(values) not in (0, 1, count):
+            raise FerrymanError(
+                f"{option} is given {len(values)} times, for {count} targets. "
+                "Give it once, or once for each."
+            )
+    rows = zip(
+        *((values or [None]) * (count // max(1, len(values))) for values in columns.values()),
+        strict=True,
+    )
+    return [
+        Source(data, own, split, domain, "target", LabelUse.SCARCE)
+        for data, own, split, domain in rows
+    ]
+
+
+def _lists_files(labels: Any) -> bool:
+    return isinstance(labels, list | tuple) and all(
+        isinstance(item, os.PathLike) or (isinstance(item, str) and Path(item).is_file())
+        for item in labels
+    )
+
+
+def open_sources(
+    settings: Settings,
+    *sources: Source,
+    model: Provenance | None = None,
+    encoder: Provenance | None = None,
+    embed_again: EmbedAgain | None = None,
+) -> list[Opened]:
+    """--label-column applies to every source that has columns, and at least one must have it.
+
+    Images are read as those of `model` and `encoder` were.
+    """
+    readers = [_Reader(source, settings.label_column, len(sources) > 1) for source in sources]
+    opened = [reader.read() for reader in readers]
+    if settings.label_column not in (None, EVERY) and not any(r.found_column for r in readers):
+        lacking = "No input has a" if len(sources) > 1 else f"{sources[0].name} has no"
+        raise FerrymanError(
+            f"{lacking} column {settings.label_column!r}. Correct --label-column, or leave it out."
+        )
+    lead = "source" if any(each.role == "source" for each in sources) else sources[0].role
+    known: list[str] = []
+    for place in sorted(range(len(sources)), key=lambda place: sources[place].role != lead):
+        opened[place] = with_classes_as_in(known, opened[place])
+        known += opened[place].class_names
+    leading = [data for data, each in zip(opened, sources, strict=True) if each.role == lead]
+    opened = read_alike(opened, leading, settings, model, encoder, embed_again)
+    return [_wanted_part(*pair, settings) for pair in zip(opened, sources, strict=True)]
+
+
+def open_images(
+    settings: Settings,
+    *sources: Source,
+    model: Provenance | None = None,
+    encoder: Provenance | None = None,
+) -> list[ImageSet]:
+    needy = (replace(source, needs_images=True) for source in sources)
+    return cast(list[ImageSet], open_sources(settings, *needy, model=model, encoder=encoder))
+
+
+class _Reader:
+    def __init__(self, source: Source, column: str | None, among_others: bool) -> None:
+        self.source, self._column = source, column
+        self._rule = ColumnRule.SHARED if among_others else ColumnRule.REQUIRED
+        self.found_column = False
+
+    def read(self) -> Opened:
+        source = self.source
+        choice = self._own_choice()
+        opened = replace(self._read(source.data, choice), name=source.name)
+        choice.check_all_used()
+        self.found_column = choice.found_column
+        if isinstance(opened, ImageSet):
+            warn(*opened.warnings)
+            opened = replace(opened, warnings=[])
+        elif source.needs_images:
+            raise FerrymanError(
+                f"{source.name} holds embeddings, but images are needed. Pass those."
+            )
+        return opened if source.labels is None else self._labelled(opened, source.labels)
+
+    def _own_choice(self) -> Choice:
+        source = self.source
+        rules = {LabelUse.UNREAD: ColumnRule.UNREAD, LabelUse.ASIDE: ColumnRule.PREFERRED}
+        overridden = source.labels is not None
+        return Choice(
+            os.fspath(source.data) if source.path else source.name,
+            source.split,
+            source.domain,
+            None if overridden else self._column,
+            source.prefix,
+            source.merge_domains,
+            ColumnRule.UNREAD if overridden else rules.get(source.label_use, self._rule),
+            source.every_file,
+        )
+
+    def _read(self, data: Any, choice: Choice) -> Opened:
+        name = self.source.name
+        if isinstance(data, str | os.PathLike):
+            path = Path(data)
+            if holds_embeddings(path):
+                return seen_from(path, load_embeddings(path))
+            return read_images(path, choice)
+        if isinstance(data, ImageSet | Embeddings):
+            return data
+        if isinstance(getattr(data, "data", None), Embeddings):
+            return data.data
+        if isinstance(data, Mapping):
+            arrays = {k: as_array(v) if hasattr(v, "detach") else v for k, v in data.items()}
+            return from_arrays(arrays, name)
+        if isinstance(data, tuple) and len(data) == 2:
+            return self._labelled(self._read(data[0], choice), data[1])
+        if getattr(data, "ndim", None) == 2:
+            return from_arrays({"embeddings": as_array(data)}, name)
+        return from_memory(data, name)
+
+    def _labelled(self, opened: Opened, labels: Any) -> Opened:
+        if isinstance(labels, str | os.PathLike):
+            choice = Choice(os.fspath(labels), label_column=self._column, column_rule=self._rule)
+            values, names, noticed = read_labels(Path(labels), opened.ids, choice, root_of(opened))
+            self.found_column |= choice.found_column
+            warn(*noticed)
+            return opened.with_labels(values, names)
+        name = self.source.name
+        values, names = named_labels(as_array(labels), None, name)
+        if len(values) != len(opened):
+            raise FerrymanError(
+                f"{name} has {len(opened):,} rows but {len(values):,} labels. "
+                "Give one label a row, with -1 or None for no label."
+            )
+        return opened.with_labels(values, names)
+
+
+def _wanted_part(data: Opened, source: Source, settings: Settings) -> Opened:
+    use = source.label_use
+    if settings.limit is not None and settings.limit < len(data):
+        rows = sample_rows(len(data), settings.limit, settings.seed)
+        if use is LabelUse.SCARCE and (data.labels == UNLABELLED).any():
+            rows = np.union1d(rows, np.flatnonzero(data.labels != UNLABELLED))
+        data = data.take(rows)
+    rows = np.flatnonzero(data.labels != UNLABELLED)
+    if use is LabelUse.REQUIRED and not len(rows):
+        raise FerrymanError(
+            f"{data.name} has no labels. Use class folders, or pass --{source.prefix}labels FILE."
+        )
+    if use in (LabelUse.REQUIRED, LabelUse.ALL_OR_NONE) and 0 < len(rows) < len(data):
+        warn(f"{data.name}: {len(data) - len(rows):,} images have no label and are left out.")
+        return data.take(rows)
+    return data

@@ -1,0 +1,105 @@
+"""What a person should look at: confusions, groups of novel images, and a flat sketch."""
+
+from itertools import islice
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from ferryman.core.samples import sample_rows
+from ferryman.drift.causes import EXAMPLES
+from ferryman.drift.findings import Confusion, Mistake, NovelGroup, Sketch
+from ferryman.drift.reference import Target
+from ferryman.stats.vectors import norms, rows_by_class
+from ferryman.stats.whitening import principal_axes
+from ferryman.theory.geometry import hull_residuals
+from ferryman.theory.side import Side
+
+_MOST_CONFUSIONS = 12
+_MOST_GROUPS = 5
+_SHOWN = 12
+_SKETCHED = 500
+
+
+def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
+    """The commonest errors of a table with a row for each true class."""
+    trues, takens = np.nonzero(table >= 0.5)
+    trues, takens = trues[trues != takens], takens[trues != takens]
+    order = np.argsort(-table[trues, takens], kind="stable")[:_MOST_CONFUSIONS]
+    return [
+        Confusion(names[true], names[taken], float(table[true, taken]) / float(table[true].sum()))
+        for true, taken in zip(trues[order], takens[order], strict=True)
+    ]
+
+
+def furthest(side: Side, label: int, mean: np.ndarray, ids: list[str]) -> list[str]:
+    rows = side.rows[label]
+    order = np.argsort(-norms(side.points[rows] - mean.astype(side.points.dtype)), kind="stable")
+    return [ids[row] for row in rows[order[: _SHOWN // 2]]]
+
+
+def typical(side: Side, ids: list[str]) -> list[str]:
+    """A few images to compare others with, from the classes in turn."""
+    ranked = []
+    for label in side.classes[np.argsort(-side.counts[side.classes], kind="stable")[:EXAMPLES]]:
+        rows = side.rows[label]
+        ranked.append(rows[np.argsort(norms(side.points[rows] - side.means[label]))[:EXAMPLES]])
+    in_turn = (rows[rank] for rank in range(EXAMPLES) for rows in ranked if rank < len(rows))
+    return [ids[row] for row in islice(in_turn, EXAMPLES)]
+
+
+def mistakes(
+    target: Target, chance_of_right: np.ndarray | None, likeliest: np.ndarray | None
+) -> list[Mistake]:
+    """The surest errors that labels show, and then the likeliest among the other images."""
+    if (answers := target.answers) is None:
+        return []
+    labels, predicted, names = target.side.labels, answers.predicted, target.names
+    wrong = np.flatnonzero((labels >= 0) & (labels != predicted))
+    wrong = wrong[np.argsort(-answers.margins[wrong], kind="stable")[:_SHOWN]]
+    found = [Mistake(target.ids[r], names[predicted[r]], names[labels[r]], True) for r in wrong]
+    if chance_of_right is not None and likeliest is not None:
+        rows = np.flatnonzero((labels < 0) & (chance_of_right < 0.5) & (likeliest != predicted))
+        for row in rows[np.argsort(chance_of_right[rows], kind="stable")[: _SHOWN - len(found)]]:
+            guess = names[likeliest[row]] if likeliest[row] >= 0 else None
+            found.append(Mistake(target.ids[row], names[predicted[row]], guess, False))
+    return found
+
+
+def novel_groups(
+    source: Side, points: np.ndarray, rows: np.ndarray, ids: list[str], seed: int
+) -> list[NovelGroup]:
+    """Group the novel `rows`, most novel first, about as tightly as the source's classes are."""
+    sample = rows[sample_rows(len(rows), 1_500, seed)]
+    if len(sample) < 2:
+        return []
+    some = sample_rows(len(source), 2_000, seed)
+    width = np.sqrt(2) * np.quantile(
+        norms(source.points[some] - source.means[source.labels[some]]), 0.9
+    )
+    labels = fcluster(linkage(points[sample], "average"), width, "distance") - 1
+    groups = sorted(rows_by_class(labels, labels.max() + 1), key=lambda g: (-len(g), g[0]))
+    groups = [sample[group] for group in groups[:_MOST_GROUPS] if len(group) > 1]
+    means = np.array([points[group].mean(axis=0) for group in groups])
+    residuals = hull_residuals(means, source.means[source.classes])
+    scale = len(rows) / len(sample) / len(points)
+    return [
+        NovelGroup(len(group) * scale, float(residual), [ids[row] for row in group[:_SHOWN]])
+        for group, residual in zip(groups, residuals, strict=True)
+    ]
+
+
+def sketch(source: Side, target: Side, names: list[str], seed: int) -> Sketch:
+    """The plane is the one in which the class means of both sides spread most."""
+    anchors = np.concatenate([side.means[side.classes] for side in (source, target)])
+    centre = anchors.mean(axis=0)
+    axes = principal_axes(anchors - centre, 2)
+    axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+
+    def cloud(side: Side) -> tuple[np.ndarray, np.ndarray]:
+        rows = sample_rows(len(side), _SKETCHED, seed)
+        return (side.points[rows] - centre) @ axes, side.labels[rows]
+
+    def means(side: Side) -> dict[int, np.ndarray]:
+        return {int(label): (side.means[label] - centre) @ axes for label in side.classes}
+
+    return Sketch(cloud(source), cloud(target), means(source), means(target), names)

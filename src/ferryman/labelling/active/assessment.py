@@ -1,0 +1,81 @@
+"""How good the classifier is, by the held-out labels, and what more labels would bring."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferryman.labelling.active.learner import Learnt
+from ferryman.labelling.active.space import Space
+from ferryman.stats.duplicates import near_duplicates_in
+from ferryman.stats.intervals import wilson
+
+FEWEST_HELD_OUT = 5
+MORE = 50
+_TEACHING = 0.75  # The share of further labels that is not held out.
+_GAIN_PER_CHANGE, _GAIN_DOUBT = 0.18, (0.04, 0.5)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Accuracy after `labels` that teach, with a 95% interval."""
+
+    labels: int
+    accuracy: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`curve` ends with the present classifier. `recall` has each class's right and held out.
+
+    `gain` is the least and the most that `MORE` labels are likely to bring.
+    """
+
+    held_out: int
+    curve: list[Measured]
+    recall: dict[str, tuple[int, int]]
+    gain: tuple[float, float] | None
+    near_duplicates: int
+
+    def forecast(self) -> str:
+        if self.gain is None:
+            return ""
+        least, most = (round(100 * each) for each in self.gain)
+        if most <= 2:
+            return (
+                f"{MORE} more labels would probably add {max(most, 1)} point{'s' * (most > 1)} at "
+                "most. This is a good time to review and finish."
+            )
+        size = f"{least} to {most}" if least > 0 else f"up to {most}"
+        return f"{MORE} more labels would probably add {size} points."
+
+
+def assess(
+    space: Space, stages: Mapping[int, Learnt], taught: Mapping[int, str], held: Mapping[int, str]
+) -> Assessment | None:
+    """`stages` are the classifiers after so many labels. All are scored on the same images."""
+    if len(held) < FEWEST_HELD_OUT or not stages:
+        return None
+    rows, truth, curve = np.fromiter(held, int), np.array([*held.values()], object), []
+    for size, learnt in stages.items():
+        right = learnt.answers(space.points[rows])[0] == truth
+        curve.append(Measured(size, float(right.mean()), *wilson(right.mean(), len(right))))
+    hits, counts = Counter(truth[right]), Counter(truth)
+    copies = near_duplicates_in(space.embeddings[rows], space.embeddings[[*taught]])
+    recall = {name: (hits[name], count) for name, count in counts.items()}
+    return Assessment(len(held), curve, recall, _gain(space, stages), int(copies.sum()))
+
+
+def _gain(space: Space, stages: Mapping[int, Learnt]) -> tuple[float, float] | None:
+    """A few held-out labels hardly show a slope. How many answers still change does."""
+    n = max(stages)
+    if (before := max((size for size in stages if 1.3 * size <= n), default=None)) is None:
+        return None
+    then, now = (stages[size].answers(space.sampled)[0] for size in (before, n))
+    rate = np.mean(then != now) / np.log(n / before)
+    likely = float(_GAIN_PER_CHANGE * rate * np.log1p(_TEACHING * MORE / n))
+    doubt = _GAIN_DOUBT[0] * np.sqrt(rate * MORE / n) + _GAIN_DOUBT[1] * likely
+    return likely - float(doubt), likely + float(doubt)

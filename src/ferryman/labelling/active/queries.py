@@ -1,0 +1,56 @@
+"""Which images to ask about next."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from ferryman.classifiers.selection import greedy_design
+from ferryman.labelling.active.learner import Learnt
+from ferryman.labelling.active.space import Space
+
+_PLANNED = 16
+_NOISE = 0.6
+_FEWEST_TO_DOUBT = 10
+_FIRST_CHECK, _BETWEEN_CHECKS = 20, 3  # In labels.
+
+
+def most_useful(
+    space: Space, learnt: Learnt | None, asked: Collection[int], free: np.ndarray
+) -> list[int]:
+    """Of the `free` images, those that would teach most about the ones that are in doubt."""
+    points, doubt = space.blended, np.ones(len(space.sample), np.float32)
+    if learnt and len(asked) >= _FEWEST_TO_DOUBT:
+        second, first = np.partition(learnt.chances(space.sampled), -2, axis=1)[:, -2:].T
+        doubt = 1 - (first - second)
+    known, open_ = points[np.isin(space.sample, [*asked])], free[space.sample]
+    moments, count = (points.T * doubt) @ points, min(_PLANNED, int(open_.sum()))
+    chosen = greedy_design(points[open_], known, moments, count, _NOISE, np.sqrt(doubt[open_]))
+    return space.sample[open_][chosen].tolist()
+
+
+class Agenda:
+    """The next few images. Once one is on it, it stays, so that a page can fetch it ahead.
+
+    Every fourth is drawn from the `reserve`.
+    """
+
+    def __init__(self, n: int, reserve: Sequence[int]) -> None:
+        self._n, self._reserve, self._reserved = n, reserve, set(reserve)
+        self._rows: list[int] = []
+        self._since_check = 0
+
+    def upcoming(
+        self, count: int, useful: Iterable[int], is_free: Callable[[int], bool], n_labelled: int
+    ) -> list[int]:
+        self._rows = [*filter(is_free, self._rows)]
+        teaching = (row for row in chain(useful, range(self._n)) if row not in self._reserved)
+        while len(self._rows) < count:
+            due = n_labelled >= _FIRST_CHECK and self._since_check >= _BETWEEN_CHECKS
+            order = chain(self._reserve if due else (), teaching, self._reserve)
+            row = next((row for row in order if is_free(row) and row not in self._rows), None)
+            if row is None:
+                break
+            self._rows.append(row)
+            self._since_check = 0 if row in self._reserved else self._since_check + 1
+        return self._rows[:count]

@@ -1,0 +1,1 @@
+"""The quantities and bounds that the two papers define."""

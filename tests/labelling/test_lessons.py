@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+from ferryman.classifiers.selection import greedy_design
+from ferryman.core.embeddings import from_arrays
+from ferryman.labelling.active.held_out import reserve_of, split
+from ferryman.labelling.active.hints import Hints, suggested
+from ferryman.labelling.active.learner import learn
+from ferryman.labelling.active.lessons import Course
+from ferryman.labelling.active.queries import Agenda
+from ferryman.stats.vectors import normalised
+from tests.helpers import classes
+
+
+def sitting(points, truth, count, seed=0):
+    course, labels = Course(from_arrays({"embeddings": points}, ""), seed), {}
+    agenda, lesson = Agenda(len(points), course.reserve), course.lesson({})
+    while len(labels) < count:
+        row = agenda.upcoming(2, lesson.useful, lambda row: row not in labels, len(labels))[0]
+        labels[row] = str(truth[row])
+        if len(labels) % 10 == 0 or len(labels) == count:
+            lesson = course.lesson(labels)
+    return course, lesson
+
+
+def accuracy(course, learnt, points, truth):
+    answers = learnt.answers(course.space.projection(normalised(points)))[0]
+    return np.mean(answers == truth.astype(str))
+
+
+def test_the_interval_holds_and_chosen_labels_beat_random_ones():
+    held, gains, test = [], [], classes(3000, 8, 3.5, seed=99)
+    for seed in range(12):
+        points, truth = classes(600, 8, 3.5, seed=seed)
+        course, lesson = sitting(points, truth, 70, seed)
+        now, true = lesson.assessment.curve[-1], accuracy(course, lesson.learnt, *test)
+        held.append(now.low <= true <= now.high)
+        assert not lesson.held.keys() & lesson.taught.keys() and now.labels == len(lesson.taught)
+        rows = np.random.default_rng(seed).permutation(600)[: now.labels]
+        rival = learn(course.space, {row: str(truth[row]) for row in rows})
+        gains.append(true - accuracy(course, rival, *test))
+    assert sum(held) >= 10 and np.mean(gains) > 0
+
+
+def test_a_held_out_label_changes_the_figure_but_not_the_classifier():
+    course, lesson = sitting(*classes(400, 4, 6), 60)
+    wrong = {row: str((int(name) + 1) % 4) for row, name in lesson.held.items()}
+    spoilt = course.lesson(lesson.taught | wrong)
+    np.testing.assert_array_equal(spoilt.learnt.weights, lesson.learnt.weights)
+    assert spoilt.assessment.curve[-1].accuracy < 0.2 < 0.8 < lesson.assessment.curve[-1].accuracy
+    assert "good time" in course.lesson({i: str(i % 4) for i in range(400)}).assessment.forecast()
+
+
+def test_the_held_out_images_follow_from_the_ids_alone():
+    ids = [f"{i}.png" for i in range(100)]
+    reserve = reserve_of(ids, 0)
+    assert [ids[row] for row in reserve] == [ids[::-1][row] for row in reserve_of(ids[::-1], 0)]
+    a, b, c, d, e, f = reserve[:6]
+    other = next(row for row in range(100) if row not in reserve)
+    labels = {other: "ant", a: "ant", c: "new", d: "new", f: "ant"}
+    assert split(labels, {b}, reserve) == ({other: "ant", c: "new", f: "ant"}, {a: "ant", d: "new"})
+    assert split(labels, {b, e}, reserve)[1] == {a: "ant", d: "new", f: "ant"}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("points", [classes(2, 2, 5)[0], classes(7, 2, 5)[0], np.ones((40, 8))])
+def test_every_image_of_a_tiny_or_flat_heap_is_asked_about_once(points):
+    _, lesson = sitting(points, np.arange(len(points)) % 2, len(points))
+    assert len(lesson.taught | lesson.held) == len(points) and not lesson.useful
+
+
+def test_each_pick_lowers_the_variance_as_far_as_any_could():
+    rng = np.random.default_rng(0)
+    candidates, known = rng.normal(size=(30, 5)), rng.normal(size=(3, 5))
+    moments, chosen = candidates.T @ candidates, []
+
+    def variance(rows):
+        seen = np.concatenate([known, candidates[rows]])
+        return np.trace(moments @ np.linalg.inv(seen.T @ seen + 0.5 * np.eye(5)))
+
+    for _ in range(6):
+        chosen.append(min(set(range(30)) - {*chosen}, key=lambda row: variance([*chosen, row])))
+    assert greedy_design(candidates, known, moments, 6, 0.5) == chosen
+
+
+def test_names_suggest_before_any_label_and_labels_overrule_them():
+    points, truth = classes(200, 2, 8)
+    hints = Hints(lambda name: 0.02 * (truth != int(name)))  # Each name fits the other class.
+    hints.read(["0", "1"])
+    names, chances = hints.chances([0], ["0", "1"])
+    hinted, (course, lesson) = dict(zip(names, chances[0], strict=True)), sitting(points, truth, 30)
+    first, later = (
+        suggested(course.space.points[0], each, 30, hinted) for each in (None, lesson.learnt)
+    )
+    assert first["1"] > 0.8 and later["0"] > 0.8 and sum(later.values()) == pytest.approx(1)
+    assert truth[hints.examples(["0"], ["0", "1"], np.ones(200, bool))] == [1]
+
+
+@pytest.mark.hub
+def test_siglip_knows_a_flower_from_a_temple_by_name():
+    pytest.importorskip("transformers")
+    from sklearn.datasets import load_sample_image
+
+    from ferryman.core.settings import Settings
+    from ferryman.data.memory import from_memory
+    from ferryman.embedding.embedder import Embedder
+    from ferryman.encoders.hubs import hub_answers
+
+    if not hub_answers():
+        pytest.skip("needs the model hub")
+    embedder = Embedder("hf:google/siglip-base-patch16-224", Settings())
+    photos = np.stack([load_sample_image(name) for name in ("flower.jpg", "china.jpg")])
+    (found,), prompts = embedder.embed_all(from_memory(photos, "")), embedder.prompts()
+    cosines = [prompts.cosines(found.embeddings, name) for name in ("flower", "ChineseTemple")]
+    assert np.argmax(cosines, axis=0).tolist() == [0, 1]
