@@ -35,6 +35,11 @@ class RunFailedError(FerrymanError):
     exit_status = 1
 
 
+def counted(n: int, singular: str, plural: str | None = None) -> str:
+    """A number with its noun: "1 image", "1,200 images". Give `plural` unless it only adds "s"."""
+    return f"{n:,} {singular if n == 1 else plural or singular + 's'}"
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Quote the first few names for a message."""
     remaining = iter(names)
