@@ -35,6 +35,14 @@ def class_means(points: np.ndarray, labels: np.ndarray, n_classes: int) -> np.nd
     return means
 
 
+def nearest_mean(means: np.ndarray) -> "Affine":
+    """Scores whose largest belongs to the nearest row of `means`.
+
+    They are minus half the squared distances, apart from a constant for each point.
+    """
+    return Affine(means.T, -np.square(means).sum(axis=1) / 2)
+
+
 def fresh_point_factor(counts: np.ndarray) -> np.ndarray:
     """From a point's squared distance to its class's mean, to what a new point's would be.
 

@@ -1,4 +1,4 @@
-"""Linear maps that compress or even out a cloud of points."""
+"""Linear maps that compress a cloud of points, or even out its variance."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _WIDEST = 2_048
 
 @dataclass(frozen=True)
 class Projection:
-    """Maps points to unit vectors: subtract `centre`, multiply by `axes`, normalise."""
+    """Maps points to unit vectors: subtract `centre`, multiply by `axes`, and normalise."""
 
     centre: np.ndarray
     axes: np.ndarray
@@ -21,15 +21,22 @@ class Projection:
         blocks = row_blocks(*points.shape)
         return np.concatenate([normalised((points[b] - self.centre) @ self.axes) for b in blocks])
 
-    def whitened(self, points: np.ndarray) -> "Projection":
-        """With the directions that dominate these points toned down."""
-        return Projection(self.centre, self.axes @ whitener(self(points), _SHRINKAGE))
+    def then(self, matrix: np.ndarray) -> "Projection":
+        """This projection, with a further linear map before it normalises."""
+        return Projection(self.centre, self.axes @ matrix)
+
+    def whitened(self, points: np.ndarray, shrinkage: float = _SHRINKAGE) -> "Projection":
+        """This projection, with the directions that dominate these points scaled down."""
+        return self.then(whitener(self(points), shrinkage))
 
 
-def whitening_projection(points: np.ndarray, dimensions: int) -> Projection:
+def whitening_projection(
+    points: np.ndarray, dimensions: int, shrinkage: float = _SHRINKAGE
+) -> Projection:
     """Centre the points, keep their principal axes, and partly whiten those."""
     centre = points.mean(axis=0)
-    return Projection(centre, principal_axes(points - centre, dimensions)).whitened(points)
+    axes = principal_axes(points - centre, dimensions)
+    return Projection(centre, axes).whitened(points, shrinkage)
 
 
 def principal_axes(centred: np.ndarray, most: int) -> np.ndarray:
@@ -41,11 +48,19 @@ def principal_axes(centred: np.ndarray, most: int) -> np.ndarray:
 
 
 def whitener(centred: np.ndarray, shrinkage: float) -> np.ndarray:
-    """The symmetric inverse root of the covariance, shrunk towards a multiple of the identity."""
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    """The matrix that whitens these points, as far as `shrinkage` allows."""
+    return inverse_sqrt(centred.T @ centred / len(centred), shrinkage)
+
+
+def inverse_sqrt(covariance: np.ndarray, shrinkage: float = 0.0, ridge: float = 0.0) -> np.ndarray:
+    """The symmetric inverse square root of a regularised covariance.
+
+    Each variance is moved towards their mean by `shrinkage`, and then `ridge` is added to it.
+    """
+    variances, axes = np.linalg.eigh(covariance)
     variances = variances.clip(0)
     shrunk = (1 - shrinkage) * variances + shrinkage * max(variances.mean(), 1e-12)
-    return axes / np.sqrt(shrunk) @ axes.T
+    return axes / np.sqrt(shrunk + ridge) @ axes.T
 
 
 def random_axes(width: int) -> np.ndarray | None:
