@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
+from scipy.stats import ttest_1samp
 
 from ferryman.classifiers.adaptation.shares import shares_from_logits
 from ferryman.classifiers.discriminant import Discriminant
@@ -11,7 +12,7 @@ from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.contamination import contamination, weighted_ranks
 from ferryman.stats.duplicates import duplicate_groups, linked_groups
 from ferryman.stats.folds import stratified_folds
-from ferryman.stats.intervals import prediction_powered
+from ferryman.stats.intervals import bootstrap_interval, mean_interval, prediction_powered
 from ferryman.stats.novelty import two_sample_scores
 from ferryman.stats.sampling_design import draw_for_accuracy, looks_random
 from ferryman.stats.vectors import class_means, normalised
@@ -143,3 +144,15 @@ def test_features_that_vary_in_few_ways_are_no_duplicates(rng, ways):
     assert (
         len(np.unique(duplicate_groups(points[:300].repeat(5, 0), labels[:300].repeat(5)))) <= 300
     )
+
+
+def test_the_interval_of_a_mean_is_students(rng):
+    values = rng.normal(size=7)
+    assert mean_interval(values) == pytest.approx(ttest_1samp(values, 0).confidence_interval())
+    assert mean_interval(np.array([1.0, 3]), 2**0.5 / 2) == pytest.approx((-4.353, 8.353), abs=1e-3)
+
+
+def test_a_bootstrap_interval_ignores_the_bias_of_resampling():
+    resampled = np.linspace(-1, 1, 2001)
+    assert bootstrap_interval(3, resampled + 10) == pytest.approx((2.05, 3.95))
+    assert bootstrap_interval(0.5, resampled, most=1) == (0, 1)

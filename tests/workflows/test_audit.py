@@ -194,3 +194,11 @@ def test_a_tight_class_that_moved_a_little_is_not_novel():
     found = audited(points + 0.2 * (labels == 1)[:, None], blobs(noise=0.02), normalize=False)
     assert found.novel_share == 0 and found.estimate.accuracy > 0.95
     assert max(found.classes, key=lambda row: row.class_shift).name == "1"
+
+
+def test_a_proportion_has_one_interval_even_when_every_answer_is_right():
+    found = audited(blobs(24, seed=1, noise=0.1), blobs(noise=0.1))
+    wilsons = pytest.approx({"low": 24 / (24 + 1.959964**2), "high": 1})
+    assert found.accuracy == 1 and found.intervals["accuracy"] == wilsons
+    assert {"low": found.estimate.low, "high": found.estimate.high} == wilsons
+    assert found.intervals["source_mean_accuracy"] == wilsons

@@ -155,7 +155,7 @@ class _Audit:
         correct, weights = predicted == labels, self.weights
         found.accuracy = float(np.average(correct[known], weights=weights[known]))
         found.intervals["accuracy"] = bootstrap.share_interval(
-            found.accuracy, round(effective_size(weights[known])), self.seed
+            found.accuracy, effective_size(weights[known])
         )
         found.estimate, noticed = estimate_with_labels(
             labels, weights, target.answers, guess, self.left_out

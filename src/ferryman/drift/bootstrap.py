@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ferryman.stats.intervals import bootstrap_interval, wilson
 from ferryman.stats.vectors import norms
 from ferryman.theory.margins import Margins, error_bound, margin_drops
 from ferryman.theory.side import Side, shared_classes
@@ -26,9 +27,8 @@ def shift_intervals(source: Side, target: Side, seed: int) -> dict[str, Interval
     }
 
 
-def share_interval(share: float, n: int, seed: int) -> Interval:
-    resampled = np.random.default_rng(seed).binomial(n, share, 10 * _RESAMPLES) / n
-    return _around(share, resampled, most=1)
+def share_interval(share: float, n: float) -> Interval:
+    return dict(zip(("low", "high"), wilson(share, n), strict=True))
 
 
 def bound_interval(source: Side, target: Side, margins: Margins, seed: int) -> Interval:
@@ -57,6 +57,4 @@ def _resampled_means(points: np.ndarray, rng: np.random.Generator) -> np.ndarray
 
 
 def _around(value: float, resampled: np.ndarray, most: float = np.inf) -> Interval:
-    """Resampling adds noise, which lengthens every distance. Only its spread is used."""
-    low, high = value + np.quantile(resampled - np.median(resampled), [0.025, 0.975])
-    return {"low": max(0.0, float(low)), "high": min(most, float(high))}
+    return dict(zip(("low", "high"), bootstrap_interval(value, resampled, most), strict=True))

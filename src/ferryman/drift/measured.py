@@ -52,7 +52,7 @@ def measure(
     found.intervals |= bootstrap.shift_intervals(source, target, seed)
     found.intervals["target_error_bound"] = bootstrap.bound_interval(source, target, pairs, seed)
     found.intervals["source_mean_accuracy"] = bootstrap.share_interval(
-        found.source_mean_accuracy, len(target), seed
+        found.source_mean_accuracy, len(target)
     )
 
     for label, row in enumerate(found.classes):

@@ -1,18 +1,43 @@
-"""95% intervals."""
+"""95% intervals: Wilson's for a proportion, Student's for a mean, and the bootstrap's otherwise."""
 
 import numpy as np
+from scipy.special import stdtrit
 
 Z_95 = 1.959964
-_SURPRISE, _UNSEEN = 0.1, 2.3  # In labels.
+_PSEUDO_COUNT, _UNSEEN = 0.1, 2.3  # In labels.
 _LEAST_UNLABELLED = 0.75
 
 
-def wilson(share: float, n: float) -> tuple[float, float]:
-    """The score interval of a share that was observed in `n` trials."""
+def wilson(proportion: float, n: float) -> tuple[float, float]:
+    """The score interval of a proportion that was observed in `n` trials."""
     pull = Z_95**2 / n
-    centre = (share + pull / 2) / (1 + pull)
-    half = Z_95 * np.sqrt(share * (1 - share) / n + pull / (4 * n)) / (1 + pull)
-    return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))
+    centre = (proportion + pull / 2) / (1 + pull)
+    half = Z_95 * np.sqrt(proportion * (1 - proportion) / n + pull / (4 * n)) / (1 + pull)
+    low, high = np.clip(centre - half, 0, proportion), np.clip(centre + half, proportion, 1)
+    return float(low), float(high)
+
+
+def mean_interval(values: np.ndarray, deviation: float | None = None) -> tuple[float, float]:
+    """Student's interval for the mean of two or more values.
+
+    `deviation` replaces their sample standard deviation.
+    """
+    n, mean = len(values), float(np.mean(values))
+    deviation = float(np.std(values, ddof=1)) if deviation is None else deviation
+    half = float(stdtrit(n - 1, 0.975) * deviation / np.sqrt(n))
+    return mean - half, mean + half
+
+
+def bootstrap_interval(
+    value: float, resampled: np.ndarray, most: float = np.inf
+) -> tuple[float, float]:
+    """The interval of a statistic between 0 and `most`, from its values on resampled data.
+
+    Resampling adds noise, which lengthens every distance, so only the spread of `resampled` is
+    used, and the interval is centred on the observed `value`.
+    """
+    low, high = value + np.quantile(resampled - np.median(resampled), [0.025, 0.975])
+    return max(0.0, float(low)), min(most, float(high))
 
 
 def prediction_powered(
@@ -21,12 +46,13 @@ def prediction_powered(
     expected_elsewhere: np.ndarray,
     weights: np.ndarray | None = None,
 ) -> tuple[float, float, float]:
-    """An accuracy and its interval from a random labelled sample, helped by a model's guesses.
+    """An accuracy and its interval from a random labelled sample and a model's predictions.
 
-    `expected` is the guessed chance that each labelled point is correct, and `expected_elsewhere`
-    the same for the unlabelled ones. `weights` are the inverse chances of being drawn, if those
-    differ. The guesses count as far as the sample shows them to deserve, so bad ones cost little.
-    The interval is Wilson's, for the sample size that would be as precise.
+    `expected` is the predicted probability that each labelled point is correct, and
+    `expected_elsewhere` is the same for the unlabelled points. `weights` are the inverse
+    probabilities of being drawn, if those differ. The predictions are weighted by how well they
+    agree with the sample, so poor ones cost little. The interval is Wilson's, for the sample size
+    that would be as precise.
     """
     n, everywhere = len(correct), np.concatenate([expected, expected_elsewhere])
     weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
@@ -43,7 +69,7 @@ def prediction_powered(
     spread = max(weights**2 @ squares, weights**2 @ (squares + foreseen) / 2)
     # The set stands for more images like it, so labelling most of it does not end all doubt.
     unlabelled = max(_LEAST_UNLABELLED, 1 - n / len(everywhere))
-    spread = (spread + _SURPRISE / (n * size)) * unlabelled
+    spread = (spread + _PSEUDO_COUNT / (n * size)) * unlabelled
     inside = np.clip(value, 0.5 / n, 1 - 0.5 / n)
     low, high = wilson(value, inside * (1 - inside) / spread)
     # However sure the guesses are, errors that are rarer than this may not have been drawn.
