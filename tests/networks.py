@@ -2,6 +2,7 @@
 
 import csv
 
+import pytest
 import torch
 from PIL import Image
 from torch import nn
@@ -79,3 +80,18 @@ def assert_predicts(path, probabilities, classes=CLASSES, tolerance=2e-4):
     for image, own in probabilities.items():
         assert rows[image]["label"] == classes[own.argmax()]
         assert abs(float(rows[image]["confidence"]) - own.max()) < tolerance
+
+
+def tiny_dinov2(folder):
+    """Save a random transformer for 32 px, with a class token, registers and four blocks."""
+    transformers = pytest.importorskip("transformers")
+    config = transformers.Dinov2WithRegistersConfig(
+        hidden_size=16,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        image_size=32,
+        patch_size=4,
+        num_register_tokens=2,
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return folder

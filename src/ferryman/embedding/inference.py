@@ -25,7 +25,7 @@ from ferryman.data.pixels import fits_in_memory, fits_on_disk, load_pixels
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork, origin_of
 from ferryman.embedding.engines import EXACT, Engine
-from ferryman.embedding.network import Arrays, DeviceError, Network, Runner
+from ferryman.embedding.network import Arrays, DeviceError, Network, Runner, blank_input
 from ferryman.embedding.store import MemoryStore
 from ferryman.embedding.streams import most_streams, streams
 from ferryman.encoders.devices import choose_device, full_float32
@@ -157,7 +157,7 @@ class Inference:
             streams(len(runners), self.device) as pool,
             progress(title, end, start) as report,
         ):
-            for batch in self._batched(images):
+            for batch in self.batched(images):
                 pending.append(pool.submit(copy_context().run, work, batch, start))  # For warnings.
                 start += len(batch)
                 if len(pending) >= 2 * len(runners):
@@ -181,7 +181,11 @@ class Inference:
         groups = n_groups(self.network.channels)
         return max(1, min(1024, self._batch_pixels // (pixels * groups)))
 
-    def _batched(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def blank_batch(self) -> np.ndarray:
+        """A batch of one black image, resized for the network."""
+        return blank_input(self.network.resize, self.network.channels)[None].copy()
+
+    def batched(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         # A transform may leave the images at their own sizes.
         for (height, width, _), alike in groupby(images, np.shape):
             while batch := list(islice(alike, self._batch_size(height * width))):

@@ -10,16 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, cause_of, is_out_of_memory
 from ferryman.core.warnings import warn
-from ferryman.data.decoding import ToDecode
 from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding import outputs
 from ferryman.embedding.head_tap import HeadTap
 from ferryman.embedding.input_format import InputFormat
 from ferryman.embedding.lowering import Lowered, traced
-from ferryman.embedding.network import Arrays, NetworkSpec, Role, Runner, require_backbone_layer
+from ferryman.embedding.network import (
+    Arrays,
+    NetworkSpec,
+    Role,
+    Runner,
+    blank_input,
+    require_backbone_layer,
+)
 from ferryman.encoders.encoder import Encoder, fingerprint_of
 from ferryman.encoders.networks import output_width
 
@@ -101,7 +106,7 @@ class ModuleNetwork:
     dtype: torch.dtype = torch.float32
 
     def __post_init__(self) -> None:
-        self.name = self.spec.name
+        self.name, self._has_warned = self.spec.name, False
         self.resize, self.preprocessing = self.format.resize, self.format.preprocessing
         self.channels = self.format.channels
         has_head = self.has_head or self.role is Role.MODEL or self.class_names is not None
@@ -118,10 +123,8 @@ class ModuleNetwork:
 
     def example(self) -> Tensor:
         """One black image, as the module takes it."""
-        job = ToDecode(
-            np.zeros((64, 64, self.channels), np.uint8), Composite(n_bands=self.channels)
-        )
-        return self._input(torch.tensor(self.resize(job)[0]).permute(2, 0, 1)[None])
+        pixels = torch.tensor(blank_input(self.resize, self.channels))
+        return self._input(pixels.permute(2, 0, 1)[None])
 
     def __repr__(self) -> str:
         return f"Network({self.name!r})"
@@ -189,7 +192,8 @@ class ModuleNetwork:
             scores = scores.float() if scores.is_floating_point() else scores
             squashed = tap.sigmoid_follows and bool(((scores >= 0) & (scores <= 1)).all())
             arrays["logits"] = outputs.as_logits(scores.cpu().numpy(), squashed, self.name)
-        elif tap.is_linear and features is tap.result:
+        elif tap.is_linear and features is tap.result and not self._has_warned:
+            self._has_warned = True
             warn(
                 f"{self.name} ends in a linear layer, whose {tap.width} outputs are taken as the "
                 "embedding. If that layer is a classifier, pass the network as --model, or give "

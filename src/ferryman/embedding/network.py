@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import PathLike
 from ferryman.core.preprocessing import CROP, WHOLE, Preprocessing
 from ferryman.core.warnings import warn
+from ferryman.data.decoding import ToDecode
 from ferryman.data.resizing import NetworkInput, Transformed
 
 if TYPE_CHECKING:
@@ -124,6 +126,11 @@ class Network(Protocol):
 
     def as_encoder(self) -> "Encoder":
         """The part that embeds, to store, export or train. Raises if it cannot be one."""
+
+
+def blank_input(resize: NetworkInput | Transformed, channels: int) -> np.ndarray:
+    """One black image (H, W, C), resized for a network."""
+    return resize(ToDecode(np.zeros((64, 64, channels), np.uint8), Composite(n_bands=channels)))[0]
 
 
 def require_backbone_layer(name: str, layer: str) -> None:

@@ -1,6 +1,7 @@
 """Choose a device, and how it computes for the length of a block."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
@@ -34,9 +35,35 @@ def fastest_convolutions() -> AbstractContextManager[None]:
     return _setting(cudnn, "benchmark", cudnn.benchmark or not cudnn.deterministic)
 
 
-@contextmanager
-def full_float32() -> Iterator[None]:
+class _FullFloat32:
+    """torch's switches are global, so the first thread in sets them and the last restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._restore.enter_context(_without_tf32())
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restore.close()
+
+
+_FULL_FLOAT32 = _FullFloat32()
+
+
+def full_float32() -> AbstractContextManager[None]:
     """Rule out TF32, cuDNN's default, whose rounding would make a GPU's embeddings differ."""
+    return _FULL_FLOAT32
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
         before = [(part, part.fp32_precision) for part in (cudnn.conv, cudnn.rnn)]

@@ -56,8 +56,9 @@ class Program(nn.Module):
         try:
             with hushed_exporter():
                 program = torch.export.load(_without_pickles(content, name), extra_files=extra)
-                # A copy is a plain graph module, which does not refuse `eval`.
-                self.graph = copy_sharing_weights(program.module())
+                # A copy is a plain graph module, which does not refuse `eval`. It must not be
+                # called `graph`, or an export of this module could not be loaded.
+                self.traced = copy_sharing_weights(program.module())
         except FerrymanError:
             raise
         except Exception as error:  # Damage arrives as many types.
@@ -84,19 +85,25 @@ class Program(nn.Module):
         # It may have been exported with a keyword, as in pixel_values=images.
         self._arguments = pytree.tree_unflatten([0], program.call_spec.in_spec)
 
+    @property
+    def graph(self) -> nn.Module:
+        return self.traced
+
     def forward(self, images: Tensor) -> Any:
         if images.device != self._device:
             self._move_graph(images.device)
         args, kwargs = pytree.tree_map(lambda _: images, self._arguments)
-        return self.graph(*args, **kwargs)
+        return self.traced(*args, **kwargs)
 
     def _move_graph(self, device: torch.device) -> None:
         """Tracing wrote its own device into the graph, wherever a tensor is made or checked."""
-        for part in self.graph.modules():
+        for part in self.traced.modules():
             vars(part).update(
                 {k: v.to(device) for k, v in vars(part).items() if torch.is_tensor(v)}
             )
-        for part in _graphs(self.graph):  # A block under autocast or no_grad is a graph of its own.
+        for part in _graphs(
+            self.traced
+        ):  # A block under autocast or no_grad is a graph of its own.
             for node in part.graph.nodes:
                 node.args, node.kwargs = torch.fx.node.map_aggregate(
                     (node.args, node.kwargs), lambda v: device if isinstance(v, torch.device) else v

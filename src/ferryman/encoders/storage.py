@@ -26,6 +26,35 @@ _BACKBONE, _STAGED, _HF_MODEL, _PROGRAM = "backbone.", "network.", "model.", "pr
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
+    write_bytes(folder / WEIGHTS_FILE, _weights_file(encoder))
+    write_json(folder / DESCRIPTION_FILE, describe(encoder))
+
+
+class Packed:
+    """An encoder to pickle in its stored format. Unpickling gives the encoder itself.
+
+    Programs and the models of transformers cannot all be pickled as they are.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (
+            describe(self._encoder),
+            _weights_file(self._encoder),
+            self._encoder.name,
+        )
+
+
+def _unpacked(description: dict[str, Any], weights: bytes, name: str) -> Encoder:
+    with torch.random.fork_rng(devices=[]):  # Building a network draws weights, only to drop them.
+        encoder = from_description(description, safetensors.torch.load(weights), name).eval()
+    encoder.name = name
+    return encoder
+
+
+def _weights_file(encoder: Encoder) -> bytes:
     weights = lasting_weights(encoder)
     if encoder.architecture["family"] == "module":  # Its code is the user's, so its graph is kept.
         program = bytearray(_graph_of(encoder))
@@ -33,8 +62,7 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
             _PROGRAM: torch.frombuffer(program, dtype=torch.uint8)
         }
     weights = {name: values.cpu().contiguous().clone() for name, values in weights.items()}
-    write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(weights, {"format": str(FORMAT)}))
-    write_json(folder / DESCRIPTION_FILE, describe(encoder))
+    return safetensors.torch.save(weights, {"format": str(FORMAT)})
 
 
 def check_storable(encoder: Encoder) -> None:
