@@ -1,9 +1,10 @@
-"""Near duplicates without labels: copies are found, and chance neighbours are not."""
+"""Near duplicates: copies are found, and chance neighbours are not."""
 
 import numpy as np
 import pytest
 
-from ferryman.stats.duplicates import near_duplicate_groups, near_duplicates_in
+from ferryman.stats.duplicates import duplicate_groups, near_duplicate_groups, near_duplicates_in
+from tests.helpers import classes
 
 
 def varying_in(dimensions, n, rng):
@@ -39,3 +40,14 @@ def test_the_frames_of_a_slow_pan_are_one_group(frames):
 def test_a_copy_is_found_among_very_few(n):
     points = np.random.default_rng(0).normal(size=(n + 1, 64))
     assert near_duplicates_in(points, points[:n]).tolist() == [True] * n + [False]
+
+
+@pytest.mark.parametrize(("frames", "jitter"), [(2, 0.28), (100, 0.05)], ids=["copies", "bursts"])
+def test_folds_and_listings_find_the_same_groups(frames, jitter):
+    """Such copies are too far apart for the classes' radius, and such bursts too long for less."""
+    scenes, labels = classes(1200 // frames, 3, 4)
+    noise = np.random.default_rng(0).normal(0, jitter, (1200, 64))
+    points, labels = scenes.repeat(frames, 0) + noise, labels.repeat(frames)
+    expected = np.arange(1200).reshape(-1, frames)
+    assert (duplicate_groups(points, labels) == expected[:, 0].repeat(frames)).all()
+    assert sorted(map(list, near_duplicate_groups(points, labels))) == expected.tolist()

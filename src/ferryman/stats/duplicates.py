@@ -1,4 +1,9 @@
-"""Near duplicates, such as a video's frames, which count as one image wherever chance is judged."""
+"""Near duplicates, such as a video's frames, which count as one image wherever chance is judged.
+
+Two points are near duplicates if they are much closer than distinct images of their kind. That
+usual distance is measured among a point's neighbours, and also within the classes if there are
+labels. The labels make it possible to tell a long burst of frames from a tight class.
+"""
 
 from collections.abc import Iterator
 
@@ -10,53 +15,43 @@ from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, norms, row_blocks, rows_by_class
 from ferryman.stats.whitening import principal_axes
 
-MOSTLY_DISTINCT = 0.9  # With this share of distinct images, the duplicates do no harm.
-_NEAR = 0.25  # Of the distance between two unrelated images of one class.
-_LEAST = 1e-4
-_MOST = 0.7
-_MOST_TRIED = 2_000
-_LINKS = 12
-_LARGEST_CELL = 15_000
-_LONGEST_BURST, _COPY, _ROUNDING = 40, 0.45, 2e-3
-_BY_CHANCE = 0.005  # The share of distinct images that may pass for copies.
+MOSTLY_DISTINCT = 0.9  # With this fraction of distinct images, the duplicates do no harm.
+_CLASS_RATIO, _LOCAL_RATIO = 0.25, 0.45  # Of the usual distance in a class, and among neighbours.
+_SMALLEST_CLASS_RATIO = 1e-4
+_ROUNDING = 2e-3  # Between unit vectors.
+_FALSE_POSITIVE_RATE = 0.005
+_SHORTEST_BURST, _LONGEST_BURST = 3, 40
+_FEWEST_NEIGHBOURS = 12
+_MOST_SAMPLED, _LARGEST_CELL = 2_000, 15_000
+_MOST_OF_A_CLASS = 0.7
 
 
 def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
-    """The distance within which two points are near duplicates."""
-    rng = np.random.default_rng(0)
-    order = rng.permutation(len(labels))
+    """The distance within which any two points are near duplicates, judging by the classes."""
+    order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
+    order = order[labels[order] >= 0]
     pairs = np.flatnonzero(labels[order[1:]] == labels[order[:-1]])
     if not len(pairs):
         return 0.0
     # A high quantile, since many such pairs may be duplicates themselves.
-    apart = np.quantile(norms(points[order[pairs]] - points[order[pairs + 1]]), 0.75)
-    radius, some = _NEAR * float(apart), order[:_MOST_TRIED]
-    while radius > _LEAST * apart and _cuts_a_continuum(points[some], labels[some], radius):
+    usual = float(np.quantile(norms(points[order[pairs]] - points[order[pairs + 1]]), 0.75))
+    radius, some = _CLASS_RATIO * usual, order[:_MOST_SAMPLED]
+    neighbours = nearest(points[some], points[some], _FEWEST_NEIGHBOURS, skip_own=True)
+    while radius > _SMALLEST_CLASS_RATIO * usual and _is_too_wide(
+        radius, labels[some], *neighbours
+    ):
         radius /= 2
     return radius
 
 
-def _cuts_a_continuum(points: np.ndarray, labels: np.ndarray, radius: float) -> bool:
-    """Features that vary in few ways bring distinct images near by chance.
-
-    Real groups of duplicates have empty space around them, and do not swallow their class.
-    """
-    groups = linked_groups(points, radius)
-    if (count := len(np.unique(groups))) >= MOSTLY_DISTINCT * len(points):
-        return False
-    swallowed = np.bincount(groups)[groups] > _MOST * np.bincount(labels)[labels]
-    wider = len(np.unique(linked_groups(points, 2 * radius)))
-    return bool(swallowed.mean() > 0.5 or wider < _MOST * count)
-
-
 def linked_groups(points: np.ndarray, radius: float) -> np.ndarray:
-    """For each row, the first row that a chain of steps shorter than `radius` leads to."""
-    n = len(points)
-    if n < 2:
-        return np.arange(n)
-    distances, found = nearest(points, points, _LINKS, skip_own=True)
-    return _components(distances < radius, found)
+    """For each row, the first row that a chain of near duplicates leads to."""
+    groups = np.arange(len(points))
+    for rows in _cells(points, groups.copy()) if len(points) > 1 else ():
+        cell = points[rows]
+        groups[rows] = rows[_components(*_near_duplicates(cell, cell, radius, skip_own=True))]
+    return groups
 
 
 def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -65,6 +60,21 @@ def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for rows in rows_by_class(labels, labels.max() + 1):
         groups[rows] = rows[linked_groups(points[rows], radius)]
     return groups
+
+
+def near_duplicate_groups(points: np.ndarray, labels: np.ndarray | None = None) -> list[np.ndarray]:
+    """The rows of each group of two or more, whatever their classes. The largest comes first."""
+    groups = linked_groups(*_units_and_radius(points, labels))
+    found = (rows for rows in rows_by_class(groups, len(points)) if len(rows) > 1)
+    return sorted(found, key=len, reverse=True)
+
+
+def near_duplicates_in(
+    points: np.ndarray, others: np.ndarray, labels: np.ndarray | None = None
+) -> np.ndarray:
+    """Which of the points have a near duplicate among the `others`, whose `labels` these are."""
+    linked, _ = _near_duplicates(normalised(points), *_units_and_radius(others, labels))
+    return linked[:, 0]
 
 
 def all_alike(points: np.ndarray, radius: float) -> bool:
@@ -78,21 +88,50 @@ def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def near_duplicates_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which of the points have a near duplicate among the `others`. This needs no labels."""
-    return _copies(normalised(points), normalised(others), skip_own=False)[0][:, 0]
+def _units_and_radius(points: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, float]:
+    units = normalised(points)
+    return units, max(_ROUNDING, 0.0 if labels is None else duplicate_radius(units, labels))
 
 
-def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
-    """The rows of each group of two or more, the largest first."""
-    if len(points) < 2:
-        return []
-    points, groups = normalised(points), np.arange(len(points))
-    for rows in _cells(points, np.arange(len(points))):
-        cell = points[rows]
-        groups[rows] = rows[_components(*_copies(cell, cell, skip_own=True))]
-    found = (rows for rows in rows_by_class(groups, len(points)) if len(rows) > 1)
-    return sorted(found, key=len, reverse=True)
+def _near_duplicates(
+    points: np.ndarray, bank: np.ndarray, radius: float, skip_own: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of each point's nearest neighbours in `bank` are near duplicates, and their rows."""
+    burst = int(np.clip(len(bank) // 20, _SHORTEST_BURST, _LONGEST_BURST))
+    distances, found = nearest(points, bank, max(_FEWEST_NEIGHBOURS, 2 * burst), skip_own)
+    linked = distances < radius
+    if len(points) and distances.shape[1] >= _FEWEST_NEIGHBOURS:
+        ratio = _local_ratio(distances[:, : 2 * burst].clip(max(radius, 1e-30)), burst)
+        linked |= distances < ratio * distances[:, burst - 1 : burst]
+    return linked, found
+
+
+def _local_ratio(distances: np.ndarray, rank: int) -> float:
+    """How much nearer than neighbour `rank` a near duplicate lies.
+
+    In m intrinsic dimensions, chance puts a neighbour within a ratio r about rank * r**m of the
+    time. The step from neighbour j to the next, in log distance, is exponential with mean 1 / jm.
+    """
+    steps = np.diff(np.log(distances), axis=1) * np.arange(1, distances.shape[1])
+    close, beyond = steps[:, 1 : 3 + rank // 8], steps[:, rank - 1 :]
+    # Beyond any burst, unless the far shorter steps close by show that a class ends there.
+    inverse_dimension = min(np.median(beyond), 2 * np.median(close)) / np.log(2)
+    return min(_LOCAL_RATIO, float((_FALSE_POSITIVE_RATE / rank) ** inverse_dimension))
+
+
+def _is_too_wide(
+    radius: float, labels: np.ndarray, distances: np.ndarray, found: np.ndarray
+) -> bool:
+    """Whether the radius joins distinct images, as it does for features that vary in few ways.
+
+    Real groups of duplicates have empty space around them, and do not take in most of their class.
+    """
+    groups = _components(distances < radius, found)
+    if (count := len(np.unique(groups))) >= MOSTLY_DISTINCT * len(labels):
+        return False
+    whole_class = np.bincount(groups)[groups] > _MOST_OF_A_CLASS * np.bincount(labels)[labels]
+    wider = len(np.unique(_components(distances < 2 * radius, found)))
+    return bool(whole_class.mean() > 0.5 or wider < _MOST_OF_A_CLASS * count)
 
 
 def _cells(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -100,38 +139,10 @@ def _cells(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     if len(rows) <= _LARGEST_CELL:
         yield rows
         return
-    some = points[rows[:: len(rows) // _MOST_TRIED]]
+    some = points[rows[:: len(rows) // _MOST_SAMPLED]]
     along = (points @ principal_axes(some - some.mean(axis=0), 1)[:, 0])[rows]
     for half in np.array_split(rows[np.argsort(along)], 2):
         yield from _cells(points, np.sort(half))
-
-
-def _copies(points: np.ndarray, bank: np.ndarray, skip_own: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which of each point's neighbours lie far nearer than those beyond a burst, and their rows.
-
-    The scale is local, so a class whose images all look much alike is no group of duplicates.
-    """
-    count = int(np.clip(len(bank) // 20, 3, _LONGEST_BURST))
-    distances, found = nearest(points, bank, 2 * count, skip_own)
-    near = distances[:, :count]
-    limit = _copy_ratio(distances, count) * near[:, -1:]
-    return near <= np.maximum(limit, _ROUNDING), found[:, :count]
-
-
-def _copy_ratio(distances: np.ndarray, rank: int) -> float:
-    """How much nearer than neighbour `rank` a copy lies.
-
-    In m intrinsic dimensions, chance puts a neighbour within a ratio r about rank * r**m of the
-    time. The step from neighbour j to the next, in log distance, is exponential with mean 1 / jm.
-    """
-    steps = np.diff(np.log(np.maximum(distances, _ROUNDING)), axis=1)
-    steps *= np.arange(1, distances.shape[1])
-    close, beyond = steps[:, 1 : 3 + rank // 8], steps[:, rank - 1 :]
-    if not beyond.size:
-        return _COPY
-    # Beyond any burst, unless the far shorter steps close by show that a class ends there.
-    inverse_dimension = min(np.median(beyond), 2 * np.median(close)) / np.log(2)
-    return min(_COPY, float((_BY_CHANCE / rank) ** inverse_dimension))
 
 
 def _components(linked: np.ndarray, found: np.ndarray) -> np.ndarray:
