@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ferryman
-from ferryman.theory import contrastive, distances, tasks
+from ferryman.theory import distances, margin_losses
 from ferryman.theory.dm_certificate import certificate
 from ferryman.theory.dm_reference import best_permutation, reference_figures
 from ferryman.theory.margin_losses import LOSSES
@@ -53,12 +53,13 @@ def test_shift(seed, classes, negatives):
         assert rising(abs(f["bias"]), f["bias_sup"], f["bias_bound"])
         assert rising(abs(f["bias"]), f["bias_bound_subgaussian"])
         assert rising(f["sup_loss_target"], f["target_loss_bound"])
-        side, rows = Side(*source, classes), Side(*target, classes).means
+        data, rows = Side(*source, classes), Side(*target, classes).means
         assert rising(
-            tasks.task_loss(side, rows, loss, negatives, 0)[0], f["task_bound"] + f["bias_bound"]
+            margin_losses.task_loss(data, rows, loss, negatives, 0)[0],
+            f["task_bound"] + f["bias_bound"],
         )
         assert f["un_loss"] == pytest.approx(
-            contrastive.draw_tuples(side, 1, 0).everything(loss)[0]
+            margin_losses.draw_tuples(data, 1, 0).mean_loss(loss)[0]
         )
 
 
@@ -84,27 +85,27 @@ def test_the_best_permutation_is_the_first_of_its_ties(seed):
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 def test_sampling_agrees_with_enumeration(loss, monkeypatch):
     points, labels = blobs(24, width=4, shares=[0.4, 0.3, 0.2, 0.1])
-    side = Side(points / 3, labels, 4)
+    data = Side(points / 3, labels, 4)
 
     def figures():
-        tuples = contrastive.draw_tuples(side, 2, seed=0)
+        tuples = margin_losses.draw_tuples(data, 2, seed=0)
         return (
-            tuples.everything(loss),
+            tuples.mean_loss(loss),
             tuples.without_collisions(loss),
-            tasks.task_loss(side, side.means, loss, 2, 0),
+            margin_losses.task_loss(data, data.means, loss, 2, 0),
         )
 
     exact = figures()
-    monkeypatch.setattr(contrastive, "_MOST_ENUMERATED", 0)
-    monkeypatch.setattr(tasks, "_MOST_ENUMERATED", 0)
+    monkeypatch.setattr(margin_losses, "_MOST_ENUMERATED_TUPLES", 0)
+    monkeypatch.setattr(margin_losses, "_MOST_ENUMERATED_TASKS", 0)
     for (truth, no_error), (value, error) in zip(exact, figures(), strict=True):
         assert no_error == 0 < error < 0.1 * truth
         assert value == pytest.approx(truth, abs=3.5 * error)
 
 
-def test_a_sampled_w1_is_marked_and_has_its_floor(monkeypatch):
-    monkeypatch.setattr(distances, "EXACT_UP_TO", 50)
-    monkeypatch.setattr(distances, "_SAMPLE", 30)
+def test_a_sampled_w1_is_marked_and_has_its_noise_level(monkeypatch):
+    monkeypatch.setattr(distances, "_MOST_EXACT_POINTS", 50)
+    monkeypatch.setattr(distances, "_SAMPLED_POINTS", 30)
     found = ferryman.audit(blobs(), blobs(seed=1)).targets[0]
     assert {"marginal_w1", "class_w1"} <= set(found.estimated)
     assert found.marginal_w1 == pytest.approx(found.marginal_w1_floor, rel=0.1)

@@ -1,1 +1,4 @@
-"""The quantities and bounds that the two papers define."""
+"""The quantities and bounds of the shift paper and of the paper on distribution matching (DM).
+
+docs/mathematics.md defines each of them, and says where a printed statement needed correcting.
+"""

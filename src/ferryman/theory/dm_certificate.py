@@ -1,4 +1,4 @@
-"""DM's Lemma 2, corrected: do these views of these images certify a low error?"""
+"""DM's error bound: its Lemma 2 in the corrected form."""
 
 from math import ceil
 
@@ -14,24 +14,28 @@ from ferryman.theory.side import Side
 def certificate(
     views: np.ndarray, labels: np.ndarray, epsilon: float | None = None, sigma: float = 1.0
 ) -> Certificate:
-    """`views` is (N, V, d), with the plain image first. `epsilon` defaults to the best for ψ."""
+    """DM's error bound (Lemma 2, corrected), and whether its condition holds for these views.
+
+    `views` has the shape (images, views, width), with the plain image as view 0. The default
+    `epsilon` is the one that makes ψ largest.
+    """
     views = views.astype(float)
-    side = Side(views.mean(axis=1), labels, labels.max() + 1)
-    means = side.means[side.classes]
+    data = Side(views.mean(axis=1), labels, labels.max() + 1)
+    means = data.means[data.classes]
     least, greatest = norms(views).min(), norms(views).max() or np.nan
     diameters = np.sort([euclidean_cost(own, own).max() for own in views])
-    delta = max(_class_delta(views[side.rows[label]], sigma) for label in side.classes)
+    delta = max(_class_delta(views[data.rows[label]], sigma) for label in data.classes)
 
     # u_t only changes at an image's diameter, and between those a larger ε only lowers ψ.
     epsilons = np.append(0.0, diameters) if epsilon is None else np.array([epsilon])
     unstable = 1 - np.searchsorted(diameters, epsilons, "right") / len(views)
-    mass = (sigma - unstable / side.shares[side.classes].min()).clip(0)
+    mass = (sigma - unstable / data.shares[data.classes].min()).clip(0)
     gamma = mass * (1 + (least / greatest) ** 2 - (delta + 2 * epsilons) / greatest).clip(0) - 1
     psi = gamma - np.sqrt((2 - 2 * gamma).clip(0)) - (1 - norms(means).min() ** 2 / greatest**2) / 2
     best = int(psi.argmax())
     overlap = max_inner_product(means)
     certified = bool(overlap < greatest**2 * psi[best])
-    predicted = side.classes[(views[:, 0] @ means.T).argmax(axis=1)]
+    predicted = data.classes[(views[:, 0] @ means.T).argmax(axis=1)]
     return {
         "augmented_mean_accuracy": float((predicted == labels).mean()),
         "max_mean_inner_product": overlap,
@@ -47,7 +51,11 @@ def certificate(
 
 
 def _class_delta(views: np.ndarray, sigma: float) -> float:
-    """Outlying images are dropped greedily. Any subset of this size gives a valid δ."""
+    """δ for one class: the largest distance between the closest views of two of its images.
+
+    Only a fraction `sigma` of the images count. Any such subset gives a valid δ, so outlying
+    images are dropped greedily.
+    """
     n, count, width = views.shape
     flat = views.reshape(-1, width)
     closest = np.array(

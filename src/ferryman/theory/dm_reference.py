@@ -11,20 +11,23 @@ from ferryman.theory.side import Side
 _TIE = 1e-12
 
 
-def reference_figures(side: Side, centres: np.ndarray) -> ReferenceFigures:
-    """Lists follow `side.classes`. With more classes than parts there is no one-to-one map."""
-    cost = euclidean_cost(side.points, centres)
+def reference_figures(data: Side, centres: np.ndarray) -> ReferenceFigures:
+    """The optimal transport from `data` to the `centres` of DM's reference, class by class.
+
+    Lists follow `data.classes`. With more classes than parts there is no one-to-one map.
+    """
+    cost = euclidean_cost(data.points, centres)
     plan = optimal_plan(cost)
-    mass = np.array([plan[side.rows[label]].sum(axis=0) for label in side.classes])
+    mass = np.array([plan[data.rows[label]].sum(axis=0) for label in data.classes])
     figures: ReferenceFigures = {
         "reference_w1": float((plan * cost).sum()),
         "part_mass": mass,
-        "source_max_mean_inner_product": max_inner_product(side.means[side.classes]),
+        "source_max_mean_inner_product": max_inner_product(data.means[data.classes]),
     }
     if len(mass) > len(centres):
         return figures | {"best_permutation": None, "matched_mass": None, "class_part_w1": None}
     parts, matched = best_permutation(mass)
-    own = [cost[side.rows[c], part].mean() for c, part in zip(side.classes, parts, strict=True)]
+    own = [cost[data.rows[c], part].mean() for c, part in zip(data.classes, parts, strict=True)]
     return figures | {"best_permutation": parts, "matched_mass": matched, "class_part_w1": own}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class LossFigures(TypedDict, total=False):
-    """One of SHIFT's losses. Those from `sup_loss_moved_means` on need the target's labels."""
+    """The figures of one loss. Those from `sup_loss_moved_means` on need the target's labels."""
 
     un_loss: float | None
     un_loss_diff: float | None
@@ -31,6 +31,8 @@ class LossFigures(TypedDict, total=False):
 
 
 class Certificate(TypedDict):
+    """DM's error bound, and the quantities in its condition."""
+
     augmented_mean_accuracy: float
     max_mean_inner_product: float
     view_epsilon: float
@@ -56,4 +58,5 @@ class ReferenceFigures(TypedDict, total=False):
 
 
 def finite(value: float | np.floating | None) -> float | None:
+    """`value` as a Python float, or None if it is missing, infinite or NaN."""
     return float(value) if value is not None and np.isfinite(value) else None

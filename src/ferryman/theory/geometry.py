@@ -1,4 +1,4 @@
-"""Where the classes lie and how far they moved. An absent class gets NaN."""
+"""Where the classes lie and how far they moved. A class that is absent gets NaN."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,12 @@ def hull_residuals(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SourceGeometry:
+    """The constants of the shift paper's bounds, which depend only on the source.
+
+    `tau`, `tau_k` and `tau_0` are the probabilities that one negative, any of k negatives, or all
+    k are of the anchor's class. `accuracy` is that of the dot-product mean classifier.
+    """
+
     tau: float
     tau_k: float
     tau_0: float
@@ -36,16 +42,16 @@ class SourceGeometry:
 
 
 def source_geometry(source: Side, negatives: int) -> SourceGeometry:
-    shares = source.shares
-    tau = float(shares @ shares)
+    priors = source.shares
+    tau = float(priors @ priors)
     deviation = 0.0
     for label in source.classes:
         points = source.of(label)
-        deviation += shares[label] ** 2 / tau * _widest_deviation(points) * norms(points).mean()
+        deviation += priors[label] ** 2 / tau * _widest_deviation(points) * norms(points).mean()
     return SourceGeometry(
         tau=tau,
-        tau_k=float(1 - shares @ (1 - shares) ** negatives),
-        tau_0=float((shares ** (negatives + 1)).sum()),
+        tau_k=float(1 - priors @ (1 - priors) ** negatives),
+        tau_0=float((priors ** (negatives + 1)).sum()),
         intra_class_deviation=float(deviation),
         max_mean_inner_product=max_inner_product(source.means[source.classes]),
         accuracy=source.accuracy(source.best_mean(source)),
@@ -53,25 +59,29 @@ def source_geometry(source: Side, negatives: int) -> SourceGeometry:
 
 
 def class_shifts(source: Side, target: Side) -> np.ndarray:
+    """The distance from each class's source mean to its target mean."""
     both = (source.counts > 0) & (target.counts > 0)
     return np.where(both, norms(source.means - target.means), np.nan)
 
 
 def shift_floors(source: Side, target: Side) -> np.ndarray:
     """The root mean square shift that sampling alone would give each class, had it not moved."""
-    floors = np.full(source.n_classes, np.nan)
+    levels = np.full(source.n_classes, np.nan)
     for label in shared_classes(source, target):
         n, m = source.counts[label], target.counts[label]
         if n + m > 2:
             scatter = sum(
                 len(p) * p.var(axis=0).sum() for p in (source.of(label), target.of(label))
             )
-            floors[label] = np.sqrt(scatter / (n + m - 2) * (1 / n + 1 / m))
-    return floors
+            levels[label] = np.sqrt(scatter / (n + m - 2) * (1 / n + 1 / m))
+    return levels
 
 
 def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
-    """With thousands of classes, only of the novel ones and those that moved most."""
+    """The distance from each target mean to the convex hull of the source means.
+
+    With thousands of classes, it is computed only for the novel ones and the 100 that moved most.
+    """
     residuals, classes = np.full(source.n_classes, np.nan), target.classes
     if len(classes) > _MOST_HULL_RESIDUALS:
         shifts = np.nan_to_num(class_shifts(source, target)[classes], nan=np.inf)
@@ -81,12 +91,14 @@ def class_hull_residuals(source: Side, target: Side) -> np.ndarray:
 
 
 def max_inner_product(means: np.ndarray) -> float:
+    """The largest dot product between the means of two different classes."""
     products = means @ means.T
     np.fill_diagonal(products, -np.inf)
     return float(products.max()) if len(means) > 1 else np.nan
 
 
 def _widest_deviation(points: np.ndarray) -> float:
+    """The standard deviation along the first principal axis."""
     centred = points - points.mean(axis=0)
     narrow = centred if len(centred) >= centred.shape[1] else centred.T
     return float(np.sqrt(max(0.0, np.linalg.eigvalsh(narrow.T @ narrow)[-1]) / len(points)))

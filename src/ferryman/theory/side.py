@@ -1,4 +1,4 @@
-"""The source or a target, with what every statistic needs of it."""
+"""A labelled set of embeddings, with its class priors, class means and mean classifiers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from ferryman.stats.vectors import class_means, norms, row_blocks, rows_by_class
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """Both sides of an audit number their classes alike, so a class may have no points here."""
+    """The embeddings of a source or a target, each with a class number.
+
+    The source and the target number their classes alike, so a class may have no points in one.
+    """
 
     points: np.ndarray
     labels: np.ndarray
@@ -22,6 +25,7 @@ class Side:
 
     @cached_property
     def rows(self) -> list[np.ndarray]:
+        """The row numbers of each class."""
         return rows_by_class(self.labels, self.n_classes)
 
     @cached_property
@@ -30,7 +34,7 @@ class Side:
 
     @cached_property
     def classes(self) -> np.ndarray:
-        """Those that have points."""
+        """The classes that have points."""
         return np.flatnonzero(self.counts)
 
     @cached_property
@@ -43,13 +47,15 @@ class Side:
 
     @cached_property
     def radius(self) -> float:
+        """The largest norm of a point."""
         return max(float(norms(block).max()) for block in self._blocks())
 
     def of(self, label: int) -> np.ndarray:
+        """The points of one class, in float64."""
         return self.points[self.rows[label]].astype(float)
 
     def dot(self, rows: np.ndarray) -> np.ndarray:
-        """Every point's product with each row, in float64."""
+        """Every point's dot product with each row, in float64."""
         return np.concatenate([block @ rows.T for block in self._blocks()])
 
     def nearest_mean(self, other: "Side") -> np.ndarray:
@@ -78,4 +84,5 @@ class Side:
 
 
 def shared_classes(source: Side, target: Side) -> np.ndarray:
+    """The classes that have points in both sets."""
     return np.intersect1d(source.classes, target.classes)
