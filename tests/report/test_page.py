@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ferryman
+from ferryman.report.quantities import GLOSSARY
 from tests.helpers import pictures
 
 HOSTILE = "<script>document.title='run'</script>"
@@ -47,6 +48,18 @@ def test_the_audit_opens_with_one_verdict_and_folds_the_bounds_away(report, brow
     assert all(fact in card.inner_text() for fact in ("Classifier", "Date", "16 px", "50.0%"))
     assert "vacuous" in report.read_text() and "vacuous" not in page.inner_text("body")
     assert page.locator("svg.map line").count() == 6
+
+
+def test_each_technical_quantity_is_explained_where_it_is_shown(report, browser):
+    page = browser.new_page(offline=True)
+    page.goto(report.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    text = page.inner_text("body")
+    for key, (label, explanation) in GLOSSARY.items():
+        assert label in text and f"{explanation} {key}" in text, key
+    assert not re.search(
+        r"mean shift|\bfloor\b|hull residual|DM's certificate", text.replace("-mean", ""), re.I
+    )
 
 
 def test_the_history_has_a_point_and_a_fold_for_each_batch(history, browser):

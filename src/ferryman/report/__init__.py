@@ -1,1 +1,1 @@
-"""Figures and the HTML page, from finished results."""
+"""Pages and figures, made from finished results."""

@@ -6,26 +6,16 @@ from typing import Any
 
 from ferryman.core.atomic import atomic_folder, write_json, write_text
 from ferryman.core.csv_files import csv_rows
-from ferryman.core.outputs import csv_with, is_of_kind, json_with
+from ferryman.core.outputs import csv_with, json_with
 from ferryman.data.images import ImageSet
 from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.report import audit_page
 from ferryman.report.rendering import is_page
 
 _NOVELTY_COLUMNS = ["target", "id", "novelty"]
-_TITLES = (
-    "Will it work over there?",
-    "Audit of transfer from",
-)  # Today's, and the first release's.
-
-
-def _is_report(path: Path) -> bool:
-    return any(is_of_kind(path, is_page(title)) for title in _TITLES)
-
-
 AUDIT_FILES = {
     "audit.json": json_with("source", "targets", "classifier"),
-    "report.html": _is_report,
+    "report.html": is_page("Will it work"),
     "novelty.csv": csv_with([_NOVELTY_COLUMNS], lambda row: row[2]),
 }
 
@@ -37,7 +27,7 @@ def write_audit(
     targets: list[TargetAudit],
     images: list[ImageSet | None],
 ) -> None:
-    """`document` is the whole result, as audit.json holds it."""
+    """Write all three files or none. `document` is the whole result, as audit.json holds it."""
     html = audit_page.render(document, source, targets, images)
     with atomic_folder(folder, AUDIT_FILES) as new:
         write_json(new / "audit.json", document)

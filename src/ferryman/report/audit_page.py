@@ -8,8 +8,7 @@ import numpy as np
 from ferryman.data.images import ImageSet
 from ferryman.data.thumbnails import thumbnails
 from ferryman.drift.findings import SourceAudit, TargetAudit
-from ferryman.report import embedding_map, verdict
-from ferryman.report.bounds import bounds_of
+from ferryman.report import embedding_map, quantities, verdict
 from ferryman.report.rendering import rendered
 
 _CLASSES_PICTURED = 4
@@ -22,7 +21,10 @@ def render(
     targets: list[TargetAudit],
     images: list[ImageSet | None],
 ) -> str:
-    """`document` is the whole result. `images` are the source's and then each target's."""
+    """The page as HTML.
+
+    `document` is the whole result. `images` are the source's and then each target's.
+    """
     own = {f"{found.name}: {warning}" for found in targets for warning in found.warnings}
     views = [_view(*pair, source) for pair in zip(targets, images[1:], strict=True)]
     worst = verdict.worst_of(targets, source.accuracy)
@@ -36,11 +38,15 @@ def render(
         views=views,
         warnings=[warning for warning in document["warnings"] if warning not in own],
         size=(embedding_map.WIDTH, embedding_map.HEIGHT),
+        losses=(verdict.SMALL_LOSS, verdict.LARGE_LOSS),
+        glossary=quantities.GLOSSARY,
+        methods=quantities.METHODS,
     )
 
 
 def _view(target: TargetAudit, images: ImageSet | None, source: SourceAudit) -> dict[str, Any]:
-    ranked = verdict.by_damage(target)
+    """What the templates show of one target."""
+    ranked = verdict.by_accuracy_lost(target)
     shifted = [(row.name, row.most_shifted) for row in ranked if row.most_shifted]
     shifted, most_novel = shifted[:_CLASSES_PICTURED], []
     if target.novelty is not None and not target.novel_groups:
@@ -56,15 +62,15 @@ def _view(target: TargetAudit, images: ImageSet | None, source: SourceAudit) -> 
     return {
         "found": target,
         "grade": verdict.grade(target, source.accuracy),
-        "outcome": verdict.in_a_word(target, source.accuracy),
+        "outcome": verdict.outcome_label(target, source.accuracy),
         "steps": verdict.next_steps(target, source.accuracy),
         "novel": verdict.novel_in_words(target),
-        "tells_nothing": verdict.tells_nothing(target.estimate),
+        "uninformative": verdict.tells_nothing(target.estimate),
         "measured": verdict.is_measured(target),
         "ranked": ranked,
         "map": target.sketch and embedding_map.lay_out(target.sketch),
         "shifted": shifted,
         "most_novel": most_novel,
         "pictures": thumbnails(images, (image for ids in shown for image in ids)),
-        "bounds": bounds_of(target),
+        "bounds": quantities.bounds_of(target),
     }

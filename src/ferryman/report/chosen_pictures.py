@@ -19,7 +19,7 @@ _TITLE = "Chosen by ferryman select"
 def claim_pictures(
     images: ImageSet, folder: Path, overwrite: bool, inputs: Iterable[object]
 ) -> None:
-    """Any of the images may come to be chosen."""
+    """Refuse `folder` if a copy of any of the images would replace a file of the user's."""
 
     def is_copy(row: int, path: Path) -> bool:
         if is_of_kind(path, png_titled(_TITLE)):
@@ -34,6 +34,7 @@ def claim_pictures(
 
 
 def write_pictures(images: ImageSet, folder: Path) -> None:
+    """Write each image as a PNG that is named by its id."""
     texts = PngInfo()
     texts.add_text("Title", _TITLE)
     for image_id, pixels in zip(images.ids, images, strict=True):

@@ -1,4 +1,4 @@
-"""A grid of images as a network gets them, each with its class and id."""
+"""A contact sheet: a grid of images as a network sees them, each with its class and id."""
 
 import io
 import math
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from ferryman.core.atomic import is_stream, write_bytes
 from ferryman.core.composite import n_groups
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import WHOLE, Preprocessing
 from ferryman.core.settings import Settings
@@ -28,17 +28,17 @@ _MARK = "Ferryman contact sheet"
 
 def check_destination(out: Path, data: object) -> None:
     if out.suffix.lower() not in _FORMATS and not is_stream(out):
-        raise FerrymanError(f"--out {out} has an unknown ending. Use .png or .jpg.")
+        raise FerrymanError(f"--out {out} has an unknown file extension. Use .png or .jpg.")
     if isinstance(data, str | os.PathLike) and Path(data).resolve() in out.resolve().parents:
         raise FerrymanError(
-            f"{out} lies in {data}, where it would be taken for one of the images. Change --out."
+            f"{out} is inside {data}, where it would be read as one of the images. Change --out."
         )
 
 
 def write(
     out: Path, images: ImageSet, wanted: Preprocessing | None, size: int | None, settings: Settings
 ) -> None:
-    """Without an encoder's preprocessing, each image is shown as `settings` would resize it."""
+    """Write a contact sheet. Without an encoder's preprocessing, `settings` decide the resizing."""
     plain = Preprocessing(size or _TILE, (), ()).with_resize(settings.resize or WHOLE)
     resize = NetworkInput(wanted or plain)
     title = f"at {resize.size} px" if wanted or size else "as squares"
@@ -54,7 +54,7 @@ def write(
 
 
 def _sheet(images: ImageSet, shown: ImageSet, resize: NetworkInput, title: str) -> Image.Image:
-    title = f"{len(shown):,} of {len(images):,} images of {images.name}, {title}"
+    title = f"{len(shown):,} of {counted(len(images), 'image')} in {images.name}, {title}"
     if len(groups := by_band_groups(shown)) > len(shown):
         bands = (groups._to_decode(row).composite.bands or () for row in range(len(groups)))
         names = (",".join(map(str, dict.fromkeys(each))) for each in bands)
@@ -87,7 +87,7 @@ def is_contact_sheet(path: Path) -> bool:
 
 
 def _rows(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Classes take turns, so that rare ones are shown too."""
+    """The rows to show. They are drawn from each class in turn, so that rare ones appear too."""
     order = np.random.default_rng(seed).permutation(len(labels))
     grouped = order[np.argsort(labels[order], kind="stable")]
     turns = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
@@ -96,7 +96,7 @@ def _rows(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
 
 
 def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
-    """With its middle left out if it is too long."""
+    """`text`, with its middle left out if it is wider than `width`."""
     text = fitted = "".join(c if c.isprintable() else "?" for c in text)
     kept = min(len(text), width) // 2
     while font.getlength(fitted) > width:

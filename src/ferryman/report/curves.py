@@ -1,4 +1,4 @@
-"""A picture of a run's metrics."""
+"""A plot of a run's metrics."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ _COLUMNS = 4
 
 
 def draw_curves(rows: list[dict[str, Any]], path: Path) -> None:
-    """One panel a metric, against the step. A run without steps gets no picture."""
+    """Plot each metric against the step, in its own panel. A run without steps gets no plot."""
     if not rows:
         return
     from matplotlib.figure import Figure

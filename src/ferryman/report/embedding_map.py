@@ -1,4 +1,4 @@
-"""Lay a sketch out for drawing."""
+"""The layout of the audit's two-dimensional map of the embeddings."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ _LINE_HEIGHT, _LETTER_WIDTH, _LONGEST_LABEL = 17, 8, 22
 
 @dataclass(frozen=True)
 class Arrow:
-    """A novel class has no `start`, and a missing one no `end`."""
+    """The move of one class mean. A novel class has no `start`, and a missing one no `end`."""
 
     label: int
     text: str
@@ -30,7 +30,7 @@ class Map:
 
 
 def lay_out(sketch: Sketch) -> Map:
-    """Both axes share one scale, so that lengths can be compared."""
+    """Place the points and arrows. Both axes have one scale, so that lengths can be compared."""
     means = [*sketch.source_means.values(), *sketch.target_means.values()]
     everything = np.concatenate([sketch.source[0], sketch.target[0], means])
     middle = (everything.min(axis=0) + everything.max(axis=0)) / 2
@@ -50,12 +50,11 @@ def lay_out(sketch: Sketch) -> Map:
         )
 
     arrows: list[Arrow] = []
-    for label in sorted(sorted(sketch.source_means | sketch.target_means), key=length)[
-        -_MOST_ARROWS:
-    ]:
+    by_length = sorted(sorted(sketch.source_means | sketch.target_means), key=length)
+    for label in by_length[-_MOST_ARROWS:]:
         start, end = (
-            placed(side[label]).tolist() if label in side else None
-            for side in (sketch.source_means, sketch.target_means)
+            placed(each[label]).tolist() if label in each else None
+            for each in (sketch.source_means, sketch.target_means)
         )
         name = sketch.names[label]
         text = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
@@ -64,6 +63,7 @@ def lay_out(sketch: Sketch) -> Map:
 
 
 def _free_spot(near: list[float], text: str, earlier: list[Arrow]) -> tuple[float, float]:
+    """A place for a caption above or below `near` that covers no earlier caption, if possible."""
     half = _LETTER_WIDTH * len(text) / 2
     x = min(max(near[0], half), WIDTH - half)
     for lines in (-1, 1, -2, 2, -3, 3, -4, 4):

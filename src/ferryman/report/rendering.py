@@ -1,4 +1,4 @@
-"""Fill a template. Every page is one file that needs no network and no scripts."""
+"""Fill in a template. Every page is one file that needs no network and no scripts."""
 
 import base64
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ferryman.core.errors import counted
 from ferryman.core.names import readable
 from ferryman.core.outputs import Kind, opening_with
 from ferryman.core.results import number, percent
@@ -26,10 +27,12 @@ def rendered(template: str, **values: Any) -> str:
         "number": number,
         "whole": "{:.0%}".format,
         "commas": "{:,}".format,
+        "counted": counted,
         "jpeg": lambda content: "data:image/jpeg;base64," + base64.b64encode(content).decode(),
     }
     return readable(environment.get_template(template).render(values))
 
 
 def is_page(title: str) -> Kind:
+    """A test for a page of ours whose title starts with `title`."""
     return opening_with('<meta name="ferryman-format"', f"<title>{title}")

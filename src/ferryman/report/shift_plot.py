@@ -1,4 +1,4 @@
-"""A picture of accuracy against mean shift."""
+"""A plot of accuracy against class-mean shift."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def is_shift_plot(path: Path) -> bool:
 def draw_shift_plot(
     series: Mapping[str, Sequence[tuple[float, float]]], title: str, path: Path
 ) -> None:
-    """One line a corruption, through its severities."""
+    """Plot accuracy against class-mean shift, with one line per corruption."""
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
@@ -29,7 +29,7 @@ def draw_shift_plot(
         colour = "black" if name == "clean" else colormaps["tab20"](position % 20)
         shifts, accuracies = zip(*points, strict=True)
         axes.plot(shifts, accuracies, "o-", color=colour, label=name, markersize=4, linewidth=1)
-    axes.set(xlabel="mean shift", ylabel="accuracy")
+    axes.set(xlabel="class-mean shift (how far the class means moved)", ylabel="accuracy")
     axes.set_title(title, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)

@@ -2,176 +2,117 @@
 
 from collections import Counter
 
-from ferryman.core.errors import listed
+from ferryman.core.errors import counted, listed
 from ferryman.core.results import percent
 from ferryman.drift.causes import CAMERA_FAULTS
 from ferryman.drift.findings import ClassAudit, Estimate, TargetAudit
 
-_SMALL_LOSS, _LARGE_LOSS = 0.03, 0.15
-_WIDE_INTERVAL = 0.15
-_TELLS_NOTHING = 0.75  # The width of a range.
-_OPENINGS = {
-    "holds": "Accuracy holds.",
-    "weakens": "Accuracy falls.",
-    "breaks": "Accuracy falls sharply.",
-    "unclear": "It is unclear whether accuracy holds.",
-    "unknown": "",
-}
-_WORDS = {
-    "breaks": "falls sharply",
-    "weakens": "falls",
-    "unclear": "unclear",
-    "unknown": "not known",
-    "holds": "holds",
+SMALL_LOSS, LARGE_LOSS = 0.03, 0.15
+_WIDE_RANGE, _UNINFORMATIVE_RANGE = 0.15, 0.75
+_BROKEN = "feed broken"
+# For each grade, from worst to best: its label, and what accuracy then does.
+_GRADES = {
+    "breaks": ("falls sharply", "falls sharply"),
+    "weakens": ("falls", "falls"),
+    "unclear": ("unclear", "may or may not hold"),
+    "unknown": ("not known", "is not known"),
+    "holds": ("holds", "holds"),
 }
 
 
 def grade(target: TargetAudit, source_accuracy: float | None) -> str:
-    """`holds`, `weakens`, `breaks`, `unclear` or `unknown`. What fails its gate never holds."""
+    """One of `_GRADES`. A target that fails `--fail-under` is never graded `holds`."""
     outcome = _against_source(target, source_accuracy)
     return "unclear" if outcome == "holds" and target.passed is False else outcome
 
 
-def in_a_word(target: TargetAudit, source_accuracy: float | None) -> str:
-    return "feed broken" if target.broken_share else _WORDS[grade(target, source_accuracy)]
+def outcome_label(target: TargetAudit, source_accuracy: float | None) -> str:
+    """The outcome in a word or two, for a table."""
+    return _BROKEN if target.broken_share else _GRADES[grade(target, source_accuracy)][0]
 
 
 def worst_of(targets: list[TargetAudit], source_accuracy: float | None) -> int:
+    """The position of the target that most needs attention."""
+
     def key(position: int) -> tuple[bool, int, float]:
         target = targets[position]
-        rank = [*_WORDS].index(grade(target, source_accuracy))
+        rank = [*_GRADES].index(grade(target, source_accuracy))
         return target.passed is not False, rank, target.estimate.accuracy or 0.0
 
     return min(range(len(targets)), key=key)
 
 
-def headline(targets: list[TargetAudit], source_accuracy: float | None, gate: float | None) -> str:
-    """One verdict for all targets."""
+def headline(
+    targets: list[TargetAudit], source_accuracy: float | None, threshold: float | None
+) -> str:
+    """One verdict for all targets. `threshold` is the value of `--fail-under`."""
     if len(targets) == 1:
         return targets[0].verdict
-    words = Counter(in_a_word(target, source_accuracy) for target in targets)
-    told = {"unclear": "is unclear", "not known": "is not known"}
-    counted = [
-        f"{told.get(word, word)} on {'all ' * (words[word] == len(targets))}{words[word]}"
-        for word in _WORDS.values()
-        if words[word]
-    ]
-    joined = " and ".join(filter(None, [", ".join(counted[:-1]), *counted[-1:]]))
-    sentences = [f"Accuracy {joined}."] * bool(counted)
-    sentences += [f"The feed is broken on {words['feed broken']}."] * bool(words["feed broken"])
-    opening = f"There are {len(targets)} targets."
-    if gate is not None:
-        failed = sum(not target.passed for target in targets)
-        opening = f"{failed} of {len(targets)} targets fail{'s' * (failed == 1)} the gate"
-        opening = opening if failed else f"All {len(targets)} targets pass the gate"
-        opening += f" of {percent(gate)}."
-    return " ".join([opening, *sentences])
+    total, counts = len(targets), Counter(outcome_label(each, source_accuracy) for each in targets)
+
+    def on(label: str) -> str:
+        return f"on {'all ' * (counts[label] == total)}{counted(counts[label], 'target')}"
+
+    sentences = []
+    if threshold is not None:
+        who = f"All {total} targets pass"
+        if failed := sum(not target.passed for target in targets):
+            who = f"{failed} of the {total} targets {'fails' if failed == 1 else 'fail'}"
+        sentences.append(f"{who} {_threshold(threshold)}.")
+    if clauses := [f"{verb} {on(label)}" for label, verb in _GRADES.values() if counts[label]]:
+        joined = " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+        sentences.append(f"Accuracy {joined}.")
+    if counts[_BROKEN]:
+        sentences.append(f"The image feed is broken {on(_BROKEN)}.")
+    return " ".join(sentences)
 
 
-def verdict(target: TargetAudit, source_accuracy: float | None, gate: float | None) -> str:
-    estimate = target.estimate
-    if estimate.accuracy is None:
-        failed = "" if gate is None else f"It fails the gate of {percent(gate)}. "
-        if target.broken_share:
-            return f"The feed is broken, so no accuracy can be given. {failed}".strip()
-        return f"No accuracy can be given. {failed}{_drift(target)}".strip()
-    figure = f"{percent(estimate.accuracy)} ({percent(estimate.low)} to {percent(estimate.high)})"
-    if tells_nothing(estimate):
-        figure = f"anywhere from {estimate.low:.0%} to {estimate.high:.0%}"
-    basis = {
-        "labels": f"Measured on {target.n_labelled:,} labels",
-        "prediction-powered": f"Estimated with {target.n_labelled:,} labels",
-        "label-free": "Estimated without labels",
-    }[str(estimate.method)]
-    against = ""
-    if target.unseen_source_accuracy is not None:
-        against = f", against about {target.unseen_source_accuracy:.0%} on unseen source images"
-    elif source_accuracy is not None:
-        against = f", against {percent(source_accuracy)} on the source"
-    opening = _opening(target, source_accuracy, gate)
-    return f"{opening} {basis}: {figure}{against}.".strip()
-
-
-def tells_nothing(estimate: Estimate) -> bool:
-    """Then its single figure would only mislead."""
-    wide = (estimate.high or 0) - (estimate.low or 0) > _TELLS_NOTHING
-    return wide and estimate.method == "label-free"
-
-
-def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
-    estimate, usual = target.estimate, target.unseen_source_accuracy or source_accuracy
+def verdict(target: TargetAudit, source_accuracy: float | None, threshold: float | None) -> str:
+    """One target's outcome in a few sentences. `threshold` is the value of `--fail-under`."""
+    if target.estimate.accuracy is not None:
+        sentences = _opening(target, source_accuracy, threshold), _accuracy(target, source_accuracy)
+        return " ".join(filter(None, sentences))
+    failed = "" if threshold is None else f"It fails {_threshold(threshold)}. "
     if target.broken_share:
-        return "breaks"
-    if target.unrelated:
-        return "breaks" if target.unrelated == "seems" else "unclear"
-    if estimate.accuracy is None or estimate.low is None or usual is None:
-        return "unknown"
-    loss = usual - estimate.accuracy
-    if loss > _SMALL_LOSS and (estimate.high or 0) < usual:
-        return "breaks" if loss > _LARGE_LOSS else "weakens"
-    return "holds" if loss <= _SMALL_LOSS and usual - estimate.low <= _LARGE_LOSS else "unclear"
-
-
-def _opening(target: TargetAudit, source_accuracy: float | None, gate: float | None) -> str:
-    outcome = _against_source(target, source_accuracy)
-    change = _OPENINGS[outcome]
-    if target.unrelated:
-        change = (
-            f"The target {target.unrelated} unrelated to the source's classes, or changed beyond "
-            "recognition."
-        )
-    if target.broken_share:
-        change = "The feed is broken."
-    if gate is None:
-        return change
-    if target.passed:
-        return f"It passes the gate of {percent(gate)}. {change * (outcome != 'unclear')}".strip()
-    reason = "."
-    if target.n_labelled < target.n and (target.estimate.accuracy or 0) >= gate:
-        reason = ", since its range reaches below that."
-    return f"It fails the gate of {percent(gate)}{reason} {change * (outcome != 'holds')}".strip()
+        return f"The image feed is broken, so no accuracy can be given. {failed}".strip()
+    return f"No accuracy can be given. {failed}{_drift(target)}".strip()
 
 
 def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
+    """What to do about this target, the most urgent first. Commands are in backticks."""
     estimate, outcome = target.estimate, grade(target, source_accuracy)
     if target.broken_share:
-        return ["Mend the feed, and audit again. Labelling these images would be wasted."]
-    faults = [cause for cause in target.causes if cause in CAMERA_FAULTS and outcome != "holds"]
-    steps = [f"Mend the camera first ({', '.join(faults)}), if you can."] * bool(faults)
+        return ["Fix the image feed and audit again. Labelling these images would not help."]
+    steps = []
+    if outcome != "holds" and (faults := [c for c in target.causes if c in CAMERA_FAULTS]):
+        steps.append(f"If the change ({', '.join(faults)}) is a camera fault, fix that first.")
     if estimate.method == "label-free" or estimate.accuracy is None:
         steps.append(
-            "Label the 50 images that `ferryman select --for audit` draws, and audit again with "
-            "`--target-labels`. Without labels nothing is guaranteed."
+            "Label the 50 images that `ferryman select --for audit` chooses, and audit again with "
+            "`--target-labels`. Without labels, accuracy can only be estimated."
         )
-    elif (estimate.high or 1) - (estimate.low or 0) > _WIDE_INTERVAL:
-        steps.append("Label a larger sample to narrow the interval.")
+    elif _width(estimate) > _WIDE_RANGE:
+        steps.append("Label a larger random sample, which narrows the range of the accuracy.")
     if target.unrelated:
-        steps.append("Look at its images, and check that they are the ones you meant.")
+        steps.append("Look at the target's images, and check that they are the ones you meant.")
     if outcome in ("weakens", "breaks"):
-        steps.append(
-            "Adapt the classifier: `ferryman select` picks images to label, and "
-            "`ferryman fit --source` uses them together with the source."
-        )
-        if worst := [
-            row.name
-            for row in by_damage(target)[:3]
-            if (damage(row, is_measured(target)) or 0) > _SMALL_LOSS
-        ]:
-            steps.append(f"Look first at {listed(worst)}, which lose the most.")
-        refit = target.target_mean_accuracy
-        if refit is not None and refit < (source_accuracy or 0) - _LARGE_LOSS:
-            steps.append(
-                f"Even the target's own class means reach only {percent(refit)}. Try another "
-                "encoder, or `ferryman pretrain` on the target's images."
-            )
+        steps += _steps_to_adapt(target, source_accuracy)
     if target.passed is False and not steps:
-        steps.append("The classifier is too weak for this gate. Improve it with `ferryman fit`.")
+        steps.append(
+            "The classifier is too weak for this threshold. Improve it with `ferryman fit`."
+        )
     if "novel" in target.causes and target.novel_share:
-        steps.append("Check the novel images, and add classes if they are real.")
-    return steps or ["Nothing needs changing. Audit again when the data changes."]
+        steps.append("Look at the novel images. If they show new classes, label some of each.")
+    return steps or ["Nothing needs to change. Audit again when the data changes."]
+
+
+def tells_nothing(estimate: Estimate) -> bool:
+    """Whether a label-free range is so wide that a single figure would mislead."""
+    return estimate.method == "label-free" and _width(estimate) > _UNINFORMATIVE_RANGE
 
 
 def novel_in_words(target: TargetAudit) -> str:
+    """The fraction of novel images, with its range if it is an estimate."""
     span = target.intervals.get("novel_share")
     if span is None:
         return percent(target.novel_share)
@@ -181,25 +122,73 @@ def novel_in_words(target: TargetAudit) -> str:
 
 
 def is_measured(target: TargetAudit) -> bool:
+    """Whether the per-class figures come from the target's labels, and not from predictions."""
     return target.source_mean_accuracy is not None
 
 
-def damage(row: ClassAudit, measured: bool) -> float | None:
-    """The accuracy that a class loses. A novel class loses all."""
-    accuracy = row.accuracy if measured else row.estimated_accuracy
-    if row.status == "novel":
-        return 1 - (row.accuracy or 0)
-    if accuracy is None or row.source_accuracy is None or row.status == "missing":
-        return None
-    return row.source_accuracy - accuracy
+def by_accuracy_lost(target: TargetAudit) -> list[ClassAudit]:
+    """The target's classes, starting with the one that loses the most accuracy."""
 
-
-def by_damage(target: TargetAudit) -> list[ClassAudit]:
     def key(row: ClassAudit) -> tuple[float, float]:
-        lost = damage(row, is_measured(target))
+        lost = _accuracy_lost(row, is_measured(target))
         return -1 if lost is None else lost, row.class_shift or 0
 
     return sorted(target.classes, key=key, reverse=True)
+
+
+def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
+    """The grade from comparing the target with the source, whatever `--fail-under` says."""
+    estimate, usual = target.estimate, target.unseen_source_accuracy or source_accuracy
+    if target.broken_share:
+        return "breaks"
+    if target.unrelated:
+        return "breaks" if target.unrelated == "seems" else "unclear"
+    if estimate.accuracy is None or estimate.low is None or usual is None:
+        return "unknown"
+    loss = usual - estimate.accuracy
+    if loss > SMALL_LOSS and (estimate.high or 0) < usual:
+        return "breaks" if loss > LARGE_LOSS else "weakens"
+    return "holds" if loss <= SMALL_LOSS and usual - estimate.low <= LARGE_LOSS else "unclear"
+
+
+def _opening(target: TargetAudit, source_accuracy: float | None, threshold: float | None) -> str:
+    """Whether the target passes, and how accuracy changes unless that would seem to disagree."""
+    outcome = _against_source(target, source_accuracy)
+    change = "" if outcome == "unknown" else f"Accuracy {_GRADES[outcome][1]}."
+    if target.unrelated:
+        change = (
+            f"The target {target.unrelated} unrelated to the source's classes, or changed beyond "
+            "recognition."
+        )
+    if target.broken_share:
+        change = "The image feed is broken."
+    if threshold is None:
+        return change
+    if target.passed:
+        return f"It passes {_threshold(threshold)}. {change * (outcome != 'unclear')}".strip()
+    reason = ""
+    if target.n_labelled < target.n and (target.estimate.accuracy or 0) >= threshold:
+        reason = ", because the lower end of its range is below that"
+    return f"It fails {_threshold(threshold)}{reason}. {change * (outcome != 'holds')}".strip()
+
+
+def _accuracy(target: TargetAudit, source_accuracy: float | None) -> str:
+    """A sentence with the target's accuracy, how it was found, and the source's."""
+    estimate, labels = target.estimate, counted(target.n_labelled, "labelled image")
+    figure = f"{percent(estimate.accuracy)} ({percent(estimate.low)} to {percent(estimate.high)})"
+    if tells_nothing(estimate):
+        figure = f"anywhere from {estimate.low:.0%} to {estimate.high:.0%}"
+    basis = {
+        "labels": f"Measured on {labels}",
+        "prediction-powered": f"Estimated with {labels}",
+        "label-free": "Estimated without labels",
+    }[str(estimate.method)]
+    usual = ""
+    if target.unseen_source_accuracy is not None:
+        usual = f", compared with about {target.unseen_source_accuracy:.0%} on unseen source images"
+    elif source_accuracy is not None:
+        usual = f", compared with {percent(source_accuracy)} on the source"
+    return f"{basis}, the accuracy is {figure}{usual}."
 
 
 def _drift(target: TargetAudit) -> str:
@@ -208,3 +197,42 @@ def _drift(target: TargetAudit) -> str:
     if target.drift.p_value < 0.05:
         return f"The target differs from the source (p = {target.drift.p_value:.3f})."
     return f"No difference from the source was found (p = {target.drift.p_value:.2f})."
+
+
+def _steps_to_adapt(target: TargetAudit, source_accuracy: float | None) -> list[str]:
+    steps = [
+        "Adapt the classifier to the target: `ferryman select` chooses images to label, and "
+        "`ferryman fit --source` learns from them together with the source."
+    ]
+    if worst := [
+        row.name
+        for row in by_accuracy_lost(target)[:3]
+        if (_accuracy_lost(row, is_measured(target)) or 0) > SMALL_LOSS
+    ]:
+        steps.append(f"Start with {listed(worst)}, where the most accuracy is lost.")
+    refit = target.target_mean_accuracy
+    if refit is not None and refit < (source_accuracy or 0) - LARGE_LOSS:
+        steps.append(
+            "Try another encoder, or run `ferryman pretrain` on the target's images. With this "
+            f"encoder, even a classifier that uses the target's own class means is only "
+            f"{percent(refit)} accurate."
+        )
+    return steps
+
+
+def _accuracy_lost(row: ClassAudit, measured: bool) -> float | None:
+    """A class's accuracy on the source minus that on the target. A novel class loses it all."""
+    accuracy = row.accuracy if measured else row.estimated_accuracy
+    if row.status == "novel":
+        return 1 - (row.accuracy or 0)
+    if accuracy is None or row.source_accuracy is None or row.status == "missing":
+        return None
+    return row.source_accuracy - accuracy
+
+
+def _threshold(threshold: float) -> str:
+    return f"the accuracy threshold of {percent(threshold)}"
+
+
+def _width(estimate: Estimate) -> float:
+    return (estimate.high or 0) - (estimate.low or 0)
