@@ -6,7 +6,7 @@ from typing import Any
 
 from ferryman.core.results import Table
 from ferryman.core.settings import Settings
-from ferryman.experiments.lab import Claim, Lab, Outcome, Training, beside
+from ferryman.experiments.runner import Claim, Outcome, Runner, TrainingRun, with_paper
 from ferryman.training.refining.head import HeadSettings, distribution_matching
 from ferryman.training.refining.learning import refined, with_head
 from ferryman.training.refining.viewing import StageReader
@@ -20,16 +20,17 @@ _PRINTED = {
     384: {"linear": 64.49, "knn": 53.11},
     512: {"linear": 63.87, "knn": 52.45},
 }
+_MEANING = "K′ is the number of parts of DM's reference, and also the width d* of the head."
 _PUBLISHED, _SIZE = "timm:resnet18.a1_in1k", 64
 
 
-def plan(lab: Lab) -> dict[Any, Training]:
-    """Below the paper's scale, a frozen network is refined, and so none is trained."""
-    if not (lab.find("CIFAR-100") and lab.at_paper_scale):
+def plan(runner: Runner) -> dict[Any, TrainingRun]:
+    """The runs to train. Below the paper's scale there are none, since a frozen network is used."""
+    if not (runner.find("CIFAR-100") and runner.at_paper_scale):
         return {}
-    images = lab.images("CIFAR-100", None, split="train")
+    images = runner.images("CIFAR-100", None, split="train")
     return {
-        parts: Training(
+        parts: TrainingRun(
             "CIFAR-100-dm-paper" + f"-{parts}" * (parts != 384),  # Table 1 has the usual one.
             images,
             "resnet18",
@@ -40,23 +41,25 @@ def plan(lab: Lab) -> dict[Any, Training]:
     }
 
 
-def _on_refined_heads(lab: Lab) -> dict[int, dict[str, float]]:
-    """`refine`'s steps, with the views and the closed form shared among the heads."""
+def _on_refined_heads(runner: Runner) -> dict[int, dict[str, float]]:
+    """Scores by `refine`'s steps, with the views and the whitening shared among the heads."""
     train, test = (
-        lab.images("CIFAR-100", lab.scale.most_to_probe, split=s) for s in ("train", "test")
+        runner.images("CIFAR-100", runner.scale.most_to_probe, split=s) for s in ("train", "test")
     )
-    if lab.scale.name == "smoke":  # It needs no download.
-        frozen = load_encoder(lab.train(Training("CIFAR-100-frozen", train, "convnet", 0, {})))
+    if runner.scale.name == "smoke":  # It needs no download.
+        frozen = load_encoder(
+            runner.train(TrainingRun("CIFAR-100-frozen", train, "convnet", 0, {}))
+        )
     else:
         frozen = load_encoder(_PUBLISHED, image_size=_SIZE, resize="crop")
-    reader = StageReader(frozen, Settings(seed=lab.seed, device=lab.device))
-    folder = lab.out / "runs" / f"{lab.scale.name}-CIFAR-100-views-seed{lab.seed}"
+    reader = StageReader(frozen, Settings(seed=runner.seed, device=runner.device))
+    folder = runner.out / "runs" / f"{runner.scale.name}-CIFAR-100-views-seed{runner.seed}"
     views = reader.views(reader.plain.prepare(train), "natural", folder, math.inf)
     unseen = reader.plain.collect(reader.plain.prepare(test))["embeddings"]
     closed_form, scores = fit_whitening(views, reader.widths), {}
     for parts in _PRINTED:
         head = HeadSettings(distribution_matching(), parts)
-        refiner, _ = with_head(*closed_form, views, reader.widths[0], head, lab.seed)
+        refiner, _ = with_head(*closed_form, views, reader.widths[0], head, runner.seed)
         sides = (
             {
                 "embeddings": refined(refiner, stages)[:, -parts:],
@@ -65,18 +68,18 @@ def _on_refined_heads(lab: Lab) -> dict[int, dict[str, float]]:
             }
             for stages, images in ((views[:, 0], train), (unseen, test))
         )
-        scores[parts] = lab.probed(*sides)
+        scores[parts] = runner.probe_embeddings(*sides)
     return scores
 
 
-def _scores(lab: Lab, trainings: dict[Any, Training]) -> dict[int, dict[str, float]]:
-    if "CIFAR-100" in lab.found and not lab.at_paper_scale:
-        return _on_refined_heads(lab)
-    return {k: lab.linear_and_knn(lab.train(each), "CIFAR-100") for k, each in trainings.items()}
+def _scores(runner: Runner, runs: dict[Any, TrainingRun]) -> dict[int, dict[str, float]]:
+    if "CIFAR-100" in runner.found and not runner.at_paper_scale:
+        return _on_refined_heads(runner)
+    return {k: runner.probe_encoder(runner.train(each), "CIFAR-100") for k, each in runs.items()}
 
 
-def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
-    scores = _scores(lab, trainings)
+def run(runner: Runner, runs: dict[Any, TrainingRun]) -> Outcome:
+    scores = _scores(runner, runs)
     rows = [
         {
             "parts": parts,
@@ -90,7 +93,10 @@ def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
     lines = [
         [
             str(parts),
-            *(beside(scores.get(parts, {}).get(kind), paper) for kind, paper in printed.items()),
+            *(
+                with_paper(scores.get(parts, {}).get(kind), paper)
+                for kind, paper in printed.items()
+            ),
         ]
         for parts, printed in _PRINTED.items()
     ]
@@ -99,20 +105,20 @@ def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
         for fewer, more in pairwise(list(scores)[:4])
         for kind in ("linear", "knn")
     ]
-    claim = Claim.judged(
+    claim = Claim.checked(
         "Accuracy rises with K′ up to 384",
         all(rises) if rises else None,
-        f"it rose in {sum(rises)} of {len(rises)} steps of K′, over both probes",
+        f"it rose in {sum(rises)} of {len(rises)} comparisons of successive K′, over both probes",
     )
-    protocol = ["d* = K′, from random weights."]
-    if not lab.at_paper_scale:
+    protocol = [f"{_MEANING} Training starts from random weights."]
+    if not runner.at_paper_scale:
         start = (
             "a briefly trained convnet"
-            if lab.scale.name == "smoke"
+            if runner.scale.name == "smoke"
             else f"{_PUBLISHED} at {_SIZE} px"
         )
         protocol = [
-            f"d* = K′. At this scale DM trains only `refine`'s head, by transport, on {start}, "
-            "which stays frozen. The probes see the head's K′ outputs."
+            f"{_MEANING} At this scale DM trains only the head that `refine` adds, by optimal "
+            f"transport, on {start}, which stays frozen. The probes use the head's K′ outputs."
         ]
     return Outcome(Table(["K′", "linear", "knn"], lines), rows, [claim], protocol)

@@ -1,4 +1,4 @@
-"""SHIFT's Table 1: supervised and unsupervised encoders on the four domains of PACS."""
+"""The shift paper's Table 1: supervised and unsupervised encoders on the domains of PACS."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from ferryman.core.results import Table
 from ferryman.data.checks import unit_length
 from ferryman.data.classes import classes_of, on_classes
 from ferryman.data.images import ImageSet
-from ferryman.experiments.lab import Claim, Lab, Outcome, Training, beside
+from ferryman.experiments.runner import Claim, Outcome, Runner, TrainingRun, with_paper
 from ferryman.theory.geometry import class_shifts
 from ferryman.theory.side import Side
 from ferryman.workflows.embed import embed
@@ -31,53 +31,60 @@ _PRINTED = {
     ("sketch", 7): (30.3, 30.7, 28.8, 26.0, 24.4, 26.1),
 }
 _CLOSE = 0.05
+_COMPARISONS = (
+    ("unsupervised", "supervised", "The unsupervised encoder comes close to the supervised one"),
+    ("μ", "TR", "The mean classifier (μ) comes close to a trained linear one (TR)"),
+    ("μ-5", "μ", "Means from five labels per class (μ-5) come close to those from all (μ)"),
+)
 _PROTOCOL = [
     "The paper does not say what its encoders were trained on. Ours start from random weights and "
     "train on half of `photo`, with cross-entropy or with the paper's logistic loss.",
-    "In each domain the classifiers are fitted on one half and scored on the other, on unit "
-    "embeddings. TR is our linear probe.",
-    "The shift is the unsupervised encoder's mean shift from its training half to the scored half. "
-    "The paper's is in other units, so only the order compares.",
-    f"Close means within {100 * _CLOSE:.0f} points on average.",
+    "In each domain the classifiers are fitted on one half and scored on the other, with "
+    "embeddings scaled to length 1.",
+    "TR is a trained linear classifier (our linear probe), μ classifies by the class means, and "
+    "μ-5 does so with five labels per class. AVG-k is the mean accuracy over tasks of k classes.",
+    "The shift is the unsupervised encoder's class-mean shift from its training images to the "
+    "scored half. The paper's is in other units, so only the order of the domains is comparable.",
+    f"A result comes close to another if it is at most {100 * _CLOSE:.0f} points lower on average.",
 ]
 
 
-def plan(lab: Lab) -> dict[Any, Training]:
-    if not lab.find("PACS"):
+def plan(runner: Runner) -> dict[Any, TrainingRun]:
+    if not runner.find("PACS"):
         return {}
-    images, size = _halves(lab, "photo")[0], 224 if lab.at_paper_scale else 32
+    images, size = _halves(runner, "photo")[0], 224 if runner.at_paper_scale else 32
     return {
-        encoder: Training(
+        encoder: TrainingRun(
             f"PACS-{method}", images, "resnet50", 500, {"recipe": method, "image_size": size}
         )
         for encoder, method in _ENCODERS.items()
     }
 
 
-def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
+def run(runner: Runner, runs: dict[Any, TrainingRun]) -> Outcome:
     scores: dict[tuple[str, int, str, str], float] = {}
     shifts: dict[str, float] = {}
-    for encoder, training in trainings.items():
-        folder = lab.train(training)
-        source = _embedded(lab, training.images, folder)
+    for encoder, training in runs.items():
+        folder = runner.train(training)
+        source = _embedded(runner, training.images, folder)
         for domain in _PRINTED_SHIFT:
-            train, test = (_embedded(lab, half, folder) for half in _halves(lab, domain))
+            train, test = (_embedded(runner, half, folder) for half in _halves(runner, domain))
             shifts[domain] = _mean_shift(source, test)  # The unsupervised encoder comes last.
             for ways in (2, 7):
                 for classifier, (name, shots) in _CLASSIFIERS.items():
                     task = {
                         "shots": shots,
                         "ways": 2 if ways == 2 else None,
-                        "draws": lab.scale.draws,
+                        "draws": runner.scale.draws,
                     }
-                    result = probe(train, test, probes=name, seed=lab.seed, **task)  # type: ignore[arg-type]
+                    result = probe(train, test, probes=name, seed=runner.seed, **task)  # type: ignore[arg-type]
                     scores[domain, ways, encoder, classifier] = result.results[name].accuracy
     rows, lines = [], []
     for (domain, ways), printed in _PRINTED.items():
         line = [domain, f"AVG-{ways}"]
         for column, paper in zip(_COLUMNS, printed, strict=True):
             ours = scores.get((domain, ways, *column))
-            line.append(beside(ours, paper))
+            line.append(with_paper(ours, paper))
             row = {"domain": domain, "ways": ways, "encoder": column[0], "classifier": column[1]}
             rows.append(row | {"accuracy": ours, "paper": paper / 100, "shift": shifts.get(domain)})
         shift = f"{shifts[domain]:.3f}" if shifts else "n/a"
@@ -86,20 +93,20 @@ def run(lab: Lab, trainings: dict[Any, Training]) -> Outcome:
     return Outcome(Table(header, lines), rows, _claims(scores, shifts), _PROTOCOL)
 
 
-def _halves(lab: Lab, domain: str) -> list[ImageSet]:
-    images = lab.images("PACS", lab.scale.most_to_train, domain=domain)
-    order = np.random.default_rng(lab.seed).permutation(len(images))
+def _halves(runner: Runner, domain: str) -> list[ImageSet]:
+    images = runner.images("PACS", runner.scale.most_to_train, domain=domain)
+    order = np.random.default_rng(runner.seed).permutation(len(images))
     return [images.take(np.sort(half)) for half in np.array_split(order, 2)]
 
 
-def _embedded(lab: Lab, images: ImageSet, encoder: Path) -> Embeddings:
-    return unit_length(embed(images, encoder=encoder, device=lab.device).data)
+def _embedded(runner: Runner, images: ImageSet, encoder: Path) -> Embeddings:
+    return unit_length(embed(images, encoder=encoder, device=runner.device).data)
 
 
 def _mean_shift(source: Embeddings, target: Embeddings) -> float:
     names = classes_of(source, target)
-    sides = [Side(d.embeddings, on_classes(d, names).labels, len(names)) for d in (source, target)]
-    return float(np.nanmean(class_shifts(*sides)))
+    sets = [Side(d.embeddings, on_classes(d, names).labels, len(names)) for d in (source, target)]
+    return float(np.nanmean(class_shifts(*sets)))
 
 
 def _claims(
@@ -107,20 +114,19 @@ def _claims(
 ) -> list[Claim]:
     order = sorted(shifts, key=shifts.__getitem__)
     claims = [
-        Claim.judged(
-            f"The domains order by shift as {', '.join(_PRINTED_SHIFT)}",
+        Claim.checked(
+            f"From the least shift to the most, the domains are {', '.join(_PRINTED_SHIFT)}",
             order == list(_PRINTED_SHIFT) if shifts else None,
             ", ".join(order) or "no data",
         )
     ]
-    for lesser, greater in (("unsupervised", "supervised"), ("μ", "TR"), ("μ-5", "μ")):
-        claim = f"{lesser} comes close to {greater}"
+    for lesser, greater, claim in _COMPARISONS:
         if not scores:
-            claims.append(Claim.judged(claim, None, "no data"))
+            claims.append(Claim.checked(claim, None, "no data"))
             continue
         means = [
             np.mean([v for key, v in scores.items() if name in key]) for name in (lesser, greater)
         ]
         gap = float(means[0] - means[1])
-        claims.append(Claim.judged(claim, gap >= -_CLOSE, f"{100 * gap:+.1f} points on average"))
+        claims.append(Claim.checked(claim, gap >= -_CLOSE, f"{100 * gap:+.1f} points on average"))
     return claims

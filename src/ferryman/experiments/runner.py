@@ -1,4 +1,4 @@
-"""What every experiment needs: the data sets, a scale, and encoders that are trained only once."""
+"""What every experiment needs: its data sets, a scale, and encoders that are trained only once."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,7 +39,10 @@ _SETS = {
 
 @dataclass(frozen=True)
 class Scale:
-    """Below `paper`, every network is `convnet`, and `steps` replaces the epochs."""
+    """How large an experiment is. The `most_` fields are numbers of images.
+
+    Below `paper`, every network is `convnet`, and `steps` replaces the epochs.
+    """
 
     name: str
     steps: int | None = None
@@ -58,8 +61,8 @@ SCALES = {
 
 
 @dataclass(frozen=True)
-class Training:
-    """One run as the paper has it. `name` is its folder, so experiments that agree share it."""
+class TrainingRun:
+    """One pretraining run of a paper. `name` is its folder, which experiments may share."""
 
     name: str
     images: ImageSet
@@ -70,19 +73,21 @@ class Training:
 
 @dataclass(frozen=True)
 class Claim:
-    """`outcome` is `held`, `failed` or `not tested`, at this scale."""
+    """A claim of a paper. At this scale, its `outcome` is `held`, `failed` or `not tested`."""
 
     claim: str
     outcome: str
     evidence: str
 
     @classmethod
-    def judged(cls, claim: str, held: bool | None, evidence: str) -> "Claim":
+    def checked(cls, claim: str, held: bool | None, evidence: str) -> "Claim":
         return cls(claim, {True: "held", False: "failed", None: "not tested"}[held], evidence)
 
 
 @dataclass
 class Outcome:
+    """What an experiment's `run` returns."""
+
     table: Table
     rows: list[dict[str, Any]]
     claims: list[Claim]
@@ -91,7 +96,9 @@ class Outcome:
 
 
 @dataclass
-class Lab:
+class Runner:
+    """Finds the data sets, and trains and probes encoders, at one scale."""
+
     data: Path
     out: Path
     scale: Scale
@@ -105,32 +112,36 @@ class Lab:
         return self.scale.name == "paper"
 
     def find(self, name: str, instead: str = "it is left out") -> Path | None:
+        """The path of a data set, or None with a warning that says what happens `instead`."""
         spellings, home = _SETS[name]
         for spelling in spellings:
             if (path := self.data / spelling).exists():
                 return self.found.setdefault(name, path)
         warn(
-            f"{name} is not in {self.data}, so {instead}. Get it from {home} and put it there as "
-            f"{spellings[0]}."
+            f"{name} is not in {self.data}, so {instead}. Download it from {home} and save it "
+            f"as {self.data / spellings[0]}."
         )
         return None
 
     def images(self, name: str, limit: int | None, **choice: Any) -> ImageSet:
         return load_images(self.found[name], limit=limit, seed=self.seed, **choice)
 
-    def settings(self, training: Training) -> dict[str, Any]:
+    def settings(self, training: TrainingRun) -> dict[str, Any]:
+        """The options of `pretrain` for this run, at this scale."""
         if self.at_paper_scale:
             return {"arch": training.arch, "epochs": training.epochs} | training.options
         small = {"arch": "convnet", "steps": self.scale.steps, "batch_size": self.scale.batch_size}
         return small | training.options
 
-    def views(self, training: Training) -> int:
+    def views(self, training: TrainingRun) -> int:
+        """The number of augmented views that the run trains on."""
         settings = self.settings(training)
         if "epochs" in settings:
             return 2 * settings["epochs"] * len(training.images)
         return 2 * settings["steps"] * settings["batch_size"]
 
-    def train(self, training: Training) -> Path:
+    def train(self, training: TrainingRun) -> Path:
+        """Train or resume the run, and return its folder."""
         folder = self.out / "runs" / f"{self.scale.name}-{training.name}-seed{self.seed}"
         common: dict[str, Any] = {"seed": self.seed, "device": self.device, "devices": self.devices}
         result = pretrain(
@@ -139,7 +150,8 @@ class Lab:
         warn(*result.warnings)
         return folder
 
-    def linear_and_knn(self, encoder: Path, name: str) -> dict[str, float]:
+    def probe_encoder(self, encoder: Path, name: str) -> dict[str, float]:
+        """The accuracy of the linear and k-NN probes on the test split of a data set."""
         train, test = (
             embed(
                 self.images(name, self.scale.most_to_probe, split=split),
@@ -148,14 +160,14 @@ class Lab:
             )
             for split in ("train", "test")
         )
-        return self.probed(train, test)
+        return self.probe_embeddings(train, test)
 
-    def probed(self, train: Any, test: Any) -> dict[str, float]:
+    def probe_embeddings(self, train: Any, test: Any) -> dict[str, float]:
         results = probe(train, test, probes="linear,knn", seed=self.seed).results
         return {probe_name: score.accuracy for probe_name, score in results.items()}
 
 
-def beside(ours: float | None, theirs: float | None) -> str:
-    """Our fraction and the paper's percentage."""
+def with_paper(ours: float | None, theirs: float | None) -> str:
+    """A table cell: our accuracy (given as a fraction), and the paper's percentage in brackets."""
     shown = "n/a" if ours is None else f"{100 * ours:.1f}"
     return shown if theirs is None else f"{shown} ({theirs:.1f})"
