@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,10 +37,19 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", help="Show the version and exit.", callback=_show_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
-    """Pretrain an image encoder, transfer it from a few labels, and audit the transfer.
+    """Build an image classifier from a few labels, and check that it works on new data.
+
+    \b
+    1. Learn an encoder, which turns images into vectors: refine, pretrain.
+    2. Build a classifier on it from a few labels: label, select, fit, predict.
+    3. Check that it works on new images: audit, sweep, monitor.
+
+    Run 'ferryman COMMAND --help' for the options of a command.
 
     \b
     Example:
@@ -48,18 +57,24 @@ def _root(
     """
 
 
+def _add_command(group: typer.Typer, verb: Any, program: str) -> None:
+    # Without `short_help`, the list of commands would cut a long first line short.
+    summary = verb.__doc__.partition("\n")[0]
+    group.command(verb.__name__, short_help=summary)(command_for(verb, program))
+
+
 for _name in _COMMANDS:
-    app.command(_name)(command_for(getattr(ferryman, _name)))
+    _add_command(app, getattr(ferryman, _name), "ferryman")
 
 _monitor = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
 app.add_typer(
     _monitor,
     name="monitor",
-    help="Watch a deployed classifier, batch by batch.\n\n\b\nExample:\n"
+    help="Track a deployed classifier's accuracy, batch by batch.\n\n\b\nExample:\n"
     + "\n".join(f"  ferryman monitor {v.__name__} {vars(v)['example']}" for v in _MONITOR),
 )
 for _verb in _MONITOR:
-    _monitor.command(_verb.__name__)(command_for(_verb, "ferryman monitor"))
+    _add_command(_monitor, _verb, "ferryman monitor")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Make a command of a verb: its flags and help, the call, and the printed result."""
+"""Turn a verb into a command: its flags and help, the call, and the printed result."""
 
 import inspect
 import json
@@ -14,17 +14,20 @@ import typer
 from ferryman.cli.terminal import is_standard_output
 from ferryman.core.errors import FerrymanError
 from ferryman.core.options import flag_of
-from ferryman.core.progress import tell
+from ferryman.core.progress import print_to_stderr
 from ferryman.workflows.verb import Declared, declared
 
 _BELOW_THRESHOLD, _INTERRUPTED = 3, 130
 _SHARED_JOBS = ("pretrain", "embed")  # Under torchrun, only their first process reports.
 _OUTPUTS = ("out", "prometheus")
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
-_JSON = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+_JSON = Annotated[
+    bool, typer.Option("--json", help="Print the result as JSON, instead of as a summary.")
+]
 
 
-def command_for(verb: Any, program: str = "ferryman") -> Callable[..., None]:
+def command_for(verb: Any, program: str) -> Callable[..., None]:
+    """A function for Typer that has the verb's options, and prints its result."""
     taken = [each for each in declared(verb) if each.option.on_command_line]
     spelt = {each.name: _spelling(each) for each in taken}
 
@@ -53,22 +56,23 @@ def command_for(verb: Any, program: str = "ferryman") -> Callable[..., None]:
 
 
 def _run(verb: Any, positional: list[Any], options: dict[str, Any], as_json: bool) -> None:
-    taken = any(is_standard_output(options[name]) for name in _OUTPUTS if name in options)
+    """Call the verb, print its result or its error, and set the exit status."""
+    stdout_in_use = any(is_standard_output(options[name]) for name in _OUTPUTS if name in options)
     try:
-        with redirect_stdout(sys.stderr):  # No library's chatter may mix with the result.
+        with redirect_stdout(sys.stderr):  # What libraries print must not mix with the result.
             result = verb(*positional, **options)
     except FerrymanError as error:
-        tell(f"Error: {error}")
+        print_to_stderr(f"Error: {error}")
         raise typer.Exit(error.exit_status) from None
     except KeyboardInterrupt as interruption:
-        tell(str(interruption) or "Interrupted.")
+        print_to_stderr(str(interruption) or "Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
     if verb.__name__ not in _SHARED_JOBS or os.environ.get("RANK", "0") == "0":
         text = json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result)
-        if taken:
-            tell(text)
+        if stdout_in_use:
+            print_to_stderr(text)
         else:
-            with suppress(BrokenPipeError):  # Its reader has seen enough, as `head` has.
+            with suppress(BrokenPipeError):  # The reader closed the pipe, as `head` does.
                 print(text, flush=True)
     if getattr(result, "passed", None) is False:
         raise typer.Exit(_BELOW_THRESHOLD)

@@ -8,16 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ferryman.core.progress import tell
+from ferryman.core.progress import print_to_stderr
 
 
 class WarningLines(logging.Handler):
+    """Prints each warning as a line on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"Warning: {record.getMessage()}")
+        print_to_stderr(f"Warning: {record.getMessage()}")
 
 
 def prefer_utf8_to_ascii() -> None:
-    """ASCII only means that no locale was chosen. Python fixes how it reads names as it starts."""
+    """Use UTF-8 where the locale says ASCII, which only means that no locale was chosen.
+
+    Python fixes the encoding of file names when it starts, so this may restart the process.
+    """
     if _is_ascii(sys.getfilesystemencoding()):
         arguments = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
         os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})
@@ -39,11 +44,13 @@ def is_standard_output(path: str) -> bool:
 
 @contextmanager
 def reporting_failed_output() -> Iterator[None]:
-    """Verbs explain their own errors, so one of the system's that gets here is from printing."""
+    """Report a failure to print. Verbs handle their own `OSError`s, so any other is from that."""
     try:
         yield
     except OSError as error:
-        tell(f"Error: standard output could not be written: {error.strerror}. Send it elsewhere.")
+        print_to_stderr(
+            f"Error: standard output could not be written: {error.strerror}. Send it elsewhere."
+        )
         sys.exit(1)
     finally:
         for stream in (sys.stdout, sys.stderr):

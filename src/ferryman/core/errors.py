@@ -15,7 +15,7 @@ class FerrymanError(Exception):
     Attributes
     ----------
     exit_status : int
-        What the command line exits with: 2 for bad input, 1 for work that could not finish.
+        The command line's exit status: 2 for bad input, 1 for work that could not finish.
 
     Examples
     --------
@@ -30,7 +30,7 @@ class FerrymanError(Exception):
 
 
 class RunFailedError(FerrymanError):
-    """The input was fine but the work could not finish: divergence, a full disk, no memory."""
+    """The input was valid but the work failed, as when training diverges or the disk is full."""
 
     exit_status = 1
 
@@ -41,7 +41,7 @@ def counted(n: int, singular: str, plural: str | None = None) -> str:
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """Quote the first few names for a message."""
+    """The first few names, quoted, for a message."""
     remaining = iter(names)
     shown = ", ".join(repr(readable(str(name))) for name in islice(remaining, most))
     more = sum(1 for _ in remaining)
@@ -52,7 +52,9 @@ def require_choice(option: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         nearest = get_close_matches(str(value), list(choices), n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise FerrymanError(f"{option} {value!r} is unknown.{hint} Choose {listed(choices, 20)}.")
+        raise FerrymanError(
+            f"{option} {value!r} is unknown.{hint} Choose from {listed(choices, 20)}."
+        )
 
 
 def require_at_least(option: str, value: float | None, least: float) -> None:
@@ -63,11 +65,12 @@ def require_at_least(option: str, value: float | None, least: float) -> None:
 def require_between(option: str, value: float | None, least: float, most: float) -> None:
     if value is not None and not least <= value <= most:
         raise FerrymanError(
-            f"{option} is {value}, which is out of range. Use {least:,} to {most:,}."
+            f"{option} is {value}, which is out of range. Use a value from {least:,} to {most:,}."
         )
 
 
 def missing_extra(feature: str, extra: str) -> FerrymanError:
+    """The error for a feature whose optional dependencies are not installed."""
     return FerrymanError(
         f"{feature} needs the optional {extra!r} packages. "
         f'In the Ferryman checkout, run: pip install ".[{extra}]"'
@@ -81,5 +84,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = str(error) if isinstance(error, RuntimeError) else ""
-    return isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+    message = str(error) if isinstance(error, RuntimeError) else ""
+    return (
+        isinstance(error, MemoryError) or "out of memory" in message or "allocate memory" in message
+    )

@@ -11,11 +11,14 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Option:
-    """Goes into `Annotated`. In `help`, {role} is the name's first word, as in source_split."""
+    """The description of a parameter, which goes into its `Annotated` type.
+
+    In `help`, {role} stands for the first word of the parameter's name, as in source_split.
+    """
 
     help: str
     metavar: str | None = None
-    takes: str = ""  # The type in words, where its name would not tell.
+    takes: str = ""  # The type in words, where its name would not be clear.
     in_python: str = ""  # What only a Python caller can pass.
     least: float | None = None
     most: float | None = None
@@ -41,7 +44,9 @@ class Option:
             else:
                 require_between(flag, value, self.least, self.most)  # type: ignore[arg-type]
         except TypeError:
-            raise FerrymanError(f"{flag} is {value!r}. Give a number.") from None
+            raise FerrymanError(
+                f"{flag} is {value!r}, which is not a number. Give a number."
+            ) from None
 
 
 def flag_of(name: str) -> str:

@@ -16,7 +16,7 @@ _watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher"
 
 @contextmanager
 def watched(watcher: Callable[[str, float], None]) -> Iterator[None]:
-    """Inside the block, `watcher` is also told each title and the share that is done."""
+    """Inside the block, `watcher` is also called with each title and the fraction that is done."""
     token = _watcher.set(watcher)
     try:
         yield
@@ -35,12 +35,13 @@ def silenced(quiet: bool = True) -> Iterator[None]:
 
 
 def announce(text: str) -> None:
+    """Print a line on standard error, unless progress is hidden."""
     if not _quiet.get():
-        tell(text)
+        print_to_stderr(text)
 
 
-def tell(text: str) -> None:
-    """A full log or a closed pipe is no reason to lose the work."""
+def print_to_stderr(text: str) -> None:
+    """Print a line on standard error. A full disk or a closed pipe does not stop the work."""
     with suppress(OSError):
         print(readable(text), file=sys.stderr)
 
@@ -97,6 +98,6 @@ def _lines(title: str, total: float, start: float) -> Callable[..., None]:
         if now - last >= _SECONDS_BETWEEN_LINES and done > start:
             last = now
             left = timedelta(seconds=round((now - began) * (total - done) / (done - start)))
-            tell(f"{title}: {done / total:.0%}, {left} left  {note}".rstrip())
+            print_to_stderr(f"{title}: {done / total:.0%}, {left} left  {note}".rstrip())
 
     return report

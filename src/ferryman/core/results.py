@@ -39,7 +39,7 @@ class Table:
 
 @dataclass(kw_only=True)
 class Result:
-    """What a verb returns. `print` shows its summary, and `warnings` lists what was noticed."""
+    """What a verb returns. `print` shows its summary, and `warnings` lists its warnings."""
 
     warnings: list[str] = field(default_factory=collected)
 
@@ -80,8 +80,8 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{fraction:.1%}"
 
 
 def number(value: float | None) -> str:
@@ -89,5 +89,5 @@ def number(value: float | None) -> str:
 
 
 def _printable(text: str) -> str:
-    """Keep control characters in a user's names from steering the terminal."""
+    """`text` with control characters escaped, so that a file name cannot control the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in readable(text))

@@ -7,13 +7,14 @@ from ferryman.core.options import Option
 from ferryman.core.preprocessing import CROP, WHOLE
 
 LabelColumn = Annotated[
-    str | None, Option("Which column holds the labels, in the inputs that have columns.", "NAME")
+    str | None, Option("The column that holds the labels, for inputs that are tables.", "NAME")
 ]
 Bands = Annotated[
     Any,
     Option(
-        "The bands or pages to read, counted from 1. Three are red, green and blue. Default: as "
-        "the model, the embeddings or the run were made, else all.",
+        "The bands (channels) or pages to read, counted from 1. If there are three, they are used "
+        "as red, green and blue. Default: the bands recorded in the model, the embeddings or the "
+        "run, and otherwise all of them.",
         "N,N,...",
         "str, int or sequence",
     ),
@@ -21,8 +22,9 @@ Bands = Annotated[
 Range = Annotated[
     Any,
     Option(
-        "The values for black and white, for all bands or for each, or auto for the narrowest that "
-        "fits. Default: as for `bands`, else the bit depth that the values use.",
+        "The pixel values that are read as black and white: one pair for all bands, one pair per "
+        "band, or auto for the narrowest range that fits the images. Default: the range recorded "
+        "in the model, the embeddings or the run, and otherwise that of the values' bit depth.",
         "LOW,HIGH|auto",
         "str or sequence of float",
     ),
@@ -30,34 +32,48 @@ Range = Annotated[
 Resize = Annotated[
     str | None,
     Option(
-        "whole scales all of an image to the network's size, and crop cuts out its centre. "
-        "Default: whole, but stored work and your own classifier keep their own way.",
+        "How an image is fitted to the network's input: whole scales the entire image, and crop "
+        "cuts out its centre. Default: whole, except that stored runs, models and embeddings, and "
+        "your own classifier, keep the setting that they were made with.",
         "whole|crop",
         choices=(WHOLE, CROP),
     ),
 ]
-Limit = Annotated[int | None, Option("Use a seeded sample of this many images.", "N", least=1)]
-Seed = Annotated[int, Option("Fixes every random choice.", "N", least=0, most=2**32 - 1)]
-Device = Annotated[
-    str | None, Option("cpu, mps, cuda or cuda:N. Default: the best present.", "NAME")
+Limit = Annotated[int | None, Option("Use only a random sample of this many images.", "N", least=1)]
+Seed = Annotated[
+    int,
+    Option(
+        "The random seed. The same seed gives the same random choices.",
+        "N",
+        least=0,
+        most=2**32 - 1,
+    ),
 ]
-SkipUnreadable = Annotated[bool, Option("Leave out images that cannot be read.")]
-Quiet = Annotated[bool, Option("Show no progress.")]
+Device = Annotated[
+    str | None,
+    Option("The device to use: cpu, mps, cuda or cuda:N. Default: a GPU if there is one.", "NAME"),
+]
+SkipUnreadable = Annotated[bool, Option("Skip images that cannot be read, instead of stopping.")]
+Quiet = Annotated[bool, Option("Do not show progress.")]
 Cache = Annotated[
-    bool, Option("Keep embeddings, and reuse those that are kept.", flags=("--cache/--no-cache",))
+    bool,
+    Option(
+        "Store embeddings on disk, and reuse them in later commands.", flags=("--cache/--no-cache",)
+    ),
 ]
 Fast = Annotated[
     bool,
     Option(
-        "Trade a little exactness for speed: int8 on a CPU, float16 on a GPU. It is checked on a "
-        "sample first, and left off if it fails."
+        "Run the network faster, at lower precision: int8 on a CPU, or float16 on a GPU. The "
+        "results are checked on a sample first, and full precision is used if they differ too "
+        "much."
     ),
 ]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The order and the defaults here are those of every signature."""
+    """The values of the shared options. Every verb's signature has this order and these defaults."""
 
     label_column: LabelColumn = None
     limit: Limit = None
@@ -73,7 +89,7 @@ class Settings:
 
 
 class ReadingOptions(TypedDict, total=False):
-    """Those of a verb that runs no network."""
+    """The shared options of a verb that runs no network."""
 
     label_column: LabelColumn
     limit: Limit
@@ -85,7 +101,7 @@ class ReadingOptions(TypedDict, total=False):
 
 
 class BatchOptions(ReadingOptions, total=False):
-    """For a monitor's batch, which is resized as its reference was."""
+    """The shared options for a monitor's batch, which is resized as its reference was."""
 
     device: Device
     cache: Cache
@@ -101,6 +117,6 @@ class EmbeddingOptions(SharedOptions, total=False):
 
 
 class FastOptions(EmbeddingOptions, total=False):
-    """Not for a monitor or a sweep, whose later images no first sample can speak for."""
+    """Adds `fast`. A monitor or a sweep cannot use it: a first sample is unlike later images."""
 
     fast: Fast

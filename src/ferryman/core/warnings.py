@@ -31,14 +31,14 @@ def warn(*messages: str) -> None:
 
 
 def collected() -> list[str]:
-    """The running verb's own list, so a result that holds it also gets later warnings."""
+    """The running verb's list of warnings. It is not a copy, so it also gets later ones."""
     collector = _collector.get()
     return [] if collector is None else collector.messages
 
 
 @contextmanager
 def collecting() -> Iterator[list[str]]:
-    """Only the outermost block logs. An inner one's warnings are its caller's to pass on."""
+    """Collect warnings. Only the outermost block logs them, so a caller passes inner ones on."""
     collector = _Collector(logs=_collector.get() is None)
     token = _collector.set(collector)
     try:

@@ -1,4 +1,4 @@
-"""`demo`: the whole job on scikit-learn's digits, with no download."""
+"""`demo`: pretraining, probing and an audit on scikit-learn's digits, with no download."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -28,7 +28,7 @@ class DemoResult(Result):
     Attributes
     ----------
     pretrain, probe, audit
-        What those verbs returned.
+        The result of each of these three steps.
     """
 
     pretrain: PretrainResult
@@ -38,18 +38,18 @@ class DemoResult(Result):
     def summary(self) -> list[str | Table]:
         shifted = self.audit.targets[0]
         return [
-            "1. Pretrain, without labels.",
+            "1. Train an encoder on images of digits, without their labels.",
             *self.pretrain.summary(),
             "",
-            "2. Probe, with five labels a class.",
+            "2. Test simple classifiers on that encoder, with five labels per class.",
             *self.probe.summary(),
             "",
-            "3. Audit other digits, tilted and faded.",
+            "3. Audit how well a classifier works on other digits, which are tilted and faded.",
             *self.audit.summary(),
             "",
-            f"Without the target's labels the audit expected "
+            "Without the target's labels, the audit estimated an accuracy of "
             f"{percent(shifted.label_free_estimate.accuracy)}. "
-            f"They show {percent(shifted.accuracy)}.",
+            f"Measured with the labels, it is {percent(shifted.accuracy)}.",
         ]
 
 
@@ -57,22 +57,23 @@ class DemoResult(Result):
 def demo(
     *,
     out: Annotated[
-        PathLike, o.path_option("A folder for the run and the report.", "DIR")
+        PathLike, o.path_option("The folder for the trained encoder and the report.", "DIR")
     ] = "ferryman-demo",
-    steps: Annotated[int, Option("The length of pretraining.", "N", least=0)] = 400,
+    steps: Annotated[int, Option("The number of training steps.", "N", least=0)] = 400,
     overwrite: o.Overwrite = False,
     seed: Seed = 0,
     device: Device = None,
     quiet: Quiet = False,
 ) -> DemoResult:
-    """See the whole job on digits, in about a minute.
+    """Try Ferryman on handwritten digits, in about a minute.
 
-    It pretrains an encoder, probes it, and audits a shifted copy of the digits.
+    The demo trains an encoder without labels, tests classifiers that use five labels per class,
+    and audits how well a classifier works on tilted and faded digits. Nothing is downloaded.
 
     Returns
     -------
     DemoResult
-        The result of each of the three.
+        The result of each of the three steps.
 
     Examples
     --------
@@ -115,7 +116,7 @@ def demo(
 
 
 def _claim_run(run: Path, digits: "ImageSet", overwrite: bool) -> None:
-    """A run on any other images is the user's own."""
+    """Refuse to replace a run on any images but the digits, since that is the user's own."""
     from ferryman.training.checkpoints import load_checkpoint
     from ferryman.training.run_folder import RUN_FILES
 

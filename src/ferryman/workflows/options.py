@@ -1,4 +1,4 @@
-"""Arguments and options that several verbs declare alike."""
+"""Arguments and options that several verbs share."""
 
 from typing import Annotated, Any
 
@@ -6,17 +6,29 @@ from ferryman.core.options import Option, PathLike
 
 _DATA = "path, array, data set or result"
 _IN_PYTHON = (
-    "In Python also an array or tensor, an (array, labels) pair, a torch data set, or what "
-    "`load_images` or `embed` returned."
+    "In Python, it can also be an array or tensor, an (array, labels) pair, a torch data set, or "
+    "the result of `load_images` or `embed`."
 )
 _NETWORK = "str, path, module or network"
-_ENCODER = "A run folder, timm:NAME, hf:NAME, or an .onnx or .pt2 file."
-_OWN_ENCODER = "Or a torch module, or what `load_encoder` or `load_network` returned."
-_MODEL = (
-    "A folder from fit, a supervised run, an .onnx or .pt2 file, hf:NAME_OR_FOLDER or timm:NAME."
+_ENCODER = (
+    "The network that turns images into embeddings: a folder written by pretrain or refine, "
+    "timm:NAME, hf:NAME, or an .onnx or .pt2 file."
 )
-_OWN_MODEL = "Or a torch module, a fitted scikit-learn classifier, or what `load_network` returned."
-WITHOUT_MODEL = "Default: the files' logits, else the nearest class mean."
+_OWN_ENCODER = (
+    "In Python, it can also be a torch module, or the result of `load_encoder` or `load_network`."
+)
+_MODEL = (
+    "It can be a folder written by fit or by supervised pretraining, an .onnx or .pt2 file, "
+    "hf:NAME_OR_FOLDER or timm:NAME."
+)
+_OWN_MODEL = (
+    "In Python, it can also be a torch module, a fitted scikit-learn classifier, or the result of "
+    "`load_network`."
+)
+WITHOUT_MODEL = (
+    "Default: the logits in the embedding files if they have any, and otherwise the nearest class "
+    "mean."
+)
 
 
 def data_option(text: str, metavar: str = "DATA", **more: Any) -> Option:
@@ -36,51 +48,86 @@ def model_option(opening: str, default: str = "") -> Option:
 
 
 def labels_option(more: str = "", **others: Any) -> Option:
-    text = f"Labels for {{role}}: a table with the columns id (or file_name) and label. {more}"
-    return Option(text.strip(), "FILE", "path or sequence", "Or one label an image.", **others)
+    text = f"A label file for {{role}}, with the columns id (or file_name) and label. {more}"
+    in_python = "In Python, it can also be a sequence with one label per image."
+    return Option(text.strip(), "FILE", "path or sequence", in_python, **others)
 
 
-Data = Annotated[Any, data_option("A folder, archive or data file.")]
+Data = Annotated[Any, data_option("The folder, archive or data file to read.")]
 Labels = Annotated[Any, labels_option()]
-Split = Annotated[str | None, Option("Which split of {role} to read, or all.", "NAME")]
-Domain = Annotated[str | None, Option("Which domain of {role} to read, or all.", "NAME")]
+Split = Annotated[
+    str | None, Option("The split of {role} to read, such as train or test, or all.", "NAME")
+]
+Domain = Annotated[
+    str | None, Option("The domain of {role} to read if it has several, or all.", "NAME")
+]
 
 MaybeEncoder = Annotated[Any, encoder_option("Default for images: DINOv2.")]
-ModelEncoder = Annotated[Any, encoder_option("Default: the features before the model's head.")]
-MonitorFolder = Annotated[PathLike, path_option("The folder that `monitor start` made.", "DIR")]
+ModelEncoder = Annotated[Any, encoder_option("Default: the model itself, without its last layer.")]
+MonitorFolder = Annotated[PathLike, path_option("The folder that `monitor start` created.", "DIR")]
 ImageSize = Annotated[
-    int | None, Option("Pixels a side. Default: the encoder's own.", "N", least=8)
+    int | None,
+    Option("The input size, in pixels per side. Default: the encoder's own size.", "N", least=8),
 ]
 Layer = Annotated[
     str,
-    Option("Embed with the backbone, or with a run's head.", "NAME", choices=("backbone", "head")),
+    Option(
+        "Where the embeddings are taken from: backbone, or head for the projection head of a "
+        "pretraining run.",
+        "NAME",
+        choices=("backbone", "head"),
+    ),
 ]
 Normalize = Annotated[
     bool, Option("Scale embeddings to length 1.", flags=("--normalize/--no-normalize",))
 ]
-Overwrite = Annotated[bool, Option("Replace even what this command did not write.")]
-Devices = Annotated[int, Option("How many devices of this machine to use.", "N")]
-AugmentedViews = Annotated[int, Option("Views of each image, for augmented-mean.", "N", least=1)]
+Overwrite = Annotated[
+    bool, Option("Replace existing output files, even ones that this command did not write.")
+]
+Devices = Annotated[int, Option("The number of devices to use on this machine.", "N")]
+AugmentedViews = Annotated[
+    int,
+    Option("The number of augmented views per image, for the augmented-mean probe.", "N", least=1),
+]
 PROBE_NAMES = "mean, nearest-mean, augmented-mean, knn, linear"
 
 ModelSize = Annotated[
     int | None,
-    Option("Pixels a side, for `model` if it is a network and else for `encoder`.", "N", least=8),
+    Option(
+        "The input size, in pixels per side. It applies to `model` if that is a network, and "
+        "otherwise to `encoder`.",
+        "N",
+        least=8,
+    ),
 ]
 Weights = Annotated[
-    PathLike | None, path_option("Weights for timm:ARCHITECTURE, as .safetensors or .pth.", "FILE")
+    PathLike | None,
+    path_option("A .safetensors or .pth file with the weights for timm:ARCHITECTURE.", "FILE"),
 ]
 Classes = Annotated[
     Any,
     Option(
-        "The class of each of the model's outputs, one a line or as JSON. Default: as it states.",
+        "A file with the class name of each of the model's outputs, one per line or as JSON. "
+        "Default: the names stored in the model.",
         "FILE",
         "path, sequence or mapping",
-        "Or the names themselves.",
+        "In Python, it can also be the names themselves.",
     ),
 ]
 _PER_CHANNEL = "str, float or sequence"
 Mean = Annotated[
-    Any, Option("What the model subtracts from pixels in [0, 1].", "R,G,B", _PER_CHANNEL)
+    Any,
+    Option(
+        "The mean per channel that the model expects to be subtracted from pixel values in [0, 1].",
+        "R,G,B",
+        _PER_CHANNEL,
+    ),
 ]
-Std = Annotated[Any, Option("What it then divides them by.", "R,G,B", _PER_CHANNEL)]
+Std = Annotated[
+    Any,
+    Option(
+        "The standard deviation per channel by which the pixel values are then divided.",
+        "R,G,B",
+        _PER_CHANNEL,
+    ),
+]

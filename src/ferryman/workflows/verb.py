@@ -1,4 +1,4 @@
-"""What every verb does around its own work, and what follows from its declared options."""
+"""The decorator of every verb, which checks and documents the verb's declared options."""
 
 import inspect
 import textwrap
@@ -32,6 +32,7 @@ class Declared:
 
 
 def declared(function: Callable[..., Any]) -> list[Declared]:
+    """The parameters of a verb, each with its type and its `Option`."""
     found = []
     for parameter in inspect.signature(function).parameters.values():
         kind, option = get_args(parameter.annotation)
@@ -71,14 +72,15 @@ def verb(example: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
 
 
 def _with_resources_explained(work: Callable[[], R]) -> R:
+    """Run `work`, and turn a lack of memory or a file system error into a message."""
     try:
         return work()
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
         raise RunFailedError(
-            "Out of memory. Use fewer rows with --limit. For images, also lower --image-size, or, "
-            "when pretraining, --batch-size: halving it about halves the memory of a step."
+            "Out of memory. Use fewer images with --limit, or a smaller --image-size. When "
+            "pretraining, halving --batch-size roughly halves the memory that a step needs."
         ) from error
     except OSError as error:
         raise RunFailedError(
@@ -88,6 +90,7 @@ def _with_resources_explained(work: Callable[[], R]) -> R:
 
 
 def _flat_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature with `**shared` replaced by the options that it stands for."""
     signature = inspect.signature(function)
     *own, last = signature.parameters.values()
     if last.kind is not last.VAR_KEYWORD:
@@ -102,6 +105,7 @@ def _flat_signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _with_parameters(text: str, parameters: list[Declared]) -> str:
+    """The docstring `text` with a Parameters section before Returns."""
     lines = ["Parameters", "----------"]
     for each in parameters:
         parameter, option = each.parameter, each.option
@@ -109,7 +113,7 @@ def _with_parameters(text: str, parameters: list[Declared]) -> str:
         default = parameter.default
         tail = {parameter.empty: "", None: ", optional"}.get(default, f", default={default!r}")
         kind = "{" + ", ".join(map(repr, option.choices)) + "}" if option.choices else option.takes
-        said = f"{option.help_for(each.name)} {option.in_python}"
+        description = f"{option.help_for(each.name)} {option.in_python}"
         lines.append(f"{name} : {kind or each.kind.__name__}{tail}")
-        lines += textwrap.wrap(said, 88, initial_indent="    ", subsequent_indent="    ")
+        lines += textwrap.wrap(description, 88, initial_indent="    ", subsequent_indent="    ")
     return text.replace("Returns\n-------", "\n".join([*lines, "", "Returns\n-------"]), 1)
