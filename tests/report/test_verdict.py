@@ -39,7 +39,7 @@ def test_a_verdict_says_why_an_estimate_above_the_threshold_fails():
 
 def test_the_headline_counts_the_targets():
     good, bad = target(0.9, passed=True), target(0.5, passed=False)
-    assert headline([good, good], SOURCE_ACCURACY, None) == "Accuracy holds on all 2 targets."
+    assert headline([good, good], SOURCE_ACCURACY, None) == "Accuracy holds on both targets."
     assert headline([good, bad, good], SOURCE_ACCURACY, 0.8) == (
         "1 of the 3 targets fails the accuracy threshold of 80.0%. "
         "Accuracy falls sharply on 1 target and holds on 2 targets."

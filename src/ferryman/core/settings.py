@@ -73,7 +73,7 @@ Fast = Annotated[
 
 @dataclass(frozen=True)
 class Settings:
-    """The values of the shared options. Every verb's signature has this order and these defaults."""
+    """The values of the shared options, in the order and with the defaults that verbs have."""
 
     label_column: LabelColumn = None
     limit: Limit = None

@@ -49,13 +49,14 @@ def headline(
     if len(targets) == 1:
         return targets[0].verdict
     total, counts = len(targets), Counter(outcome_label(each, source_accuracy) for each in targets)
+    all_targets = "both targets" if total == 2 else f"all {total} targets"
 
     def on(label: str) -> str:
-        return f"on {'all ' * (counts[label] == total)}{counted(counts[label], 'target')}"
+        return f"on {all_targets if counts[label] == total else counted(counts[label], 'target')}"
 
     sentences = []
     if threshold is not None:
-        who = f"All {total} targets pass"
+        who = f"{all_targets.capitalize()} pass"
         if failed := sum(not target.passed for target in targets):
             who = f"{failed} of the {total} targets {'fails' if failed == 1 else 'fail'}"
         sentences.append(f"{who} {_threshold(threshold)}.")
@@ -214,7 +215,7 @@ def _steps_to_adapt(target: TargetAudit, source_accuracy: float | None) -> list[
     if refit is not None and refit < (source_accuracy or 0) - LARGE_LOSS:
         steps.append(
             "Try another encoder, or run `ferryman pretrain` on the target's images. With this "
-            f"encoder, even a classifier that uses the target's own class means is only "
+            "encoder, even a classifier that uses the target's own class means is only "
             f"{percent(refit)} accurate."
         )
     return steps
