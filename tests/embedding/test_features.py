@@ -73,6 +73,8 @@ def test_a_large_frame_differs_only_by_the_rounding_of_its_resize(run, resize):
     tensor = torch.tensor(PHOTO).permute(2, 0, 1)
     for frame in (PHOTO, reversed_in_memory, tensor, PHOTO / 255, Image.fromarray(PHOTO)):
         assert_close(extractor(frame).vectors, wanted, 2e-3)
+    grey = ferryman.embed([PHOTO[..., 0]], encoder=run, resize=resize).embeddings
+    assert_close(extractor([PHOTO[..., 0], tensor[:1]]).vectors, grey[[0, 0]], 2e-3)
 
 
 def test_bands_and_range_are_those_of_the_composite(run):

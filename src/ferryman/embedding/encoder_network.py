@@ -1,8 +1,7 @@
 """A `Network` around one of Ferryman's own encoders."""
 
 import copy
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -96,28 +95,24 @@ class EncoderNetwork:
         """They share weights but no module, so they can run at the same time."""
         encoder = copy.deepcopy(self.encoder).eval()
         if self.is_built_here:
-            if not isinstance(encoder.backbone, Staged):  # Its taps would not survive tracing.
-                encoder.backbone = _with_norms_folded(encoder.backbone)
+            if not isinstance(encoder.backbone, Staged):  # Its hooks cannot be traced.
+                _fold_norms(encoder.backbone)
             encoder.to(memory_format=torch.channels_last)
             if device.type == "cpu":
                 use_winograd(encoder.backbone)
         encoder.to(device)
         others = [copy_sharing_weights(encoder) for _ in range(most - 1) if self.is_built_here]
-        return [partial(self._run, each, layer) for each in (encoder, *others)]
+        return [EncoderRunner(self, each, layer) for each in (encoder, *others)]
 
     def lowered(self, layer: str, example: Tensor) -> Lowered:
         return Lowered(
             lambda: traced(self.encoder, example / 255),
             lambda batch: (batch / 255).contiguous().numpy(),
-            lambda found: self._arrays(self.encoder, layer, torch.from_numpy(found[0])),
+            lambda found: self.outputs(self.encoder, layer, torch.from_numpy(found[0])),
         )
 
     @torch.inference_mode()
-    def _run(self, encoder: Encoder, layer: str, images: Tensor) -> Arrays:
-        return self._arrays(encoder, layer, encoder(images))
-
-    @torch.inference_mode()
-    def _arrays(self, encoder: Encoder, layer: str, features: Tensor) -> Arrays:
+    def outputs(self, encoder: Encoder, layer: str, features: Tensor) -> Arrays:
         found = {"embeddings": encoder.project(features) if layer == "head" else features}
         if self.role is Role.MODEL:
             found["logits"] = encoder.project(features)
@@ -128,13 +123,37 @@ class EncoderNetwork:
         return arrays
 
 
-def _with_norms_folded(backbone: nn.Module) -> nn.Module:
-    """Merge each batch norm into the convolution before it, which saves a pass over memory."""
+@dataclass(frozen=True)
+class EncoderRunner:
+    """A runner with its own copy of the encoder, whose layers a caller may watch while it runs."""
+
+    network: EncoderNetwork
+    encoder: Encoder
+    layer: str
+
+    @torch.inference_mode()
+    def __call__(self, images: Tensor) -> Arrays:
+        return self.network.outputs(self.encoder, self.layer, self.encoder(images))
+
+
+def _fold_norms(backbone: nn.Module) -> None:
+    """Merge each batch norm into the layer before it, which saves a pass over memory.
+
+    The layers are replaced within the network, so that its stages keep their names.
+    """
     if not any(type(module) is nn.BatchNorm2d for module in backbone.modules()):
-        return backbone
+        return
     from torch.fx.experimental.optimization import fuse
 
+    def called(graph: Any) -> set[str]:
+        return {node.target for node in graph.graph.nodes if node.op == "call_module"}
+
     try:
-        return fuse(backbone)
+        graph = torch.fx.symbolic_trace(backbone)
+        before = called(graph)
+        fused = fuse(graph, inplace=True, no_trace=True)
     except Exception:  # Not every network can be traced, and such a one merely runs slower.
-        return backbone
+        return
+    kept = called(fused)
+    for name in before:
+        backbone.set_submodule(name, fused.get_submodule(name) if name in kept else nn.Identity())

@@ -36,9 +36,12 @@ class Frame:
 
 
 def read_frames(
-    images: Any, composite: Composite, resize: NetworkInput | Transformed
+    images: Any, composite: Composite, resize: NetworkInput | Transformed | None
 ) -> Iterator[Frame]:
-    """Yield one image or many as a network takes them, decoding each only when it is needed."""
+    """Yield one image or many as a network takes them, decoding each only when it is needed.
+
+    If `resize` is None, they keep their own size.
+    """
     opened = _opened(images, composite)
     n_clipped = 0
     for row in range(len(opened)):
@@ -60,7 +63,14 @@ def read_frames(
         yield frame
 
 
-def top_left(wanted: Preprocessing, scaled: tuple[int, int]) -> tuple[int, int]:
+def box_in_image(box: Sequence[float], size: tuple[int, int], wanted: Preprocessing) -> list[float]:
+    """Convert a box (left, top, right, bottom) from a network's input to an image of `size`."""
+    scaled = wanted.scaled(*size)
+    axes = [*zip(_top_left(wanted, scaled), size, scaled, strict=True)] * 2
+    return [(x + start) * own / n for x, (start, own, n) in zip(box, axes, strict=True)]
+
+
+def _top_left(wanted: Preprocessing, scaled: tuple[int, int]) -> tuple[int, int]:
     """Where a network's square input starts in the scaled image. It is negative for padding."""
     size, rounded = wanted.image_size, math.floor if wanted.crop_rounds_down else round
     left, top = (rounded((n - size) / 2) if n >= size else -((size - n) // 2) for n in scaled)
@@ -126,13 +136,17 @@ def _name(opened: Sequence[Any] | ImageSet, row: int) -> str:
     return "The image" if len(opened) == 1 else f"The image at index {row}"
 
 
-def _frame(job: ToDecode, resize: NetworkInput | Transformed) -> Frame:
+def _frame(job: ToDecode, resize: NetworkInput | Transformed | None) -> Frame:
+    if resize is None:
+        decoded = decode_bands(job)
+        return _joined([np.asarray(each) for each in decoded.groups], decoded)
     if isinstance(resize, Transformed):
         pixels, (height, width) = resize(job)
         return Frame(pixels, (width, height))
     wanted = resize.preprocessing
-    if (rgb := _plain_rgb(job)) is not None and _suits_torch(rgb.shape[1::-1], wanted):
-        return Frame(_resized_by_torch(rgb, wanted), (rgb.shape[1], rgb.shape[0]))
+    if (plain := _plain_pixels(job)) is not None and _suits_torch(plain.shape[1::-1], wanted):
+        pixels, (height, width, channels) = _resized_by_torch(plain, wanted), plain.shape
+        return Frame(pixels if channels == 3 else pixels.repeat(3, axis=2), (width, height))
     decoded = decode_bands(job, 2 * wanted.resized_side, resize.draft)
     if not isinstance(job.stored, Path | bytes) and _suits_torch(decoded.groups[0].size, wanted):
         groups = [_resized_by_torch(np.asarray(each), wanted) for each in decoded.groups]
@@ -146,16 +160,16 @@ def _joined(groups: list[np.ndarray], decoded: Decoded) -> Frame:
     return Frame(pixels, decoded.size)
 
 
-def _plain_rgb(job: ToDecode) -> np.ndarray | None:
-    """The array (H, W, 3) if decoding would leave it as it is, and otherwise None."""
+def _plain_pixels(job: ToDecode) -> np.ndarray | None:
+    """Return a grey or RGB array (H, W, C) whose values decoding would not change, or None."""
     array = job.stored
-    if job.composite or not isinstance(array, np.ndarray):
+    if job.composite or not isinstance(array, np.ndarray) or array.dtype != np.uint8:
         return None
-    if array.dtype != np.uint8 or array.ndim != 3:
-        return None
-    if array.shape[2] == 3:
-        return array
-    return np.moveaxis(array, 0, 2) if array.shape[0] == 3 and array.shape[2] > 4 else None
+    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3)):
+        return np.atleast_3d(array)
+    if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4:
+        return array.transpose(1, 2, 0)
+    return None
 
 
 def _suits_torch(size: tuple[int, ...], wanted: Preprocessing) -> bool:
@@ -168,13 +182,13 @@ def _suits_torch(size: tuple[int, ...], wanted: Preprocessing) -> bool:
     )
 
 
-def _resized_by_torch(rgb: np.ndarray, wanted: Preprocessing) -> np.ndarray:
-    if not rgb.flags.writeable or min(rgb.strides) < 0:  # torch takes neither.
-        rgb = rgb.copy()
-    scaled = wanted.scaled(rgb.shape[1], rgb.shape[0])
-    batch = torch.from_numpy(rgb)[None].permute(0, 3, 1, 2)
+def _resized_by_torch(pixels: np.ndarray, wanted: Preprocessing) -> np.ndarray:
+    if not pixels.flags.writeable or min(pixels.strides) < 0:  # torch takes neither.
+        pixels = pixels.copy()
+    scaled = wanted.scaled(pixels.shape[1], pixels.shape[0])
+    batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
     batch = torch.nn.functional.interpolate(
         batch, scaled[::-1], mode=wanted.interpolation, antialias=True
     )
-    (left, top), size = top_left(wanted, scaled), wanted.image_size
+    (left, top), size = _top_left(wanted, scaled), wanted.image_size
     return batch.numpy()[0, :, top : top + size, left : left + size].transpose(1, 2, 0)

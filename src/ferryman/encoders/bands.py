@@ -53,10 +53,14 @@ class BandGroups(nn.Module):
         rgb = rgb.flatten(0, 1)
         return rgb.contiguous(memory_format=torch.channels_last) if images.stride(1) == 1 else rgb
 
-    def merge(self, features: Tensor, images: Tensor) -> Tensor:
+    def by_slot(self, features: Tensor) -> Tensor:
+        """Average the features (N × groups, ...) of the groups in each slot, as (N, slots, ...)."""
         features = features.unflatten(0, (-1, self.groups))
         edges = [slot * self.groups // self.slots for slot in range(self.slots + 1)]
-        slots = torch.stack([features[:, a:b].mean(dim=1) for a, b in pairwise(edges)], dim=1)
+        return torch.stack([features[:, a:b].mean(dim=1) for a, b in pairwise(edges)], dim=1)
+
+    def merge(self, features: Tensor, images: Tensor) -> Tensor:
+        slots = self.by_slot(features)
         own = functional.normalize(slots[..., : self.own_width], dim=2).flatten(1)
         statistics = self.weight * band_statistics(images).to(features.dtype)
         merged = [own / self.slots**0.5, statistics]

@@ -104,13 +104,9 @@ class TransformersBackbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self._embedding(self._output(images))
 
-    def with_hidden_states(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        output = self._output(images, output_hidden_states=True)
-        return self._embedding(output), output.hidden_states or ()
-
-    def _output(self, images: Tensor, **options: bool) -> Any:
+    def _output(self, images: Tensor) -> Any:
         order = {"noise": self._patch_order(images)} if self._masks else {}
-        return self.model(pixel_values=images, **self.options, **order, **options)
+        return self.model(pixel_values=images, **self.options, **order)
 
     def _embedding(self, output: Any) -> Tensor:
         if (pooled := getattr(output, "pooler_output", None)) is not None:

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from ferryman.encoders.hf_models import TransformersBackbone
 
-# A submodule's name, or for transformers, which renames those, the number of a hidden state.
+# A submodule's name. The transformers library renames those, so there it is the number of a hidden
+# state or the name of an output.
 Tap: TypeAlias = str | int
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _MOST_STAGES = 4
@@ -31,11 +32,13 @@ class Staged(nn.Module):
 
     @classmethod
     def around(cls, network: nn.Module, size: int) -> "Staged":
-        """`taps` is empty if no stage can be read."""
+        """Find the stages of a network. `taps` is empty if none can be read."""
         noise = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
-            output, seen = _read(network, _candidates(network), noise)
-        taps = _chosen({tap: positions for tap, (positions, _, _) in seen.items()})
+            output, seen = _summaries(network, None, noise)
+        taps, blocks = stages_and_blocks({tap: count for tap, (count, _, _) in seen.items()})
+        if len(taps) < 3 <= len(blocks):  # A transformer is read at three even depths.
+            taps = [blocks[round(len(blocks) * third / 3) - 1] for third in (1, 2, 3)]
         mean = seen[taps[-1]][1] if taps else output
         return cls(
             network, taps, not (mean.shape == output.shape and mean.allclose(output, atol=1e-4))
@@ -45,7 +48,7 @@ class Staged(nn.Module):
         return {"taps": self.taps, "last_mean": self.last_mean}
 
     def parts(self, images: Tensor) -> list[Tensor]:
-        output, seen = _read(self.network, self.taps, images)
+        output, seen = _summaries(self.network, self.taps, images)
         summaries = [each for tap in self.taps for each in seen[tap][1:]]
         return [output, *summaries[: -1 if self.last_mean else -2]]
 
@@ -53,51 +56,96 @@ class Staged(nn.Module):
         return torch.cat(self.parts(images), dim=1)
 
 
-def _read(
+@contextmanager
+def recording(
+    network: nn.Module,
+    taps: Sequence[Tap] | None,
+    n_images: int,
+    note: Callable[[Tap, Tensor], Any],
+) -> Iterator[None]:
+    """Call `note` with each tap's feature map or tokens whenever the network runs in this block.
+
+    If `taps` is None, every place that could be a stage is recorded.
+    """
+
+    def record(tap: Tap, values: Any) -> None:
+        values = values[0] if isinstance(values, tuple) else values
+        if isinstance(values, Tensor) and values.ndim in (3, 4) and values.shape[0] == n_images:
+            note(tap, values)
+
+    def ask_for_states(_: nn.Module, args: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        return args, options | {"output_hidden_states": True}
+
+    def record_states(_: nn.Module, __: Any, output: Any) -> None:
+        states = output.hidden_states or ()
+        for tap in range(1, len(states)) if taps is None else taps:
+            record(tap, output[tap] if isinstance(tap, str) else states[tap])
+
+    with ExitStack() as hooks:
+        if isinstance(network, TransformersBackbone):
+            model = network.model
+            hooks.enter_context(model.register_forward_pre_hook(ask_for_states, with_kwargs=True))
+            hooks.enter_context(model.register_forward_hook(record_states))
+        else:
+            for tap in _candidates(network) if taps is None else taps:
+                layer = network.get_submodule(str(tap))
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda _, __, out, tap=tap: record(tap, out))
+                )
+        yield
+
+
+def spatial(values: Tensor, height: int, width: int) -> tuple[Tensor, list[int]]:
+    """Return the values at the positions of an input of that size, and the axes of the positions.
+
+    Class and register tokens are dropped. A feature map may have its channels first or last.
+    """
+    if values.ndim == 4:
+        return values, [2, 3] if values.shape[2] * width == values.shape[3] * height else [1, 2]
+    tokens = int(values.shape[1])
+    return values[:, tokens - math.prod(token_grid(tokens, height, width)) :], [1]
+
+
+def token_grid(tokens: int, height: int, width: int) -> tuple[int, int]:
+    """Return the rows and columns of the largest grid of the input's proportions that fits."""
+    rows, columns = (side // math.gcd(height, width) for side in (height, width))
+    scale = math.isqrt(tokens // (rows * columns))
+    return scale * rows, scale * columns
+
+
+def stages_and_blocks(positions: dict[Tap, int]) -> tuple[list[Tap], list[Tap]]:
+    """Return the last layer at each resolution, and the longest run of numbered sibling layers.
+
+    `positions` gives each tap's number of positions, in the order of computation.
+    """
+    last_at = {count: tap for tap, count in positions.items()}
+    siblings = defaultdict(list)
+    for tap, count in positions.items():
+        if str(tap)[-1].isdecimal():
+            siblings[str(tap).rstrip("0123456789"), count].append(tap)
+    stages = [tap for count, tap in last_at.items() if count > 1]
+    return stages[-_MOST_STAGES:], max(siblings.values(), key=len, default=[])
+
+
+def _summaries(
     network: nn.Module, taps: list[Tap] | None, images: Tensor
 ) -> tuple[Tensor, dict[Tap, tuple[int, Tensor, Tensor]]]:
-    """The output, and in the order of computation each tap's positions, mean and deviation."""
+    """Return the output, and each tap's number of positions, mean and standard deviation."""
     seen: dict[Tap, tuple[int, Tensor, Tensor]] = {}
 
-    def note(tap: Tap, values: Any) -> None:
-        values = values[0] if isinstance(values, tuple) else values
-        if (
-            isinstance(values, Tensor)
-            and values.ndim in (3, 4)
-            and values.shape[0] == images.shape[0]
-        ):
-            seen.pop(tap, None)  # A layer that is used again counts where it is used last.
-            seen[tap] = _summary(values)
+    def note(tap: Tap, values: Tensor) -> None:
+        values, axes = spatial(values, int(images.shape[2]), int(images.shape[3]))
+        mean = values.mean(dim=axes, keepdim=True)
+        deviation = ((values - mean).square().mean(dim=axes) + 1e-12).sqrt()
+        seen.pop(tap, None)  # A layer that is used again counts where it is used last.
+        seen[tap] = math.prod(values.shape[axis] for axis in axes), mean.flatten(1), deviation
 
-    if isinstance(network, TransformersBackbone):
-        output, states = network.with_hidden_states(images)
-        for number in range(1, len(states)) if taps is None else taps:
-            note(number, states[int(number)])
-        return output, seen
-    with ExitStack() as hooks:
-        for tap in taps or ():
-            layer = network.get_submodule(str(tap))
-            hooks.enter_context(
-                layer.register_forward_hook(lambda _, __, out, tap=tap: note(tap, out))
-            )
+    with recording(network, taps, images.shape[0], note):
         return network(images), seen
 
 
-def _summary(values: Tensor) -> tuple[int, Tensor, Tensor]:
-    if values.ndim == 3:  # Class and register tokens come first, and are not positions.
-        tokens = int(values.shape[1])
-        values, axes = values[:, tokens - math.isqrt(tokens) ** 2 :], [1]
-    else:
-        axes = [2, 3] if values.shape[2] == values.shape[3] else [1, 2]
-    mean = values.mean(dim=axes, keepdim=True)
-    deviation = ((values - mean).square().mean(dim=axes) + 1e-12).sqrt()
-    return math.prod(values.shape[axis] for axis in axes), mean.flatten(1), deviation
-
-
-def _candidates(network: nn.Module) -> list[Tap] | None:
-    """Whole blocks, since what is inside one is only a branch."""
-    if isinstance(network, TransformersBackbone):
-        return None
+def _candidates(network: nn.Module) -> list[Tap]:
+    """Return the names of whole blocks, since a layer inside a block is only a branch."""
 
     def size(module: nn.Module) -> int:
         return sum(weights.numel() for weights in module.parameters())
@@ -117,17 +165,3 @@ def _candidates(network: nn.Module) -> list[Tap] | None:
                 yield prefix + name
 
     return list(blocks(network, ""))
-
-
-def _chosen(positions: dict[Tap, int]) -> list[Tap]:
-    """The last layer at each resolution, or if there are few, three blocks at even depths."""
-    last_at = {count: tap for tap, count in positions.items()}
-    rows = defaultdict(list)  # Numbered siblings of one resolution.
-    for tap, count in positions.items():
-        if str(tap)[-1].isdecimal():
-            rows[str(tap).rstrip("0123456789"), count].append(tap)
-    blocks = max(rows.values(), key=len, default=[])
-    stages = [tap for count, tap in last_at.items() if count > 1]
-    if len(stages) < 3 <= len(blocks):
-        return [blocks[round(len(blocks) * third / 3) - 1] for third in (1, 2, 3)]
-    return stages[-_MOST_STAGES:]
