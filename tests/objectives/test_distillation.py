@@ -6,7 +6,7 @@ from scipy.stats import entropy
 
 from ferryman import FerrymanError
 from ferryman.objectives import Distillation, SimCLR, VICReg
-from ferryman.objectives.distillation import Taught
+from ferryman.objectives.distillation import WithDistillation
 
 
 @pytest.fixture
@@ -21,12 +21,12 @@ def unit(rows):
 
 def test_against_a_loop(batch):
     first, second, teacher, features = (each.numpy() for each in batch)
-    told, flat = np.tile(unit(teacher), (2, 1)), features.reshape(12, 9)
+    wanted, flat = np.tile(unit(teacher), (2, 1)), features.reshape(12, 9)
     seen, divergences = unit(flat - flat.mean(axis=0)), []
     for i in range(12):
         others = [j for j in range(12) if j % 6 != i % 6]
-        divergences.append(entropy(*(softmax(z[others] @ z[i] / 0.2) for z in (told, seen))))
-    error = np.mean((np.vstack([first, second]) - 2 * told) ** 2)
+        divergences.append(entropy(*(softmax(z[others] @ z[i] / 0.2) for z in (wanted, seen))))
+    error = np.mean((np.vstack([first, second]) - 2 * wanted) ** 2)
     objective = Distillation(temperature=0.2, similarity_weight=3.0, error_weight=0.5)
     assert objective(*batch).item() == pytest.approx(3 * np.mean(divergences) + 0.5 * error)
 
@@ -46,9 +46,9 @@ def test_a_silent_head_has_an_error_of_one(batch):
 
 def test_beside_a_method_the_losses_add(batch):
     first, second, _, features = batch
-    both, method = Taught(SimCLR(feature_weight=1), 4.0), SimCLR(feature_weight=1)
-    teaching = Distillation(similarity_weight=4.0, error_weight=0)(*batch)
-    torch.testing.assert_close(both(*batch), method(first, second, None, features) + teaching)
+    both, method = WithDistillation(SimCLR(feature_weight=1), 4.0), SimCLR(feature_weight=1)
+    distillation = Distillation(similarity_weight=4.0, error_weight=0)(*batch)
+    torch.testing.assert_close(both(*batch), method(first, second, None, features) + distillation)
     assert set(both.terms) == {"on_features", "teacher_divergence"}
 
 

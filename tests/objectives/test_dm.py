@@ -7,7 +7,7 @@ from torch import nn
 from ferryman import FerrymanError
 from ferryman.objectives import DistributionMatching, critic
 from ferryman.objectives.dm import alignment_loss
-from ferryman.objectives.reference import Reference
+from ferryman.objectives.reference import ReferenceDistribution
 from ferryman.objectives.transport import TransportMatcher
 from tests.helpers import theory_case
 
@@ -25,7 +25,7 @@ def test_batch_losses_case():
     linear = nn.Linear(2, 1, bias=False).double()
     linear.weight.data = given["critic"][None]
     points = torch.cat([given["view_1"], given["view_2"]])
-    drawn = Reference(2, 2, 0.1, 1, None).around(given["centres"], given["noise"])
+    drawn = ReferenceDistribution(2, 2, 0.1, 1, None).around(given["centres"], given["noise"])
     paired = drawn.repeat(2, 1)
     found = {
         "reference": drawn,
@@ -41,8 +41,38 @@ def test_batch_losses_case():
         np.testing.assert_allclose(value.detach(), case["expected"][name], err_msg=name)
 
 
+def test_a_linear_critic_has_a_closed_form_loss():
+    linear = nn.Linear(2, 1, bias=False).requires_grad_(False)
+    linear.weight.copy_(torch.tensor([[3.0, 4]]))  # Its gradient has the length 5 everywhere.
+    first, second, drawn = torch.eye(2), torch.eye(2).flip(0), -torch.eye(2).repeat(2, 1)
+    points = torch.cat([first, second])
+    assert critic.critic_loss(linear, points, drawn, 0.5).item() == pytest.approx(0.5 * 4**2 - 7)
+    objective = DistributionMatching(2, matcher="critic", match_weight=3.0).eval()
+    objective.matcher.critic, objective.reference.sample = linear, lambda n: drawn
+    assert objective(5 * first, second).item() == pytest.approx(2 + 3 * 7)
+
+
+def test_the_perceptron_critics_loss_agrees_with_finite_differences():
+    network = DistributionMatching(3, matcher="critic").double().matcher.critic
+    points, drawn = torch.randn(2, 6, 3, dtype=torch.float64)
+    with torch.random.fork_rng(devices=[]):
+        positions = torch.rand(6, dtype=torch.float64)
+    ours, expected = critic.critic_loss(network, points, drawn, 2.0), 0
+    for point, other, position in zip(points, drawn, positions, strict=True):
+        between, steps = point + position * (other - point), 1e-6 * torch.eye(3).double()
+        slope = (network(between + steps) - network(between - steps)).norm() / 2e-6
+        expected += (2 * (slope - 1) ** 2 - network(point) + network(other)).item() / 6
+    assert ours.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_reference_point_is_its_centre_moved_by_epsilon_and_rescaled():
+    reference = ReferenceDistribution(2, 2, 0.75, 10.0, None)
+    point = reference.around(torch.tensor([[1.0, 0]]), noise=torch.tensor([[0, 9.0]]))
+    torch.testing.assert_close(point, torch.tensor([[8.0, 6]]))
+
+
 def test_the_reference_has_its_radius_spread_and_weights():
-    reference = Reference(4, 6, 0.1, 3.0, [5, 1, 1, 1, 1, 1])
+    reference = ReferenceDistribution(4, 6, 0.1, 3.0, [5, 1, 1, 1, 1, 1])
     points = reference.sample(1000)
     cosines, parts = (points @ reference.axes.T / 3).max(dim=1)
     torch.testing.assert_close(points.norm(dim=1), torch.full((1000,), 3.0))
@@ -52,7 +82,7 @@ def test_the_reference_has_its_radius_spread_and_weights():
 
 def test_transport_agrees_with_pot_in_value_and_gradient():
     weights = np.array([0.4, 0.3, 0.2, 0.1])
-    reference = Reference(4, 4, 0.0, 2.0, weights.tolist()).double()
+    reference = ReferenceDistribution(4, 4, 0.0, 2.0, weights.tolist()).double()
     raw = torch.randn(10, 4, dtype=torch.float64, requires_grad=True)
     points = 2 * nn.functional.normalize(raw, dim=1)
     ours = TransportMatcher(0.3, 500, True, False, None)(points, reference)

@@ -22,18 +22,18 @@ def on_sphere(n, rank, dim=8):
     return functional.normalize(torch.randn(n, rank) @ torch.randn(rank, dim), dim=1)
 
 
-@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("quadratic", [0.0, 0.5, 1.0])
 @pytest.mark.parametrize(
     "settings", [{}, {"radius": 3.0, "parts": 12}, {"parts": 3, "part_weights": [1, 1, 2]}]
 )
-def test_it_never_passes_exact_transport_and_the_parts_alone_reach_it(share, settings):
-    objective = shaped(quadratic_share=share, **settings)
+def test_it_never_passes_exact_transport_and_the_parts_alone_reach_it(quadratic, settings):
+    objective = shaped(quadratic_share=quadratic, **settings)
     points = objective.reference.radius * on_sphere(48, 5)
     masses = objective.reference.weights.double().numpy()
     exact = ot.emd2([], masses / masses.sum(), torch.cdist(points, objective.centres()).numpy())
     gap = settled_gap(objective, points)
     assert 0 < gap <= exact * 1.002
-    assert share or gap == pytest.approx(exact, rel=0.01)
+    assert quadratic or gap == pytest.approx(exact, rel=0.01)
 
 
 def test_the_quadratic_term_measures_the_gap_between_second_moments():

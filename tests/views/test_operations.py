@@ -7,7 +7,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as tv
 
-from ferryman.views import colour, filters
+from ferryman.views import operations
 
 ADJUST = (tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue)
 
@@ -19,7 +19,7 @@ def images():
 
 @pytest.fixture(params=[0, 1000], ids=["picked rows", "dense"])
 def _either_product(request, monkeypatch):
-    monkeypatch.setattr(filters, "_LONGEST_DENSE_ON_CPU", request.param)
+    monkeypatch.setattr(operations, "_LONGEST_DENSE_ON_CPU", request.param)
 
 
 @pytest.mark.usefixtures("_either_product")
@@ -30,7 +30,7 @@ def test_resized_crop_and_flip(size):
         np.array([[0, 0, 30, 40], [3, 5, 20, 11], [22, 1, 8, 39]]),
         np.array([0, 1, 1]) > 0,
     )
-    ours = filters.resized_crop(pixels, boxes / [30, 40, 30, 40], flips, size)
+    ours = operations.resized_crop(pixels, boxes / [30, 40, 30, 40], flips, size)
     for view, image, box, flip in zip(ours, pixels, boxes.tolist(), flips, strict=True):
         expected = tv.resized_crop(image.permute(2, 0, 1) / 255, *box, [size, size], antialias=True)
         torch.testing.assert_close(view, expected.flip(-1) if flip else expected, atol=1e-4, rtol=0)
@@ -40,7 +40,7 @@ def test_jitter_in_every_order(images):
     orders = np.array(list(permutations(range(4))))
     factors = np.random.default_rng(0).uniform([0.3, 0.3, 0.3, -0.5], [1.7, 1.7, 1.7, 0.5], (24, 4))
     ours = images.clone()
-    colour.jitter_(ours, factors, orders)
+    operations.jitter_(ours, factors, orders)
     for view, image, order, own in zip(ours, images, orders, factors, strict=True):
         for kind in order:
             image = ADJUST[kind](image, float(own[kind]))
@@ -48,14 +48,14 @@ def test_jitter_in_every_order(images):
 
 
 def test_greyscale_and_solarisation(images):
-    torch.testing.assert_close(colour.greyscale(images), tv.rgb_to_grayscale(images, 3))
-    torch.testing.assert_close(colour.solarise_(images.clone()), tv.solarize(images, 0.5))
+    torch.testing.assert_close(operations.greyscale(images), tv.rgb_to_grayscale(images, 3))
+    torch.testing.assert_close(operations.solarise_(images.clone()), tv.solarize(images, 0.5))
 
 
 @pytest.mark.usefixtures("_either_product")
 def test_blur(images):
     sigmas = np.linspace(0.1, 2, len(images))
     for view, image, sigma in zip(
-        filters.gaussian_blur(images, sigmas, 6), images, sigmas, strict=True
+        operations.gaussian_blur(images, sigmas, 6), images, sigmas, strict=True
     ):
         torch.testing.assert_close(view, tv.gaussian_blur(image, [13, 13], [float(sigma)] * 2))

@@ -29,8 +29,8 @@ def test_boxes_are_distributed_as_torchvisions(shape):
 def test_probabilities_factors_and_orders():
     found = drawn(ViewSettings())
     jittered, blurred = found.jitter[:, 0] != 1, found.blur_sigma > 0
-    shares = [x.mean() for x in (found.flip, jittered, found.grey, blurred, found.solarise)]
-    assert shares == pytest.approx([0.5, 0.8, 0.2, 0.5, 0.1], abs=0.02)
+    rates = [x.mean() for x in (found.flip, jittered, found.grey, blurred, found.solarise)]
+    assert rates == pytest.approx([0.5, 0.8, 0.2, 0.5, 0.1], abs=0.02)
     for column, (low, width) in enumerate([(0.6, 0.8)] * 3 + [(-0.1, 0.2)]):
         assert kstest(found.jitter[jittered, column], uniform(low, width).cdf).pvalue > 0.005
     assert kstest(found.blur_sigma[blurred], uniform(0.1, 1.9).cdf).pvalue > 0.005
@@ -42,13 +42,13 @@ def test_upright_never_flips_whatever_the_recipe_says():
     assert not drawn(preset("upright", 32, {"flip_probability": 1.0})).flip.any()
 
 
-def test_copies_of_an_image_get_different_views_and_a_share_gets_its_own():
+def test_copies_of_an_image_get_different_views_and_a_shard_gets_its_own():
     pixels = torch.randint(256, (1, 16, 16, 3)).byte().repeat(8, 1, 1, 1)
     make, shapes = RandomViews([ViewSettings()] * 2, 16), np.full((8, 2), 16)
     whole = make(pixels, shapes, np.random.default_rng(0))
     assert len(whole.flatten(1).unique(dim=0)) == 16
-    share = make(pixels[4:], shapes, np.random.default_rng(0), slice(4, 8))
-    torch.testing.assert_close(share, torch.cat([whole[4:8], whole[12:]]))
+    shard = make(pixels[4:], shapes, np.random.default_rng(0), slice(4, 8))
+    torch.testing.assert_close(shard, torch.cat([whole[4:8], whole[12:]]))
 
 
 @pytest.mark.parametrize("size", [5, 16, 27])
@@ -77,5 +77,5 @@ def test_quarter_turns_give_each_symmetry_of_the_square_equally_often(dense, fli
     wanted = [
         each.rot90(k, (1, 2)) for each in (plain, plain.flip(2))[: 1 + flips] for k in range(4)
     ]
-    shares = [((views - each).abs().amax(dim=(1, 2, 3)) < 1e-4).float().mean() for each in wanted]
-    assert sum(shares) == pytest.approx(1) and min(shares) > 0.7 / len(wanted)
+    rates = [((views - each).abs().amax(dim=(1, 2, 3)) < 1e-4).float().mean() for each in wanted]
+    assert sum(rates) == pytest.approx(1) and min(rates) > 0.7 / len(wanted)

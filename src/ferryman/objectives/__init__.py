@@ -1,4 +1,4 @@
-"""Losses that drop into any training loop: `loss = objective(first, second)`.
+"""Loss functions that work in any training loop: `loss = objective(first, second)`.
 
 `first` and `second` are a head's (N, d) outputs for two views of the same N images.
 """

@@ -7,14 +7,17 @@ from ferryman.objectives.base import Objective, off_diagonal_squares
 
 
 class BarlowTwins(Objective):
-    """With C the views' cross-correlation: scale · (Σ (1 − Cᵢᵢ)² + redundancy_weight · Σ Cᵢⱼ²).
+    """The Barlow Twins loss, which drives the cross-correlation of two views towards the identity.
+
+    With C the cross-correlation matrix, the loss is
+    scale · (Σ (1 − Cᵢᵢ)² + redundancy_weight · Σ Cᵢⱼ²), where the second sum is over i ≠ j.
 
     Parameters
     ----------
     redundancy_weight : float, default=0.0051
         The weight of the correlations between different coordinates.
     scale : float, default=1.0
-        A factor on the whole loss.
+        A factor that multiplies the whole loss.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""What the training loop knows about an objective."""
+"""The base class of objectives, and helpers that several of them use."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -11,18 +11,21 @@ from ferryman.core.errors import FerrymanError
 
 
 class Objective(nn.Module):
-    """A loss over two views. Subclass it and write `loss`, which always sees at least float32.
+    """The base class of losses that compare two views of each image.
 
-    `pretrain` takes an instance as its `method`, and trains any parameters that it has.
+    To define your own, subclass it and implement `loss`, which always receives tensors of at least
+    float32 precision. `pretrain` accepts an instance as its `method`, and also trains any
+    parameters that the instance has.
 
     Attributes
     ----------
     terms : dict of str to Tensor
-        The named parts of the last loss, detached. `pretrain` logs them.
+        The named terms of the most recent loss, detached from the graph. `pretrain` logs them.
     needs_labels : bool
-        Set it in a subclass to be given the images' labels.
+        Set it to True in a subclass to receive the labels of the images.
     needs_features : bool
-        Set it to be given `features` too: both views as they were before the head, stacked.
+        Set it to True to receive the argument `features` as well. It holds the backbone's outputs
+        for the first views, followed by those for the second views.
 
     Examples
     --------
@@ -48,33 +51,34 @@ class Objective(nn.Module):
         labels: Tensor | None = None,
         features: Sequence[Tensor] | None = None,
     ) -> Tensor:
-        """The loss of one batch. Call the objective itself, as with any module.
+        """Compute the loss of one batch. Call the objective itself, as with any torch module.
 
         Parameters
         ----------
         first, second : Tensor of shape (n, d)
-            A head's outputs for two views of the same images.
+            The outputs of the projection head for two views of the same images.
         labels : Tensor of shape (n,), optional
-            For an objective that `needs_labels`.
+            The class of each image. It is required if `needs_labels` is True.
         features : pair of Tensor, optional
-            The two views before the head, for one that `needs_features`.
+            The backbone's outputs for the two views. They are required if `needs_features` is True.
 
         Returns
         -------
         Tensor
-            A scalar.
+            The loss, as a scalar.
         """
         if first.ndim != 2 or first.shape != second.shape or len(first) < 2:
             raise FerrymanError(
-                f"{type(self).__name__} got the shapes {tuple(first.shape)} and "
-                f"{tuple(second.shape)}. Pass two (N, d) tensors, with N at least 2."
+                f"{type(self).__name__} received tensors of the shapes {tuple(first.shape)} and "
+                f"{tuple(second.shape)}. Pass two tensors of the same shape (n, d), "
+                "with n at least 2."
             )
         dtype = torch.promote_types(first.dtype, torch.float32)
         extra = {}
         if self.needs_features:
             if features is None or [f.shape[:-1] for f in features] != [first.shape[:1]] * 2:
                 raise FerrymanError(
-                    f"This {type(self).__name__} needs the backbone's outputs too. Pass "
+                    f"This {type(self).__name__} also needs the backbone's outputs. Pass "
                     f"features=(first, second), two tensors of {len(first)} rows."
                 )
             extra["features"] = torch.cat(list(features)).to(dtype)
@@ -86,14 +90,14 @@ class Objective(nn.Module):
     def loss(
         self, first: Tensor, second: Tensor, labels: Tensor | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """What a subclass writes.
+        """Compute the loss and its terms. Every subclass implements this method.
 
         Parameters
         ----------
         first, second : Tensor of shape (n, d)
-            The outputs for the two views.
+            The outputs of the projection head for the two views.
         labels : Tensor of shape (n,) or None
-            Each image's class.
+            The class of each image.
 
         Returns
         -------
@@ -111,11 +115,11 @@ class Objective(nn.Module):
         return () if type(self).__module__.startswith(f"{__package__}.") else None
 
     def diagnose(self, outputs: Tensor) -> dict[str, Tensor]:
-        """Further figures for the log, from a batch of outputs."""
+        """Return further statistics of a batch of outputs, which `pretrain` logs."""
         return {}
 
     def centres(self) -> Tensor | None:
-        """Fixed points in the output space that are worth storing with the encoder."""
+        """Return the fixed points in the output space to store with the encoder, if any."""
         return None
 
 

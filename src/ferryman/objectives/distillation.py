@@ -13,19 +13,21 @@ _LEFT_OUT = -1e4  # A logit that gets no mass, and unlike −∞ can be multipli
 
 
 class Distillation(Objective):
-    """Call it as `objective(first, second, teacher, features)`, with a teacher's row an image.
+    """A loss that trains a student network to reproduce the embeddings of a teacher.
 
-    The features learn which other images of the batch the teacher finds alike. The head learns the
-    teacher's embedding itself, scaled to a mean square of 1.
+    Call it as `objective(first, second, teacher, features)`, where `teacher` has one embedding per
+    image. The backbone's features learn which images of the batch the teacher finds similar. The
+    head learns the teacher's embedding itself, scaled to a mean square of 1.
 
     Parameters
     ----------
     temperature : float, default=0.3
-        Cosines are divided by it before the softmax over the other images.
+        Cosine similarities are divided by this value before the softmax over the other images.
     similarity_weight : float, default=2.0
-        On the KL divergence from the teacher's softmax to that of the centred features.
+        The weight of the KL divergence between the softmax of the teacher's similarities and that
+        of the centred features.
     error_weight : float, default=1.0
-        On the head's mean squared error. At 0, the head may have any width.
+        The weight of the head's mean squared error. If it is 0, the head may have any width.
 
     Examples
     --------
@@ -41,7 +43,9 @@ class Distillation(Objective):
         super().__init__()
         require_positive(temperature=temperature)
         if not (similarity_weight or error_weight):
-            raise FerrymanError("similarity_weight and error_weight are both 0. Raise one.")
+            raise FerrymanError(
+                "similarity_weight and error_weight are both 0. Set at least one above 0."
+            )
         self.temperature = temperature
         self.similarity_weight, self.error_weight = similarity_weight, error_weight
         self.needs_features = similarity_weight > 0
@@ -52,46 +56,49 @@ class Distillation(Objective):
         n, dim = first.shape
         if labels is None or labels.ndim != 2 or len(labels) != n:
             raise FerrymanError(
-                f"Distillation needs the teacher's embeddings. Pass {n} rows as the third argument."
+                f"Distillation needs the teacher's embeddings. Pass a tensor of {n} rows, one per "
+                "image, as the third argument."
             )
         teacher = functional.normalize(labels.to(first.dtype), dim=1).repeat(2, 1)
         loss, terms = first.new_zeros(()), {}
         if self.error_weight:
             if teacher.shape[1] != dim:
                 raise FerrymanError(
-                    f"The outputs have {dim} numbers, and the teacher's {teacher.shape[1]}. "
-                    "Change the head's width, or set error_weight to 0."
+                    f"The outputs have a width of {dim}, but the teacher's embeddings have a width "
+                    f"of {teacher.shape[1]}. Change the head's width, or set error_weight to 0."
                 )
             error = functional.mse_loss(torch.cat([first, second]), teacher * dim**0.5)
             loss, terms["teacher_error"] = loss + self.error_weight * error, error
         if features is not None:
             student = functional.normalize(features - features.mean(dim=0), dim=1)
-            odds = self._log_odds(student), self._log_odds(teacher)
-            gap = functional.kl_div(*odds, reduction="batchmean", log_target=True)
+            logs = self._log_probabilities(student), self._log_probabilities(teacher)
+            gap = functional.kl_div(*logs, reduction="batchmean", log_target=True)
             loss, terms["teacher_divergence"] = loss + self.similarity_weight * gap, gap
         return loss, terms
 
-    def _log_odds(self, units: Tensor) -> Tensor:
+    def _log_probabilities(self, units: Tensor) -> Tensor:
         own = same_image(len(units) // 2, units.device)
         return (units / self.temperature @ units.T).masked_fill(own, _LEFT_OUT).log_softmax(dim=1)
 
 
-class Taught(Objective):
-    """`method`, plus the teacher's similarities on the features. The head is left to `method`."""
+class WithDistillation(Objective):
+    """The loss of `method`, plus distillation on the features. Only `method` trains the head."""
 
     needs_features = True
 
     def __init__(self, method: Objective, weight: float) -> None:
         super().__init__()
         self.method = method
-        self.teaching = Distillation(similarity_weight=weight, error_weight=0)
+        self.distillation = Distillation(similarity_weight=weight, error_weight=0)
 
     def loss(
         self, first: Tensor, second: Tensor, labels: Tensor | None, features: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         views = None if features is None else features.chunk(2)
-        loss = self.method(first, second, None, views) + self.teaching(first, second, labels, views)
-        return loss, self.method.terms | self.teaching.terms
+        loss = self.method(first, second, None, views) + self.distillation(
+            first, second, labels, views
+        )
+        return loss, self.method.terms | self.distillation.terms
 
     def _plan_step(self) -> Hashable | None:
         return self.method._plan_step()

@@ -9,7 +9,7 @@ from torch.nn import functional
 from ferryman.core.errors import FerrymanError, require_choice
 from ferryman.objectives.base import Objective
 from ferryman.objectives.critic import CriticMatcher, PerceptronMatcher, ShapedMatcher
-from ferryman.objectives.reference import Reference
+from ferryman.objectives.reference import ReferenceDistribution
 from ferryman.objectives.transport import TransportMatcher
 
 
@@ -18,54 +18,63 @@ def alignment_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class DistributionMatching(Objective):
-    """Alignment of the two views + λ · the distance from their distribution to a fixed reference.
+    """The distribution matching (DM) loss.
 
-    Outputs are scaled onto the sphere of radius R, on which the reference's parts lie.
+    It pulls the two views of each image together, and pulls the distribution of all views towards
+    a fixed reference distribution. The loss is alignment + λ · distance to the reference. The
+    reference is a mixture of well-separated components, called parts, on a sphere of radius R.
+    The outputs are scaled onto the same sphere.
 
     Parameters
     ----------
     dim : int
-        d*, the width of the outputs.
+        The width of the outputs (d* in the paper).
     matcher : {'transport', 'critic'}, default='transport'
-        How the distance is measured. A critic trains itself during the call.
+        How the distance to the reference is measured: by entropic optimal transport, or by a
+        critic, which trains itself during each call.
     match_weight : float, default=6.0
-        λ.
+        The weight of the distance to the reference (λ).
     parts : int, optional
-        K′, the number of the reference's parts: by default d*, and at most 2d*.
+        The number of parts in the reference (K′). The default is `dim`, and the maximum is twice
+        `dim`.
     epsilon : float, default=0.001
-        ε, the spread of each part.
+        The spread of each part around its centre (ε).
     radius : float, default=1.0
-        R.
+        The radius of the sphere (R).
     part_weights : list of float, optional
-        α, each part's mass. By default they are equal.
+        The mixture weight of each part (α). By default, all parts have the same weight.
     temperature : float, default=0.1
-        The entropic blur of the transport plans.
+        The strength of the entropic regularisation. Higher values give smoother transport plans.
     iterations : int, default=3
-        Sinkhorn iterations for each plan.
+        The number of Sinkhorn iterations per transport plan.
     debias : bool, default=True
-        Subtract the batch's transport onto itself, which keeps it from using few directions.
+        Whether to subtract the cost of transporting the batch onto itself. This keeps the outputs
+        from concentrating in a few directions.
     swap : bool, default=True
-        Pull each view to the other view's target.
+        Whether each view is pulled towards the parts assigned to the other view of its image,
+        instead of its own.
     reference_temperature : float, optional
-        The blur of the plan to the reference, where it should differ.
+        A separate temperature for the transport plan to the reference.
     cost : {'squared', 'cross-entropy'}, default='squared'
         The cost of moving a point to a part.
     on_features : bool, default=False
-        Measure alignment and debiasing on the backbone's centred features, which the call must
-        then be given.
+        Whether to compute the alignment and the debiasing term on the backbone's centred
+        features. If True, each call must pass `features`.
     sphere_weight : float, default=2.5
-        With `on_features`, how strongly those are drawn towards one length.
+        The weight of a penalty on differences in length between the feature vectors. It is used
+        only with `on_features`.
     critic_updates : float, default=5.0
-        The critic's updates for each call. 0.2 is one in every five calls.
+        The number of critic updates per call. A value of 0.2 means one update every five calls.
     critic_lr : float, default=0.001
-        The perceptron's learning rate.
+        The learning rate of the perceptron critic.
     penalty_weight : float, default=1.0
-        η, on the perceptron's gradient penalty.
+        The weight of the perceptron critic's gradient penalty (η).
     critic : {'perceptron', 'shaped'}, default='perceptron'
-        The paper's critic, or the one that `pretrain` uses. Only the shaped one learns from
-        random weights, and it wants a `match_weight` near 8.
+        The kind of critic. 'perceptron' is the paper's. 'shaped' is 1-Lipschitz by construction,
+        and is the one that `pretrain` uses. Only the shaped critic can train a network from random
+        weights, and it works best with a `match_weight` near 8.
     quadratic_share : float, default=0.99
-        How much of the shaped critic is its quadratic term.
+        The weight of the quadratic term in the shaped critic, from 0 to 1.
 
     Examples
     --------
@@ -105,7 +114,7 @@ class DistributionMatching(Objective):
         self.match_weight, self.sphere_weight = match_weight, sphere_weight
         self.needs_features = on_features and matcher == "transport"
         parts = dim if parts is None else parts
-        self.reference = Reference(dim, parts, epsilon, radius, part_weights)
+        self.reference = ReferenceDistribution(dim, parts, epsilon, radius, part_weights)
         self.matcher: TransportMatcher | CriticMatcher
         if matcher == "transport":
             self.matcher = TransportMatcher(
@@ -120,7 +129,10 @@ class DistributionMatching(Objective):
         self, first: Tensor, second: Tensor, labels: Tensor | None, features: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         if first.shape[1] != (dim := self.reference.axes.shape[1]):
-            raise FerrymanError(f"The outputs have {first.shape[1]} numbers, but dim is {dim}.")
+            raise FerrymanError(
+                f"The outputs have a width of {first.shape[1]}, but the objective's dim is {dim}. "
+                "Set dim to the width of the outputs."
+            )
         points = self.reference.radius * functional.normalize(torch.cat([first, second]), dim=1)
         if features is not None:
             return self._loss_on_features(points, features - features.mean(dim=0))
@@ -147,10 +159,10 @@ class DistributionMatching(Objective):
 
     def diagnose(self, outputs: Tensor) -> dict[str, Tensor]:
         nearest = self.reference.cosines(outputs).argmax(dim=1)
-        shares = nearest.bincount(minlength=len(self.reference.axes)) / len(outputs)
+        fractions = nearest.bincount(minlength=len(self.reference.axes)) / len(outputs)
         return {
-            "parts_used": (shares > 0).float().mean(),
-            "effective_parts": torch.special.entr(shares).sum().exp(),
+            "parts_used": (fractions > 0).float().mean(),
+            "effective_parts": torch.special.entr(fractions).sum().exp(),
         }
 
     def centres(self) -> Tensor:

@@ -39,14 +39,18 @@ class _KNegative(Objective):
 
 
 class Hinge(_KNegative):
-    """ℓ(v) = max(0, 1 − min vᵢ), over the margins v against k negatives.
+    """The contrastive hinge loss with k negatives, max(0, 1 − min vᵢ).
+
+    The margin vᵢ is a view's dot product with the other view of its image, minus its dot product
+    with the i-th negative.
 
     Parameters
     ----------
     negatives : int, default=16
-        k. They are the other view of the next images in the batch, so shuffle it.
+        The number of negatives per view (k). They are taken from the next images in the batch,
+        so the batch should be shuffled.
     radius : float or None, default=2.0
-        The norm that points are scaled to. With None they are used as they are.
+        The norm to which the outputs are scaled. If None, they are not scaled.
 
     Examples
     --------
@@ -61,14 +65,18 @@ class Hinge(_KNegative):
 
 
 class Logistic(_KNegative):
-    """ℓ(v) = log₂(1 + Σ exp(−vᵢ)), over the margins v against k negatives.
+    """The contrastive logistic loss with k negatives, log₂(1 + Σ exp(−vᵢ)).
+
+    The margin vᵢ is a view's dot product with the other view of its image, minus its dot product
+    with the i-th negative.
 
     Parameters
     ----------
     negatives : int, default=16
-        k. They are the other view of the next images in the batch, so shuffle it.
+        The number of negatives per view (k). They are taken from the next images in the batch,
+        so the batch should be shuffled.
     radius : float or None, default=2.0
-        The norm that points are scaled to. With None they are used as they are.
+        The norm to which the outputs are scaled. If None, they are not scaled.
 
     Examples
     --------

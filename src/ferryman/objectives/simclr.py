@@ -8,14 +8,18 @@ from ferryman.objectives.base import Objective, require_positive
 
 
 class SimCLR(Objective):
-    """Each view must pick out its partner among the other 2N − 1, by cosine / `temperature`.
+    """SimCLR's contrastive loss, also known as NT-Xent.
+
+    In a batch of n images, each view has to identify the other view of its image among the other
+    2n − 1 views. The logits are cosine similarities divided by `temperature`.
 
     Parameters
     ----------
     temperature : float, default=0.2
-        The lower it is, the more the nearest negatives count.
+        The softmax temperature. Lower values give more weight to the most similar negatives.
     feature_weight : float, default=0.0
-        On the same loss of the backbone's centred features, which the call must then be given.
+        The weight of the same loss computed on the backbone's centred features. If it is above 0,
+        each call must pass `features`.
 
     Examples
     --------

@@ -6,12 +6,15 @@ from ferryman.objectives.base import Objective, off_diagonal_squares, require_po
 
 
 class Spectral(Objective):
-    """(−2 · mean positive product + mean squared negative product) / μ, within norm √μ.
+    """The spectral contrastive loss.
+
+    The loss is (negative − 2 · positive) / μ. Here, positive is the mean dot product between the
+    two views of an image, and negative is the mean squared dot product between different images.
 
     Parameters
     ----------
     squared_radius : float, default=1.0
-        μ. Longer points are scaled down to norm √μ.
+        The largest squared norm of an output (μ). Longer outputs are scaled down to it.
 
     Examples
     --------

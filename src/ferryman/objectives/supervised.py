@@ -9,12 +9,14 @@ from ferryman.objectives.base import Objective
 
 
 class Supervised(Objective):
-    """Call it as `objective(first, second, labels)`, with one logit a class in each view.
+    """The cross-entropy loss on labelled images, averaged over both views.
+
+    Call it as `objective(first, second, labels)`, where each view has one logit per class.
 
     Parameters
     ----------
     label_smoothing : float, default=0.0
-        The share of each label that is spread over all classes.
+        The fraction of each label's probability that is spread evenly over all classes.
 
     Examples
     --------
@@ -29,7 +31,10 @@ class Supervised(Objective):
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
         super().__init__()
         if not 0 <= label_smoothing < 1:
-            raise FerrymanError(f"label_smoothing is {label_smoothing}. Use 0 up to below 1.")
+            raise FerrymanError(
+                f"The objective's label_smoothing is {label_smoothing}. "
+                "Use at least 0 and less than 1."
+            )
         self.label_smoothing = label_smoothing
 
     def loss(

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError, require_choice
 from ferryman.objectives.base import require_positive, same_image
-from ferryman.objectives.reference import Reference
+from ferryman.objectives.reference import ReferenceDistribution
 
 # Below this, exp(−2 / temperature) leaves the range of float32.
 _LEAST_TEMPERATURE = 0.025
-# A point's own odds over the parts are this much softer than the plan's, so that it sharpens.
+# A point's softmax over the parts is this much softer than the plan, so that training sharpens it.
 _SOFTER = 1.6
 
 
@@ -48,11 +48,16 @@ class TransportMatcher(nn.Module):
         require_positive(iterations=iterations)
         for given in (temperature, reference_temperature):
             if given is not None and not given >= _LEAST_TEMPERATURE:
-                raise FerrymanError(f"A temperature is {given}. Use {_LEAST_TEMPERATURE} or more.")
+                raise FerrymanError(
+                    f"The objective has a temperature of {given}, which would overflow. "
+                    f"Use {_LEAST_TEMPERATURE} or more."
+                )
         self.temperature, self.iterations, self.debias = temperature, iterations, debias
         self.swap, self.reference_temperature, self.cost = swap, reference_temperature, cost
 
-    def forward(self, points: Tensor, reference: Reference, batch: Tensor | None = None) -> Tensor:
+    def forward(
+        self, points: Tensor, reference: ReferenceDistribution, batch: Tensor | None = None
+    ) -> Tensor:
         """`batch` is the same images in another space, to be transported onto itself there."""
         radius = reference.radius
         units = points / radius
@@ -62,12 +67,12 @@ class TransportMatcher(nn.Module):
             cost = cost - self._half_own_cost(units if batch is None else batch / radius)
         return radius**2 * cost
 
-    def _squared(self, units: Tensor, reference: Reference) -> Tensor:
+    def _squared(self, units: Tensor, reference: ReferenceDistribution) -> Tensor:
         parts = reference.around(reference.axes).to(units.dtype) / reference.radius
         logits = units.detach() / (self.reference_temperature or self.temperature) @ parts.T
         return 2 - 2 * (units * (self._plan_to(reference, logits) @ parts)).sum()
 
-    def _cross_entropy(self, units: Tensor, reference: Reference) -> Tensor:
+    def _cross_entropy(self, units: Tensor, reference: ReferenceDistribution) -> Tensor:
         """Scaled so that a part attracts a point as strongly as under the squared cost."""
         coordinate = max(units.shape[1] ** -0.5, _LEAST_TEMPERATURE)
         temperature = self.reference_temperature or coordinate
@@ -76,7 +81,7 @@ class TransportMatcher(nn.Module):
         softer = _SOFTER * temperature
         return -2 * softer * (plan * (cosines / softer).log_softmax(dim=1)).sum()
 
-    def _plan_to(self, reference: Reference, logits: Tensor) -> Tensor:
+    def _plan_to(self, reference: ReferenceDistribution, logits: Tensor) -> Tensor:
         plan = sinkhorn_plan(logits.exp_(), reference.weights.to(logits.dtype), self.iterations)
         return plan.roll(len(plan) // 2, 0) if self.swap else plan
 

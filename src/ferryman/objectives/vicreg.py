@@ -9,20 +9,22 @@ _VARIANCE_FLOOR = 1e-4
 
 
 class VICReg(Objective):
-    """A weighted sum of three terms. Variance is averaged over the views, covariance summed.
+    """The VICReg loss, a weighted sum of an invariance, a variance and a covariance term.
+
+    The variance term is averaged over the two views, and the covariance term is summed over them.
 
     Parameters
     ----------
     invariance_weight : float, default=25.0
-        On the mean squared difference of the two views.
+        The weight of the mean squared difference between the two views.
     variance_weight : float, default=25.0
-        On how far each coordinate's standard deviation falls short of 1.
+        The weight of the penalty on coordinates whose standard deviation is below 1.
     covariance_weight : float, default=1.0
-        On the squared covariances of different coordinates.
+        The weight of the squared covariances between different coordinates.
     feature_weight : float, default=0.0
-        On the same loss of the backbone's features, which the call must then be given. They are
-        first scaled to a mean variance of 1. Their covariance term, which at a given rank grows
-        with the width, is scaled to the head's.
+        The weight of the same loss computed on the backbone's features. If it is above 0, each
+        call must pass `features`. The features are first scaled to a mean variance of 1. Their
+        covariance term grows with their width, so it is rescaled to the width of the head.
 
     Examples
     --------

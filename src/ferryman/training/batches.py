@@ -11,8 +11,8 @@ from torch import Tensor
 from ferryman.core.preprocessing import WHOLE
 from ferryman.training.plan import Plan
 from ferryman.training.team import Team
+from ferryman.views.operations import upload
 from ferryman.views.pipeline import RandomViews
-from ferryman.views.upload import upload
 
 _ORDER, _VIEWS = 0, 1  # Separate streams of random numbers.
 _SHARE_OF_FREE_GPU_MEMORY = 0.3

@@ -10,7 +10,7 @@ from ferryman.embedding.module_network import Tapped
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import from_description
 from ferryman.objectives import Objective
-from ferryman.objectives.distillation import Taught
+from ferryman.objectives.distillation import WithDistillation
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.plan import Plan
 
@@ -28,7 +28,7 @@ class Own:
         recipe = plan.recipe
         objective = recipe.build_objective() if self.objective is None else self.objective
         if plan.teacher and not recipe.needs_teacher:
-            return Taught(objective, recipe.teacher.weight)
+            return WithDistillation(objective, recipe.teacher.weight)
         return objective
 
     def check_resumes(self, start: Checkpoint, run: str) -> None:

@@ -1,4 +1,4 @@
-"""Every view of a batch in one pass, from one table of parameters: the way for an accelerator.
+"""Make all views of a batch in one pass, from one table of parameters. Accelerators use this.
 
 Each operation is applied to every image, if only as the identity. So no shape depends on the draw,
 and the whole can be compiled and captured in a CUDA graph.
@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ferryman.views.colour import blend_, blend_coefficients, greyscale, turn_hue_
+from ferryman.views.operations import blend_, blend_coefficients, greyscale, rotate_hue_
 from ferryman.views.sampling import HUE, ViewParameters
 
-# The box, the blends before and after the turn of hue, that turn, and six single choices.
+# The box, the blends before and after the hue rotation, that rotation, and six single choices.
 _WIDTHS = (4, 9, 9, 1, 6)
 _NO_BLEND = (1.0, 0.0, 0.0)
 
 
 def as_table(drawn: ViewParameters) -> np.ndarray:
-    """One row of numbers a view."""
+    """The parameters as one row of numbers per view."""
     n, order = len(drawn.box), drawn.jitter_order
     kinds = order[order != HUE].reshape(n, 3)
     blends = blend_coefficients(kinds, np.take_along_axis(drawn.jitter, kinds, axis=1))
@@ -27,7 +27,14 @@ def as_table(drawn: ViewParameters) -> np.ndarray:
         np.where(early, blends, _NO_BLEND).reshape(n, -1),
         np.where(early, _NO_BLEND, blends).reshape(n, -1),
         drawn.jitter[:, HUE],
-        *(drawn.flip, drawn.grey, drawn.blur_sigma, drawn.solarise, drawn.upend, drawn.transpose),
+        *(
+            drawn.flip,
+            drawn.grey,
+            drawn.blur_sigma,
+            drawn.solarise,
+            drawn.vertical_flip,
+            drawn.transpose,
+        ),
     )
     return np.column_stack(columns).astype(np.float32)
 
@@ -35,16 +42,16 @@ def as_table(drawn: ViewParameters) -> np.ndarray:
 def dense_views(pixels: Tensor, table: Tensor, size: int, blur_radius: int) -> Tensor:
     """Turn uint8 (N, H, W, 3) and a table (V, N, ·) into float (V × N, 3, size, size)."""
     box, early, late, turns, choices = table.flatten(0, 1).split(_WIDTHS, dim=1)
-    flip, grey, sigma, solarise, upend, transpose = choices.split(1, dim=1)
+    flip, grey, sigma, solarise, vertical_flip, transpose = choices.split(1, dim=1)
     top, left, height, width = box.split(1, dim=1)
-    rows = _resampling(top, height, upend, pixels.shape[1], size)
+    rows = _resampling(top, height, vertical_flip, pixels.shape[1], size)
     columns = _resampling(left, width, flip, pixels.shape[2], size)
     images = torch.einsum("vnsh,nhwc->vncsw", rows.unflatten(0, table.shape[:2]), pixels / 255)
     images = (images.flatten(0, 1).flatten(1, 2) @ columns.mT).unflatten(1, (3, size))
     images = torch.where(transpose.view(-1, 1, 1, 1) > 0, images.mT, images)
     for coefficients in early.split(3, dim=1):
         images = blend_(images, coefficients)
-    images = turn_hue_(images, turns)
+    images = rotate_hue_(images, turns)
     for coefficients in late.split(3, dim=1):
         images = blend_(images, coefficients)
     images = torch.where(grey.view(-1, 1, 1, 1) > 0, greyscale(images), images)

@@ -9,12 +9,19 @@ import torch
 from torch import Tensor
 
 from ferryman.core.composite import grouped
-from ferryman.views.colour import apply_where_, greyscale, jitter_, solarise_
 from ferryman.views.dense import as_table, dense_views
-from ferryman.views.filters import blur_radius, gaussian_blur, resized_crop
+from ferryman.views.operations import (
+    apply_where_,
+    blur_radius,
+    gaussian_blur,
+    greyscale,
+    jitter_,
+    resized_crop,
+    solarise_,
+    upload,
+)
 from ferryman.views.sampling import ViewParameters, sample_parameters
 from ferryman.views.settings import ViewSettings
-from ferryman.views.upload import upload
 
 # A CPU works through the batch in pieces that stay in its cache between operations.
 _CPU_PIECE_PIXELS = 2**19
@@ -22,7 +29,7 @@ _ALL = slice(None)
 
 
 class RandomViews:
-    """Crop, flip, turn, jitter, greyscale, blur and solarise, in that order. One view a setting."""
+    """Makes one view per setting: crop, flip, rotate, jitter, greyscale, blur, then solarise."""
 
     def __init__(self, settings: Sequence[ViewSettings], size: int) -> None:
         self.settings = settings
@@ -32,30 +39,30 @@ class RandomViews:
         self._blur_radius = blur_radius(max(sigmas), size) if blurs else 0
 
     def __call__(
-        self, pixels: Tensor, shapes: np.ndarray, rng: np.random.Generator, share: slice = _ALL
+        self, pixels: Tensor, shapes: np.ndarray, rng: np.random.Generator, shard: slice = _ALL
     ) -> Tensor:
         """Make the views of each uint8 (N, H, W, 3) image: all first views, then all second.
 
         `shapes` holds each image's height and width before it was stored, so that crops have
-        their true proportions. If `pixels` are only a `share` of the batch that `shapes` describes,
+        their true proportions. If `pixels` are only a `shard` of the batch that `shapes` describes,
         they get the views that they would get in the whole batch. The result is float
         (views × N, 3, size, size), channels last.
         """
         if not pixels.is_cpu:
-            return self.from_table(pixels, upload(self.table(shapes, rng)[:, share], pixels.device))
+            return self.from_table(pixels, upload(self.table(shapes, rng)[:, shard], pixels.device))
         n = len(pixels)
         views = torch.empty(len(self.settings), n, self.size, self.size, 3)
         views = views.permute(0, 1, 4, 2, 3)
         piece = max(1, _CPU_PIECE_PIXELS // self.size**2)
         for view, settings in zip(views, self.settings, strict=True):
-            parameters = sample_parameters(settings, shapes, rng)[share]
+            parameters = sample_parameters(settings, shapes, rng)[shard]
             for start in range(0, n, piece):
                 rows = slice(start, start + piece)
                 view[rows] = self.apply(pixels[rows], parameters[rows])
         return views.flatten(0, 1)
 
     def table(self, shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The draws that a call would make, for `from_table`."""
+        """The random parameters that a call would draw, for `from_table`."""
         return np.stack([as_table(sample_parameters(each, shapes, rng)) for each in self.settings])
 
     def from_table(self, pixels: Tensor, table: Tensor) -> Tensor:
@@ -63,7 +70,7 @@ class RandomViews:
 
     def apply(self, pixels: Tensor, parameters: ViewParameters) -> Tensor:
         images = resized_crop(pixels, parameters.box, parameters.flip, self.size)
-        apply_where_(images, parameters.upend, lambda some: some.flip(2))
+        apply_where_(images, parameters.vertical_flip, lambda some: some.flip(2))
         apply_where_(images, parameters.transpose, lambda some: some.mT.contiguous())
         jitter_(images, parameters.jitter, parameters.jitter_order)
         apply_where_(images, parameters.grey, greyscale)
@@ -77,7 +84,7 @@ class RandomViews:
 
 
 def view_of_bands(pixels: Tensor, settings: ViewSettings, rng: np.random.Generator) -> Tensor:
-    """One view of each square image. More than three bands all get the same, and are not mixed."""
+    """One view of each square image. More than three bands are transformed alike, never mixed."""
     n, size, _, bands = pixels.shape
     shapes = np.full((n, 2), size)
     if bands == 3:

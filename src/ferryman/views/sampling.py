@@ -16,16 +16,16 @@ _CROP_ATTEMPTS = 10
 
 @dataclass(frozen=True)
 class ViewParameters:
-    """One row a view."""
+    """The random choices for a batch, with one row per view."""
 
-    box: np.ndarray  # top, left, height and width, as shares of the image
+    box: np.ndarray  # top, left, height and width, as fractions of the image
     flip: np.ndarray
     jitter: np.ndarray  # the factors, in the columns BRIGHTNESS to HUE
     jitter_order: np.ndarray  # a permutation of those columns
     grey: np.ndarray
     blur_sigma: np.ndarray  # 0 for no blur
     solarise: np.ndarray
-    upend: np.ndarray  # a flip from top to bottom
+    vertical_flip: np.ndarray
     transpose: np.ndarray
 
     def __getitem__(self, rows: slice) -> "ViewParameters":
@@ -38,7 +38,7 @@ def sample_parameters(
     """Draw one view for each row of `shapes`, the original height and width of an image."""
     n = len(shapes)
 
-    def chance(probability: float) -> np.ndarray:
+    def bernoulli(probability: float) -> np.ndarray:
         return rng.random(n) < probability
 
     strength = np.array([settings.brightness, settings.contrast, settings.saturation])
@@ -47,22 +47,25 @@ def sample_parameters(
     )
     drawn = ViewParameters(
         box=_sample_boxes(settings, shapes, rng) / np.tile(shapes, 2),
-        flip=chance(settings.flip_probability),
-        jitter=np.where(chance(settings.jitter_probability)[:, None], factors, NO_JITTER),
+        flip=bernoulli(settings.flip_probability),
+        jitter=np.where(bernoulli(settings.jitter_probability)[:, None], factors, NO_JITTER),
         jitter_order=rng.random((n, 4)).argsort(axis=1),
-        grey=chance(settings.grey_probability),
-        blur_sigma=rng.uniform(*settings.blur_sigma, n) * chance(settings.blur_probability),
-        solarise=chance(settings.solarise_probability),
-        upend=np.zeros(n, bool),
+        grey=bernoulli(settings.grey_probability),
+        blur_sigma=rng.uniform(*settings.blur_sigma, n) * bernoulli(settings.blur_probability),
+        solarise=bernoulli(settings.solarise_probability),
+        vertical_flip=np.zeros(n, bool),
         transpose=np.zeros(n, bool),
     )
-    if (
-        not settings.quarter_turns
-    ):  # Nothing more is drawn, so that older runs resume as they began.
+    if not settings.quarter_turns:  # Drawing more would change the views of stored runs.
         return drawn
-    upend, transpose = chance(0.5), chance(0.5)
-    # An even number of reflections is a turn.
-    return replace(drawn, flip=drawn.flip ^ upend ^ transpose, upend=upend, transpose=transpose)
+    vertical_flip, transpose = bernoulli(0.5), bernoulli(0.5)
+    # An even number of reflections is a rotation.
+    return replace(
+        drawn,
+        flip=drawn.flip ^ vertical_flip ^ transpose,
+        vertical_flip=vertical_flip,
+        transpose=transpose,
+    )
 
 
 def _sample_boxes(

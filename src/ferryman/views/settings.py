@@ -1,4 +1,4 @@
-"""How strong the random views are."""
+"""The strength of the random views, and the presets of --views."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class ViewSettings:
     crop_area: tuple[float, float] = (0.2, 1.0)
     crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip_probability: float = 0.5
-    quarter_turns: bool = False  # With the flip, all eight ways to lay a square down.
+    quarter_turns: bool = False  # With the flip, this gives all eight symmetries of a square.
     jitter_probability: float = 0.8
     brightness: float = 0.4
     contrast: float = 0.4
@@ -33,10 +33,11 @@ class ViewSettings:
             if isinstance(value, list | tuple):
                 if not 0 < value[0] <= value[1] <= limit:
                     raise FerrymanError(
-                        f"views.{name} is {value}. Use a rising pair above 0 and up to {limit:g}."
+                        f"The recipe's views.{name} is {value}. Use [low, high] with "
+                        f"0 < low <= high <= {limit:g}."
                     )
             elif value > limit:
-                raise FerrymanError(f"views.{name} is {value}. Use at most {limit:g}.")
+                raise FerrymanError(f"The recipe's views.{name} is {value}. Use at most {limit:g}.")
 
 
 _TRUE_COLOUR = {"hue": 0.0, "grey_probability": 0.0, "solarise_probability": 0.0}
@@ -47,7 +48,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "upright": {"crop_area": (0.5, 1.0), "flip_probability": 0.0},
     # For classes that differ by colour: stains, ripeness, signs.
     "true-colour": _TRUE_COLOUR,
-    # Satellites, microscopes and surfaces have no up, and their colours mean something.
+    # Satellite, microscope and surface images have no fixed orientation, and their colours matter.
     "overhead": {"quarter_turns": True, "flip_probability": 0.5, **_TRUE_COLOUR},
 }
 _SMALLEST_BLURRED_SIZE = 64
