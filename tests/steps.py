@@ -1,4 +1,4 @@
-"""A training step of each packaged recipe, on any device."""
+"""A training step of each packaged recipe, on any device, and ways to compare runs."""
 
 import numpy as np
 import torch
@@ -6,23 +6,36 @@ import torch
 import ferryman
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.learner import Learner
 from ferryman.training.plan import Plan
 from ferryman.training.recipe import PACKAGED, load_recipe
-from ferryman.training.stepper import Stepper
+from ferryman.training.step import StepRunner, Trainer
 from ferryman.training.team import Team
-from tests.helpers import SMALL_HEAD, pictures
+from tests.helpers import SMALL_HEAD, metrics_of, pictures, weights_of
 
 RECIPES = [*((name, "resnet34") for name in PACKAGED), ("dm", "convnet"), ("shaped", "convnet")]
 
 
-def stepper_of(run, name, device, arch):
-    plan, team = Plan.from_dict(load_checkpoint(run).plan), Team(torch.device(device))
+def runner_of(run, name, device, arch):
+    plan, group = Plan.from_dict(load_checkpoint(run).plan), Team(torch.device(device))
     base = {"objective": {"matcher": "critic"}} if name == "shaped" else {"extends": name}
     recipe = load_recipe(SMALL_HEAD | base, None, arch)
     pixels, labels = pictures()
     if recipe.needs_teacher:
         labels = np.eye(recipe.target_width, dtype=np.float16)[labels]
     torch.manual_seed(0)
-    learner = Learner(ferryman.load_encoder(run), recipe.build_objective(), recipe.optimiser, team)
-    return Stepper(learner, Batches(pixels, np.full((24, 2), 16), labels, plan, team))
+    trainer = Trainer(ferryman.load_encoder(run), recipe.build_objective(), recipe.optimiser, group)
+    return StepRunner(trainer, Batches(pixels, np.full((24, 2), 16), labels, plan, group))
+
+
+def assert_same_update(start, first, second, names=None):
+    """Layer by layer, not number by number, since rounding can tip a single ReLU over."""
+    start, first, second = map(weights_of, (start, first, second))
+    for name in names or start:
+        gap, update = (np.linalg.norm(first[name] - other[name]) for other in (second, start))
+        assert gap <= 0.05 * update + 1e-6, name
+
+
+def logged_without_times(run):
+    return [
+        {key: value for key, value in row.items() if key != "seconds"} for row in metrics_of(run)
+    ]

@@ -1,4 +1,4 @@
-"""`smallnet` as the student of a refined DINOv2 on EuroSAT, judged by `fit` with five labels.
+"""`smallnet` as the student of a refined DINOv2 on EuroSAT, scored by `fit` with five labels.
 
 With --tune, the first 1,000 training images are held out and scored, and the test set is not read.
 """
@@ -28,7 +28,7 @@ STUDENTS = {
 }
 
 
-class School:
+class Experiment:
     def __init__(self, args) -> None:
         self.args, self.folder = args, args.work / "teaching"
         self.train = ferryman.load_images(args.data / "eurosat/train.parquet")
@@ -83,31 +83,31 @@ class School:
             yield (fitted.classifier.logits(test.embeddings).argmax(1) == test.labels).mean()
 
 
-def teacher(school: School) -> dict:
-    return school.accuracy(school.teacher)
+def teacher(experiment: Experiment) -> dict:
+    return experiment.accuracy(experiment.teacher)
 
 
-def students(school: School) -> dict:
+def students(experiment: Experiment) -> dict:
     figures = {}
-    for name in school.args.only or STUDENTS:
-        for seed in school.args.seeds:
-            run = school.student(name, seed)
+    for name in experiment.args.only or STUDENTS:
+        for seed in experiment.args.seeds:
+            run = experiment.student(name, seed)
             layers = ("backbone", "head") if name == "plain squared error" else ("backbone",)
-            scores = {layer: school.accuracy(run.out, layer) for layer in layers}
+            scores = {layer: experiment.accuracy(run.out, layer) for layer in layers}
             figures[f"{name}, seed {seed}"] = scores | {"seconds": run.seconds}
     return figures
 
 
-def speed(school: School) -> dict:
-    """Images a second of `embed`, with decoding and with loading the network."""
+def speed(experiment: Experiment) -> dict:
+    """Images per second of `embed`, with decoding and with loading the network."""
 
     def rate(encoder, images) -> float:
         began = time.perf_counter()
         ferryman.embed(images, encoder=encoder, cache=False, quiet=True)
         return len(images) / (time.perf_counter() - began)
 
-    images = school.test.take(np.arange(1_000))
-    encoders = {"student": school.student("default", 0).out, "teacher": school.teacher}
+    images = experiment.test.take(np.arange(1_000))
+    encoders = {"student": experiment.student("default", 0).out, "teacher": experiment.teacher}
     return timing.side_by_side({k: partial(rate, e, images) for k, e in encoders.items()}, 3)
 
 
@@ -123,4 +123,4 @@ if __name__ == "__main__":
     arguments = options.parse_args()
     for part in arguments.parts:
         title = f"teaching-{part}{'-tuning' * arguments.tune}"
-        common.publish(arguments, title, PARTS[part](School(arguments)))
+        common.publish(arguments, title, PARTS[part](Experiment(arguments)))

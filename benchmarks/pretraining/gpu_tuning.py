@@ -17,7 +17,7 @@ import ferryman
 from benchmarks import common
 from benchmarks.pretraining import objectives, trials
 from ferryman.data.parallel import core_count
-from ferryman.training.muon import in_stacks
+from ferryman.training.optimisers import in_stacks
 from ferryman.training.run_folder import read_metrics
 
 PROBING_PROCESSES = 3
@@ -126,5 +126,9 @@ if __name__ == "__main__":
     options.add_argument("--tiny", action="store_true", help="only check that it runs")
     args = options.parse_args()
     # For --device cpu. A rehearsal goes without, as bfloat16 crawls on a CPU that lacks AVX-512.
-    with nullcontext() if args.tiny else mock.patch("ferryman.training.muon._exactly", as_on_a_gpu):
+    with (
+        nullcontext()
+        if args.tiny
+        else mock.patch("ferryman.training.optimisers._exactly", as_on_a_gpu)
+    ):
         main(args)

@@ -25,9 +25,8 @@ from ferryman.objectives.critic import critic_loss
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.graphs import Replay
-from ferryman.training.learner import Learner
 from ferryman.training.plan import Plan
-from ferryman.training.stepper import Stepper
+from ferryman.training.step import StepRunner, Trainer
 from ferryman.training.team import Team
 from ferryman.views.settings import preset
 
@@ -61,9 +60,9 @@ class OneBatch:
     __call__ = assemble
 
 
-def stepping(stepper: Stepper):
+def stepping(runner: StepRunner):
     steps = count()
-    return lambda: stepper(next(steps), 1e-5)
+    return lambda: runner(next(steps), 1e-5)
 
 
 class Bench:
@@ -73,7 +72,7 @@ class Bench:
         self.workers = [core_count()] if self.device != "cpu" else [0, 1, core_count()]
 
     def sizes(self, arch: str) -> tuple[int, int]:
-        """Images a step, and steps a timing."""
+        """Images per step, and steps per timing."""
         if self.args.tiny:
             return 4, 2
         return (512, 200) if self.device != "cpu" else (256, 30) if arch != "resnet18" else (32, 2)
@@ -91,14 +90,14 @@ class Bench:
                 Plan.from_dict(load_checkpoint(Path(out)).plan),
                 ferryman.load_encoder(out),
             )
-        team = Team(torch.device(self.device))
-        learner = Learner(
-            encoder, objective or plan.recipe.build_objective(), plan.recipe.optimiser, team
+        group = Team(torch.device(self.device))
+        trainer = Trainer(
+            encoder, objective or plan.recipe.build_objective(), plan.recipe.optimiser, group
         )
-        batches = Batches(self.pixels, np.full((len(self.pixels), 2), 32), None, plan, team)
-        stepper = Stepper(learner, batches)
-        stepper.accelerate(mode or self.args.compile, 0)
-        return stepper, plan
+        batches = Batches(self.pixels, np.full((len(self.pixels), 2), 32), None, plan, group)
+        runner = StepRunner(trainer, batches)
+        runner.accelerate(mode or self.args.compile, 0)
+        return runner, plan
 
     def rate(self, step, arch: str, fewer_on_a_gpu: int = 1) -> float:
         batch, steps = self.sizes(arch)
@@ -107,8 +106,8 @@ class Bench:
         return 2 * batch / seconds(step, steps)
 
     def whole_run(self, arch: str, **options) -> float:
-        """Views a second by the wall clock, with the loop's logging, after the warm-up."""
-        (batch, steps), began, real = self.sizes(arch), [], Stepper.__call__
+        """Views per second by the wall clock, with the loop's logging, after the warm-up."""
+        (batch, steps), began, real = self.sizes(arch), [], StepRunner.__call__
         warm_up = WARM_UP if self.device == "cpu" else 20
 
         def timed(*arguments):
@@ -120,7 +119,7 @@ class Bench:
             return real(*arguments)
 
         # A run logs at each tenth of its length, so a long one is planned and then cut short.
-        with tempfile.TemporaryDirectory() as out, mock.patch.object(Stepper, "__call__", timed):
+        with tempfile.TemporaryDirectory() as out, mock.patch.object(StepRunner, "__call__", timed):
             try:
                 self.pretrain(out, arch, 10_000, **options)
             except Measured:
@@ -129,8 +128,8 @@ class Bench:
 
 
 def views(bench: Bench) -> dict:
-    stepper, plan = bench.parts("convnet", recipe={"views": rival_simclr.SAME_VIEWS})
-    encoder, batches, steps = stepper.learner.encoder, stepper.batches, count()
+    runner, plan = bench.parts("convnet", recipe={"views": rival_simclr.SAME_VIEWS})
+    encoder, batches, steps = runner.trainer.encoder, runner.batches, count()
 
     def theirs(workers: int) -> float:
         loader = rival_simclr.endless(rival_simclr.Decoded(bench.pixels), plan.batch_size, workers)
@@ -150,9 +149,9 @@ def limit(bench: Bench) -> dict:
     """The limit is the network and its optimiser on one fixed batch, with a trivial loss."""
     figures = {}
     for arch in ("convnet", "resnet18") if bench.device == "cpu" else ("resnet18",):
-        stepper, _ = bench.parts(arch, NoLoss())
-        stepper.batches = OneBatch(stepper.batches)
-        alone = partial(bench.rate, stepping(stepper), arch)
+        runner, _ = bench.parts(arch, NoLoss())
+        runner.batches = OneBatch(runner.batches)
+        alone = partial(bench.rate, stepping(runner), arch)
         figures[arch] = side_by_side(
             {"whole run": partial(bench.whole_run, arch), "limit": alone}, bench.args.rounds
         )
@@ -164,7 +163,7 @@ def critic(bench: Bench) -> dict:
     recipe = {"extends": "dm-paper", "objective": {"critic_updates": 5.0}}
     size = {"batch_size": min(16, bench.sizes("resnet18")[0])} if bench.device == "cpu" else {}
     ours, _ = bench.parts("resnet18", recipe=recipe, **size)
-    theirs = bench.parts("resnet18", recipe=recipe, **size)[0].learner
+    theirs = bench.parts("resnet18", recipe=recipe, **size)[0].trainer
     ours.batches = OneBatch(ours.batches)
     images, matcher = ours.batches(0)[0], theirs.objective.eval().matcher
 
@@ -196,8 +195,8 @@ def rival(bench: Bench) -> dict:
         "method": "simclr",
         "recipe": {"views": asdict(preset("natural", 32)) | rival_simclr.SAME_VIEWS},
     }
-    stepper, plan = bench.parts(arch, mode="off", **options)
-    network = nn.Sequential(stepper.learner.encoder.backbone, stepper.learner.encoder.head)
+    runner, plan = bench.parts(arch, mode="off", **options)
+    network = nn.Sequential(runner.trainer.encoder.backbone, runner.trainer.encoder.head)
     compiled = network if bench.device == "cpu" else torch.compile(network)
     (batch, steps), threads = bench.sizes(arch), torch.get_num_threads()
     # Until its workers have used up their head start, a loader seems quicker than it is.
@@ -245,23 +244,23 @@ def methods(bench: Bench) -> dict:
 def profile(bench: Bench) -> dict:
     """Where a default step's milliseconds go."""
     arch = "convnet" if bench.device == "cpu" else "resnet18"
-    stepper, _ = bench.parts(arch)
-    learner, batches, steps = stepper.learner, stepper.batches, count()
+    runner, _ = bench.parts(arch)
+    trainer, batches, steps = runner.trainer, runner.batches, count()
     images = batches(0)[0]
-    learner.step(images, None, 1e-4)
-    ends = [each.float().clone() for each in (learner.outputs, learner.features)]
+    trainer.step(images, None, 1e-4)
+    ends = [each.float().clone() for each in (trainer.outputs, trainer.features)]
 
     def network():
-        learner.optimiser.zero_grad()
-        learner.forward(images)[1].float().square().mean().backward()
+        trainer.optimiser.zero_grad()
+        trainer.forward(images)[1].float().square().mean().backward()
 
     def objective():
         outputs, features = (each.detach().requires_grad_().chunk(2) for each in ends)
-        learner.objective(*outputs, None, features).backward()
+        trainer.objective(*outputs, None, features).backward()
 
     def optimiser():
-        allow_capture(learner.optimiser)
-        learner.optimiser.step()
+        allow_capture(trainer.optimiser)
+        trainer.optimiser.step()
 
     stages = {
         "views": lambda: batches(next(steps)),
@@ -269,11 +268,11 @@ def profile(bench: Bench) -> dict:
         "network, forward and backward": network,
         "objective, forward and backward": objective,
     }
-    if stepper.replay:  # As they run inside a step, without the cost of launching them.
+    if runner.replay:  # As they run inside a step, without the cost of launching them.
         stages["views"] = partial(batches.assemble, *batches.uploads(0))
         stages = {k: partial(Replay(work, images.device), (), []) for k, work in stages.items()}
     figures = {}
-    for name, stage in (stages | {"whole step": stepping(stepper)}).items():
+    for name, stage in (stages | {"whole step": stepping(runner)}).items():
         seconds(stage, 3)
         repeats = 5 if bench.device == "cpu" else 30
         figures[name] = common.spread(

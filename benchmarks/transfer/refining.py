@@ -22,7 +22,7 @@ from ferryman.models.fitting import from_labels
 from ferryman.objectives import DistributionMatching, SimCLR, VICReg
 from ferryman.probes import LinearProbe
 from ferryman.stats.vectors import normalised, rows_by_class
-from ferryman.training.refining import running
+from ferryman.training.refining import refinement
 from ferryman.training.refining.head import HeadSettings
 from ferryman.training.refining.learning import refined, with_head
 
@@ -50,13 +50,17 @@ class Refinement:
         self.pool, self.test = niche_sets.pool_and_test(args, name, args.tune)
         options = {"encoder": ENCODERS[encoder], "image_size": SIZES[encoder], "overwrite": True}
         out = args.work / f"refining/{encoder}-{name}/run"
-        with mock.patch.object(running, "learn_refiner", self._keep_views(running.learn_refiner)):
+        with mock.patch.object(
+            refinement, "learn_refiner", self._keep_views(refinement.learn_refiner)
+        ):
             self.result = ferryman.refine(self.pool, out=out, **options, **PUBLISHED_CROP)
         staged = ferryman.load_encoder(out)
         self.refiner, staged.refiner = staged.refiner, None
         unseen = ferryman.embed(self.test, encoder=staged).embeddings
         self.stages = self.views[:, 0], unseen
-        order = running.sample_of(self.pool.with_labels(np.full(len(self.pool), -1), []), False, 0)
+        order = refinement.sample_of(
+            self.pool.with_labels(np.full(len(self.pool), -1), []), False, 0
+        )
         self.rows = np.array([self.pool.ids.index(image) for image in order.ids])
         self.labels, self.names = self.pool.labels[self.rows], self.pool.class_names
 

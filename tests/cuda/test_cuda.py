@@ -11,12 +11,11 @@ from torch import nn
 import ferryman
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.graphs import Replay
-from ferryman.training.muon import in_stacks
-from ferryman.training.processes import joined
-from ferryman.training.shared_norm import share_batch_norm
-from ferryman.training.stepper import Stepper
+from ferryman.training.optimisers import in_stacks
+from ferryman.training.processes import join_group, synchronise_batch_norm
+from ferryman.training.step import StepRunner
 from tests.helpers import TINY, metrics_of, pictures
-from tests.steps import RECIPES, stepper_of
+from tests.steps import RECIPES, runner_of
 
 pytestmark = [
     pytest.mark.cuda,
@@ -39,30 +38,30 @@ def never_waiting():
 
 @pytest.mark.parametrize(("name", "arch"), RECIPES)
 def test_a_step_never_waits_and_has_the_cpus_views(run, name, arch, never_waiting):
-    stepper = stepper_of(run, name, "cuda", arch)
-    learner, batches = stepper.learner, stepper.batches
-    learner.step(*batches(0), 0.01)
-    losses = never_waiting(lambda: [learner.step(*batches(step), 0.01) for step in range(1, 7)])
+    runner = runner_of(run, name, "cuda", arch)
+    trainer, batches = runner.trainer, runner.batches
+    trainer.step(*batches(0), 0.01)
+    losses = never_waiting(lambda: [trainer.step(*batches(step), 0.01) for step in range(1, 7)])
     assert losses[-1].dtype == torch.float32 and losses[-1].isfinite()
-    on_cpu = stepper_of(run, name, "cpu", arch).batches(3)
+    on_cpu = runner_of(run, name, "cpu", arch).batches(3)
     torch.testing.assert_close(batches(3), on_cpu, atol=1e-3, rtol=0, check_device=False)
 
 
 @pytest.mark.parametrize(("name", "arch"), RECIPES)
 def test_replayed_steps_are_the_direct_ones(run, name, arch, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    direct, replayed = (stepper_of(run, name, "cuda", arch) for _ in range(2))
+    direct, replayed = (runner_of(run, name, "cuda", arch) for _ in range(2))
     replayed.capture()
     losses = []
     for step in range(17):
         lr = 2.0 ** -(9 + step % 3)  # Exact in float32, and changing.
-        for stepper in (direct, replayed):
+        for runner in (direct, replayed):
             torch.manual_seed(step)
-            losses.append(stepper(step, lr).item())
+            losses.append(runner(step, lr).item())
     assert len(replayed.replay.graphs) == (2 if name == "dm-paper" else 1)
     assert losses[1::2] == pytest.approx(losses[::2], rel=0.02, abs=0.02)
     start = ferryman.load_encoder(run).backbone[0].weight.cuda()
-    ours, theirs = (each.learner.encoder.backbone[0].weight for each in (replayed, direct))
+    ours, theirs = (each.trainer.encoder.backbone[0].weight for each in (replayed, direct))
     assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
 
 
@@ -74,7 +73,7 @@ def test_work_that_waits_is_done_without_a_graph(caplog):
 
 @pytest.mark.parametrize("mode", ["off", "on", "auto"])
 def test_a_run_learns_resumes_and_embeds_as_on_the_cpu(tmp_path, mode, caplog, monkeypatch):
-    real = Stepper.__call__
+    real = StepRunner.__call__
 
     def cut_off(self, step, lr):
         if step == 50:
@@ -84,11 +83,11 @@ def test_a_run_learns_resumes_and_embeds_as_on_the_cpu(tmp_path, mode, caplog, m
 
     options = ON_CUDA | {"steps": 100, "compile": mode, "checkpoint_every": 20, "resume": True}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stepper, "__call__", cut_off)
+        patch.setattr(StepRunner, "__call__", cut_off)
         ferryman.pretrain(pictures(96), out=tmp_path, **options)
     ferryman.pretrain(pictures(96), out=tmp_path, validate=pictures(), **options)
     rows = metrics_of(tmp_path)
-    assert rows[-1]["loss"] < rows[0]["loss"] and "goes on without" not in caplog.text
+    assert rows[-1]["loss"] < rows[0]["loss"] and "continues without" not in caplog.text
     on_cpu, on_cuda = (
         ferryman.embed(pictures(), encoder=tmp_path, device=d).embeddings for d in ("cpu", "cuda")
     )
@@ -127,9 +126,9 @@ def test_shared_norms_never_wait(never_waiting, monkeypatch):
     for library in ("GLOO", "NCCL"):
         monkeypatch.setenv(f"{library}_SOCKET_IFNAME", "lo")
     plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).cuda()
-    share_batch_norm(shared := copy.deepcopy(plain))
+    synchronise_batch_norm(shared := copy.deepcopy(plain))
     images = torch.randn(6, 3, 5, 5, device="cuda")
-    with joined("cuda", 0, 0, 1, dist.HashStore()):
+    with join_group("cuda", 0, 0, 1, dist.HashStore()):
         torch.testing.assert_close(shared(images), plain(images), atol=1e-4, rtol=0)
         never_waiting(lambda: shared(images).square().sum().backward())
         compiled = torch.compile(shared, fullgraph=True)

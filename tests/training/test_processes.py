@@ -19,9 +19,9 @@ from torch import nn
 
 import ferryman
 from ferryman.encoders.devices import choose_device
-from ferryman.training.processes import joined
-from ferryman.training.shared_norm import share_batch_norm
-from tests.helpers import COMMAND, TINY, metrics_of, weights_of
+from ferryman.training.processes import join_group, synchronise_batch_norm
+from tests.helpers import COMMAND, TINY, metrics_of
+from tests.steps import assert_same_update
 
 # With plain SGD, equal weights after a step mean equal gradients.
 RECIPE = {"head": {"hidden": [16], "dim": 8}, "optimiser": {"name": "sgd", "lr": 0.01}}
@@ -36,14 +36,6 @@ for name, options in json.loads(sys.argv[4]).items():
 ferryman.embed(photos, encoder=run, out=f"{out}/embedded.npz", device="cpu")
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and names `lo`")
-
-
-def assert_same_update(start, first, second):
-    """Layer by layer, not number by number, since rounding can tip a single ReLU over."""
-    start, first, second = map(weights_of, (start, first, second))
-    for name, before in start.items():
-        gap, update = (np.linalg.norm(first[name] - other) for other in (second[name], before))
-        assert gap <= 0.05 * update + 1e-6, name
 
 
 @pytest.fixture(scope="module")
@@ -98,9 +90,9 @@ def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("taught", [False, True])
-def test_two_devices_match_one(photos, run, tmp_path, taught):
-    options = OPTIONS | ({"teacher": run, "arch": "smallnet"} if taught else {})
+@pytest.mark.parametrize("with_teacher", [False, True])
+def test_two_devices_match_one(photos, run, tmp_path, with_teacher):
+    options = OPTIONS | ({"teacher": run, "arch": "smallnet"} if with_teacher else {})
     for devices in (1, 2):
         ferryman.pretrain(photos, out=tmp_path / str(devices), devices=devices, **options)
     ferryman.pretrain(photos, out=tmp_path / "start", **options | {"steps": 0})
@@ -109,18 +101,18 @@ def test_two_devices_match_one(photos, run, tmp_path, taught):
 
 @linux_only
 @pytest.mark.slow
-def test_when_a_helper_dies_the_leader_says_so_and_one_device_resumes(photos, tmp_path):
+def test_when_a_worker_dies_the_main_process_says_so_and_one_device_resumes(photos, tmp_path):
     options = (
         "--arch convnet --batch-size 8 --steps 60 --checkpoint-every 2 --devices 2 --device cpu"
     )
     command = [*COMMAND, "pretrain", photos, "--out", tmp_path, *options.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as leader:
-        while leader.poll() is None and not list(tmp_path.glob("checkpoint-*4.*")):
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as main:
+        while main.poll() is None and not list(tmp_path.glob("checkpoint-*4.*")):
             time.sleep(0.01)
-        children = Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text()
+        children = Path(f"/proc/{main.pid}/task/{main.pid}/children").read_text()
         os.kill(int(children.split()[0]), signal.SIGKILL)
-        message = leader.communicate(timeout=120)[1]
-    assert leader.returncode == 1 and "--resume" in message and "Traceback" not in message
+        message = main.communicate(timeout=120)[1]
+    assert main.returncode == 1 and "--resume" in message and "Traceback" not in message
     assert ferryman.pretrain(photos, out=tmp_path, resume=True, device="cpu").steps == 60
     steps = [row["step"] for row in metrics_of(tmp_path)]
     assert steps == sorted(set(steps))
@@ -129,14 +121,14 @@ def test_when_a_helper_dies_the_leader_says_so_and_one_device_resumes(photos, tm
 @pytest.fixture
 def alone(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    return joined("cpu", 0, 0, 1, dist.HashStore())
+    return join_group("cpu", 0, 0, 1, dist.HashStore())
 
 
 @linux_only
 def test_shared_norms_are_batch_norm_and_compile_to_one_graph(alone):
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), BatchNormAct2d(4))
-    share_batch_norm(shared := copy.deepcopy(plain))
+    synchronise_batch_norm(shared := copy.deepcopy(plain))
     images = 5 + torch.randn(6, 3, 5, 5)
     with alone:
         torch.testing.assert_close(shared(images), plain(images), atol=1e-4, rtol=0)

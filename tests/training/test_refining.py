@@ -13,8 +13,9 @@ import ferryman
 from ferryman import FerrymanError
 from ferryman.classifiers.comparison import compare, gain_interval
 from ferryman.encoders.stages import Staged
-from ferryman.training.refining import running, whitening
+from ferryman.training.refining import refinement, whitening
 from tests.helpers import (
+    ROOT,
     TINY,
     assert_same_weights,
     blobs,
@@ -142,7 +143,7 @@ def test_the_run_is_an_ordinary_encoder(better, run, photos, other_photos, tmp_p
     )
     assert ferryman.embed(photos, encoder=further).dim == better.dim
     again = ferryman.refine(photos, encoder=better, out=tmp_path / "again")
-    assert "refined already" in again.warnings[0]
+    assert "already been refined" in again.warnings[0]
     losses = [row["loss"] for row in metrics_of(better.out)]
     assert np.mean(losses[-5:]) < losses[0] and not (better.out / ".ferryman-views").exists()
 
@@ -186,13 +187,13 @@ def test_a_hugging_face_encoder_is_refined(family, photos, tmp_path):
         ferryman.export(result, out=tmp_path / "out", format="hf")
 
 
-def test_labels_judge_but_do_not_teach(run, tmp_path):
+def test_labels_measure_the_gain_but_do_not_affect_the_weights(run, tmp_path):
     pixels, labels = pictures(60)
     results = [
         ferryman.refine(pixels, labels=each, encoder=run, out=tmp_path / str(i))
         for i, each in enumerate((labels, (labels + 1) % 3))
     ]
-    assert results[0].comparison.n == 60 and "cross-validated on 60 labels" in str(results[0])
+    assert results[0].comparison.n == 60 and "Cross-validated on 60 labelled" in str(results[0])
     assert_same_weights(results[0].out, results[1].out)
     assert (
         ferryman.refine((pixels, labels), encoder=run, out=tmp_path / "unasked").comparison is None
@@ -201,11 +202,11 @@ def test_labels_judge_but_do_not_teach(run, tmp_path):
 
 def test_the_original_is_kept_where_it_is_better(run, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        running, "refined", lambda _, x: np.random.default_rng(0).normal(size=(len(x), 9))
+        refinement, "refined", lambda _, x: np.random.default_rng(0).normal(size=(len(x), 9))
     )
     pixels, labels = pictures(60)
     result = ferryman.refine(pixels, labels=labels, encoder=run, out=tmp_path)
-    assert result.kept == "original" and "It harmed" in str(result)
+    assert result.kept == "original" and "made the encoder worse" in str(result)
     assert ferryman.load_encoder(result).fingerprint() == ferryman.load_encoder(run).fingerprint()
 
 
@@ -248,7 +249,7 @@ def test_an_interrupted_run_resumes_with_its_own_options(run, tmp_path):
     whole = ferryman.refine(data, out=tmp_path / "whole", **options).out
     with interrupted_at(2048):
         ferryman.refine(data, out=tmp_path / "cut", **options)
-    with pytest.raises(FerrymanError, match="--seed was 4 and is 5"):
+    with pytest.raises(FerrymanError, match="--seed was 4 and is now 5"):
         ferryman.refine(data, out=tmp_path / "cut", resume=True, seed=5)
     with pytest.raises(FerrymanError, match="only that command"):
         ferryman.pretrain(data, out=tmp_path / "cut", resume=True, **TINY)
@@ -258,14 +259,22 @@ def test_an_interrupted_run_resumes_with_its_own_options(run, tmp_path):
     done = ferryman_command("refine", data, "--out", tmp_path / "cut", "--resume", "--json")
     assert json.loads(done.stdout)["seconds"] == resumed.seconds
     hurried = ferryman.refine(data, out=tmp_path / "hurried", minutes=0, **options)
-    assert hurried.n == 1024 and "There was time for 1,024" in hurried.warnings[-1]
+    assert hurried.n == 1024 and "There was time for only 1,024" in hurried.warnings[-1]
+
+
+def test_a_refinement_stored_before_the_resize_option_resumes_with_the_crop(tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/runs-1/refined/refinement.json", tmp_path)
+    options = {"out": tmp_path, "resume": True}
+    assert ferryman.refine(pictures(), **options, resize="crop", minutes=1).dim == 28
+    with pytest.raises(FerrymanError, match="--resize was crop and is now whole"):
+        ferryman.refine(pictures(), **options, resize="whole")
 
 
 def test_bad_input_is_named(run, photos, tmp_path):
     pixels, labels = pictures(40)
     options = {"encoder": run, "out": tmp_path / "run", "overwrite": True}
     for given, said in (
-        (labels * 0, "single class '0'"),
+        (labels * 0, "only the class '0'"),
         ([0, 1, 2] + [-1] * 37, "No class has two"),
     ):
         result = ferryman.refine(pixels, labels=given, **options)
@@ -277,7 +286,7 @@ def test_bad_input_is_named(run, photos, tmp_path):
         (pixels, {"method": "whitening", "dim": 8}, "trains no head"),
         (pixels, {"out": run}, "also an input"),
         (ferryman.embed(photos, encoder=run), {}, "images are needed"),
-        (pixels * 0, {}, "all embed alike|are all the same"),
+        (pixels * 0, {}, "have the same embedding|are all the same"),
     ):
         with pytest.raises(FerrymanError, match=reason):
             ferryman.refine(data, **options | more)

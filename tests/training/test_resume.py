@@ -8,15 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 import ferryman
 from benchmarks.pretraining import kill_and_resume
 from ferryman import FerrymanError
+from ferryman.core.locks import held
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.differences import differences
-from ferryman.training.learner import Learner
 from ferryman.training.plan import Plan, Request
+from ferryman.training.step import Trainer
 from tests.helpers import (
     SMALL_HEAD,
     TINY,
@@ -28,6 +27,7 @@ from tests.helpers import (
     weights_of,
     write_files,
 )
+from tests.steps import logged_without_times
 
 VARIANTS = {
     **{
@@ -51,10 +51,10 @@ def train(out, **options):
 
 @pytest.fixture
 def before_step(monkeypatch):
-    """Arrange for `action(learner)` to happen once, just before that step of the next run."""
+    """Arrange for `action(trainer)` to happen once, just before that step of the next run."""
 
     def arrange(number, action):
-        real, taken = Learner.step, []
+        real, taken = Trainer.step, []
 
         def step(self, *arguments):
             taken.append(1)
@@ -62,15 +62,9 @@ def before_step(monkeypatch):
                 action(self)
             return real(self, *arguments)
 
-        monkeypatch.setattr(Learner, "step", step)
+        monkeypatch.setattr(Trainer, "step", step)
 
     return arrange
-
-
-def comparable(run):
-    return [
-        {key: value for key, value in row.items() if key != "seconds"} for row in metrics_of(run)
-    ]
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -82,7 +76,7 @@ def test_a_run_stopped_in_mid_epoch_ends_bit_identical(tmp_path, before_step, na
         train(tmp_path / "broken", **VARIANTS[name])
     train(tmp_path / "broken", resume=True, **VARIANTS[name])
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
-    assert comparable(tmp_path / "whole") == comparable(tmp_path / "broken")
+    assert logged_without_times(tmp_path / "whole") == logged_without_times(tmp_path / "broken")
 
 
 @pytest.mark.slow
@@ -100,7 +94,7 @@ def test_a_damaged_newest_checkpoint_falls_back(tmp_path):
     newest.write_bytes(content)
     assert "is damaged" in train(tmp_path / "run", resume=True).warnings[0]
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
-    assert comparable(tmp_path / "whole") == comparable(tmp_path / "run")
+    assert logged_without_times(tmp_path / "whole") == logged_without_times(tmp_path / "run")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, before_step, monkeypatch):
@@ -121,7 +115,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, before_step, mon
 
 
 def test_a_non_finite_loss_names_its_step_and_keeps_the_last_good_weights(tmp_path, before_step):
-    before_step(6, lambda learner: next(learner.encoder.parameters()).data.fill_(float("nan")))
+    before_step(6, lambda trainer: next(trainer.encoder.parameters()).data.fill_(float("nan")))
     with pytest.raises(FerrymanError, match=r"not finite at step 6.*from step 4") as caught:
         train(tmp_path, checkpoint_every=4)
     assert caught.value.exit_status == 1
@@ -131,7 +125,7 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_last_good_weights(tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"steps": 20}, "--steps was 11 and is 20"),
+        ({"steps": 20}, "--steps was 11 and is now 20"),
         ({"seed": 1}, "--seed"),
         ({"method": "simclr"}, "--method was dm"),
         ({"recipe": SMALL_HEAD | {"objective": {"radius": 2.0}}}, "objective.radius"),
@@ -148,8 +142,9 @@ def test_resuming_with_a_difference_names_it(tmp_path, change, message):
 def test_the_network_of_tagged_weights_may_be_named_without_the_tag(run):
     stored = Plan.from_dict(load_checkpoint(run).plan)
     plan = replace(stored, arch="resnet18.a1_in1k", init="timm:resnet18.a1_in1k")
-    assert differences(Request(arch="resnet18"), plan) == ([], [])
-    assert "--arch was" in differences(Request(arch="resnet34"), plan)[0][0]
+    plan.check_request(Request(arch="resnet18"), run)
+    with pytest.raises(FerrymanError, match="--arch was"):
+        plan.check_request(Request(arch="resnet34"), run)
 
 
 def test_resuming_needs_no_options_and_leaves_a_finished_run_alone(tmp_path):
@@ -166,7 +161,7 @@ def test_a_used_folder_is_protected(tmp_path):
     with pytest.raises(FerrymanError, match=r"--resume.*--overwrite"):
         train(tmp_path)
     with (
-        FileLock(tmp_path / ".ferryman-lock"),
+        held(tmp_path / ".ferryman-lock"),
         pytest.raises(FerrymanError, match="Another process"),
     ):
         train(tmp_path, resume=True)
@@ -174,8 +169,17 @@ def test_a_used_folder_is_protected(tmp_path):
         ferryman.pretrain(tmp_path / "typo", out=tmp_path, overwrite=True)
     assert metrics_of(tmp_path)[-1]["step"] == 11
     train(tmp_path, overwrite=True, steps=2)
+    assert not (tmp_path / ".ferryman-lock").exists()
     assert (tmp_path / "notes.txt").read_text() == "mine"
     assert [row["step"] for row in metrics_of(tmp_path)] == [1, 2]
+
+
+def test_a_file_system_without_locks_does_not_stop_a_run(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    assert train(tmp_path, steps=1).steps == 1
 
 
 def test_running_out_of_memory_gives_advice(tmp_path, before_step):
@@ -193,7 +197,7 @@ def test_omitted_options_come_from_the_run(tmp_path):
     whole = ferryman.pretrain(tmp_path / "data", out=tmp_path / "whole", **first).out
     (shutil.copytree(whole, tmp_path / "cut") / "checkpoint-00000004.safetensors").unlink()
     resume = ("pretrain", tmp_path / "data", "--out", tmp_path / "cut", "--resume")
-    assert "--seed was 3 and is 0" in ferryman_command(*resume, "--seed", 0).stderr
+    assert "--seed was 3 and is now 0" in ferryman_command(*resume, "--seed", 0).stderr
     assert ferryman_command(*resume).returncode == 0
     assert_same_weights(whole, tmp_path / "cut")
 

@@ -11,14 +11,14 @@ import ferryman
 from ferryman.objectives import DistributionMatching
 from ferryman.training import setup as training_setup
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.learner import Learner
+from ferryman.training.step import Trainer
 from tests.helpers import TINY, assert_same_weights, pictures
-from tests.steps import RECIPES, stepper_of
+from tests.steps import RECIPES, runner_of
 
 
 def parts_of(run, name, arch="resnet18"):
-    stepper = stepper_of(run, name, "cpu", arch)
-    return stepper.learner, stepper.batches
+    runner = runner_of(run, name, "cpu", arch)
+    return runner.trainer, runner.batches
 
 
 class Waits(TorchDispatchMode):
@@ -42,24 +42,24 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize(("name", "arch"), RECIPES)
 def test_a_step_never_reads_a_value_back(run, name, arch):
-    learner, batches = parts_of(run, name, arch=arch)
+    trainer, batches = parts_of(run, name, arch=arch)
     with Waits() as waits:
-        loss = learner.step(*batches(0), lr=0.01)
+        loss = trainer.step(*batches(0), lr=0.01)
         assert not waits.found
         loss.item()
         assert waits.found
 
 
 def test_the_network_compiles_to_one_graph_and_runs_once_a_critic_step(run):
-    learner, batches = parts_of(run, "dm-paper")
-    explained = torch._dynamo.explain(learner.network)(batches(0)[0])
+    trainer, batches = parts_of(run, "dm-paper")
+    explained = torch._dynamo.explain(trainer.network)(batches(0)[0])
     assert (explained.graph_count, explained.graph_break_count) == (1, 0)
     table = torch.from_numpy(batches._views.table(np.full((8, 2), 16), np.random.default_rng(0)))
     explained = torch._dynamo.explain(batches.from_table)(torch.zeros(8, 16, 16, 3).byte(), table)
     assert (explained.graph_count, explained.graph_break_count) == (1, 0)
     passes = []
-    learner.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
-    learner.step(*batches(0), lr=0.01)
+    trainer.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
+    trainer.step(*batches(0), lr=0.01)
     assert len(passes) == 1
 
 
@@ -71,7 +71,7 @@ def test_training_goes_on_where_there_is_no_compiler(tmp_path, monkeypatch, capl
     monkeypatch.setattr(torch, "compile", lambda network, **_: real(network, backend=broken))
     for mode in ("on", "off"):
         ferryman.pretrain(pictures(), out=tmp_path / mode, steps=3, compile=mode, **TINY)
-    assert "goes on without it" in caplog.text
+    assert "continues without it" in caplog.text
     assert_same_weights(tmp_path / "on", tmp_path / "off")
 
 
@@ -93,16 +93,16 @@ class Launches(TorchDispatchMode):
 @pytest.mark.parametrize(("name", "arch"), RECIPES)
 def test_a_step_launches_little_outside_the_captured_region(run, name, arch, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # `meta` has none.
-    stepper, inside, outside = stepper_of(run, name, "meta", arch), Launches(), Launches()
+    runner, inside, outside = runner_of(run, name, "meta", arch), Launches(), Launches()
 
     def replay(key, inputs):
         with _disable_current_modes(), inside:
-            return stepper._on_device(*inputs)
+            return runner._on_device(*inputs)
 
-    stepper.replay = replay
-    stepper._lr = torch.zeros(())  # Adam can take its rate from a GPU, but not from `meta`.
+    runner.replay = replay
+    runner._lr = torch.zeros(())  # Adam can take its rate from a GPU, but not from `meta`.
     with outside:
-        assert stepper(0, 0.01).is_meta
+        assert runner(0, 0.01).is_meta
     assert outside.operations <= 100 and outside.uploads == 2
     assert inside.operations > 100 and inside.uploads == 0
 
@@ -130,9 +130,9 @@ def test_a_default_batch_that_does_not_fit_is_halved_and_a_chosen_one_is_kept(
 def test_the_callers_cudnn_settings_are_kept(tmp_path, monkeypatch):
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn, "deterministic", True)
-    seen, real = [], Learner.step
+    seen, real = [], Trainer.step
     monkeypatch.setattr(
-        Learner, "step", lambda *a: seen.append((cudnn.deterministic, cudnn.benchmark)) or real(*a)
+        Trainer, "step", lambda *a: seen.append((cudnn.deterministic, cudnn.benchmark)) or real(*a)
     )
     before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
     try:

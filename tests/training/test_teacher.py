@@ -11,7 +11,7 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.embedding.encoder_network import EncoderNetwork
-from ferryman.training.learner import Learner
+from ferryman.training.step import Trainer
 from ferryman.training.teacher import as_targets
 from tests.helpers import (
     TINY,
@@ -23,7 +23,7 @@ from tests.helpers import (
 )
 
 
-def taught(out, teacher, images=None, **options):
+def distil(out, teacher, images=None, **options):
     images = pictures()[0] if images is None else images
     return ferryman.pretrain(images, out=out, teacher=teacher, **TINY | {"steps": 6} | options)
 
@@ -58,7 +58,7 @@ def test_a_student_learns_what_its_teacher_knows(tmp_path):
     gaps = []
     for steps in (0, 40):
         options = {"steps": steps, "batch_size": 32, "recipe": {"teacher": {"views": 1}}}
-        run = taught(tmp_path / str(steps), teacher, images, **options)
+        run = distil(tmp_path / str(steps), teacher, images, **options)
         points = ferryman.embed(images, encoder=run).embeddings
         between = np.linalg.norm(points[::2].mean(axis=0) - points[1::2].mean(axis=0))
         gaps.append(between**2 / 4 / points.var(axis=0).sum())
@@ -67,8 +67,8 @@ def test_a_student_learns_what_its_teacher_knows(tmp_path):
 
 @pytest.mark.parametrize("method", [None, "dm"])
 def test_the_teacher_sees_each_view_once_even_if_the_run_is_resumed(run, tmp_path, seen, method):
-    taught(tmp_path / "whole", run, method=method)
-    real, taken = Learner.step, []
+    distil(tmp_path / "whole", run, method=method)
+    real, taken = Trainer.step, []
 
     def step(*arguments):
         if len(taken) == 2:
@@ -77,8 +77,8 @@ def test_the_teacher_sees_each_view_once_even_if_the_run_is_resumed(run, tmp_pat
         return real(*arguments)
 
     seen.clear()
-    with mock.patch.object(Learner, "step", step), pytest.raises(KeyboardInterrupt):
-        taught(tmp_path / "broken", run, method=method)
+    with mock.patch.object(Trainer, "step", step), pytest.raises(KeyboardInterrupt):
+        distil(tmp_path / "broken", run, method=method)
     result = ferryman.pretrain(pictures()[0], out=tmp_path / "broken", resume=True, device="cpu")
     assert sum(seen) == 3 * 24 and result.teacher == str(run)
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
@@ -89,15 +89,15 @@ def test_the_teacher_sees_each_view_once_even_if_the_run_is_resumed(run, tmp_pat
 def test_an_interrupted_pass_of_the_teacher_goes_on(run, tmp_path, seen):
     images, options = pictures(40)[0], {"recipe": {"teacher": {"image_size": 128, "views": 1}}}
     with interrupted_at(32):
-        taught(tmp_path / "run", run, images, **options)
-    assert "Went on" in str(taught(tmp_path / "run", run, images, **options).warnings)
+        distil(tmp_path / "run", run, images, **options)
+    assert "Went on" in str(distil(tmp_path / "run", run, images, **options).warnings)
     assert sum(seen) == 40 and not list((tmp_path / "run").glob(".ferryman-views"))
 
 
 def test_the_teacher_stays_on_record_through_later_runs(run, photos, tmp_path):
     options = ("--teacher", run, "--steps", 2, "--device", "cpu")
-    told = ferryman_command("pretrain", photos, "--out", tmp_path / "a", *options).stdout
-    assert f"by distillation with the teacher {run}" in told and "from random" not in told
+    summary = ferryman_command("pretrain", photos, "--out", tmp_path / "a", *options).stdout
+    assert f"the method distillation and the teacher {run}" in summary
     ferryman.pretrain(photos, out=tmp_path / "b", init=tmp_path / "a", steps=1, device="cpu")
     record = json.loads((tmp_path / "b/encoder.json").read_text())["init_origin"]["teacher"]
     teacher = ferryman.load_encoder(run)
@@ -109,14 +109,14 @@ def test_a_teacher_with_its_own_transform_sees_the_plain_images(tmp_path):
     def transform(image):
         return torch.tensor(np.array(image)).permute(2, 0, 1) / 255
 
-    result = taught(tmp_path / "run", ferryman.load_network(Redness(), transform=transform))
+    result = distil(tmp_path / "run", ferryman.load_network(Redness(), transform=transform))
     assert ferryman.load_encoder(result).origin["teacher"]["views"] == 1
 
 
-def test_a_student_gets_its_teachers_views_unless_told_otherwise(tmp_path):
-    teacher = taught(tmp_path / "teacher", None, steps=1, views="overhead")
+def test_a_student_gets_its_teachers_views_by_default(tmp_path):
+    teacher = distil(tmp_path / "teacher", None, steps=1, views="overhead")
     for given, expected in ((None, "overhead"), ("upright", "upright")):
-        student = taught(tmp_path / expected, teacher, steps=1, views=given)
+        student = distil(tmp_path / expected, teacher, steps=1, views=given)
         assert ferryman.load_encoder(student).origin["views"] == expected
 
 
@@ -135,20 +135,20 @@ def test_targets_keep_the_teachers_angles():
         ({"method": "supervised"}, "cannot have a --teacher"),
         ({"teacher": "nowhere"}, "nowhere does not exist"),
         ({"recipe": {"teacher": {"views": 0}}}, "teacher.views"),
-        ({"images": np.zeros((9, 16, 16, 3), np.uint8)}, "embeds all of .* alike"),
+        ({"images": np.zeros((9, 16, 16, 3), np.uint8)}, "same embedding for all images"),
     ],
 )
 def test_refusals(run, tmp_path, options, message):
     with pytest.raises(FerrymanError, match=message):
-        taught(tmp_path / "run", **{"teacher": run} | options)
+        distil(tmp_path / "run", **{"teacher": run} | options)
 
 
 def test_resuming_needs_the_same_teacher_and_its_embeddings(run, tmp_path):
-    student = taught(tmp_path / "run", run).out
+    student = distil(tmp_path / "run", run).out
     with pytest.raises(FerrymanError, match="--teacher was"):
-        taught(student, tmp_path / "other", resume=True)
+        distil(student, tmp_path / "other", resume=True)
     with pytest.raises(FerrymanError, match="input"):
-        taught(student, student, overwrite=True)
+        distil(student, student, overwrite=True)
     (student / "teacher-targets.npy").write_bytes(b"")
     with pytest.raises(FerrymanError, match=r"teacher-targets\.npy.*cannot be read"):
-        taught(student, run, resume=True)
+        distil(student, run, resume=True)

@@ -1,1 +1,1 @@
-"""The training loop, with its recipes, checkpoints and processes. It knows no method by name."""
+"""Pretraining and refining: their plans, their run folders, and the training loop."""

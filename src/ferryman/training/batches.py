@@ -15,14 +15,15 @@ from ferryman.views.operations import upload
 from ferryman.views.pipeline import RandomViews
 
 _ORDER, _VIEWS = 0, 1  # Separate streams of random numbers.
-_SHARE_OF_FREE_GPU_MEMORY = 0.3
+_GPU_MEMORY_FRACTION = 0.3
 Batch = tuple[Tensor, Tensor | None]
 
 
 class Batches:
-    """A fresh order every epoch, without the last short batch. A process makes only its share.
+    """The batches of a run, shuffled every epoch. Each process makes only its own shard of them.
 
-    `labels` holds each image's class, or a row of a teacher's embeddings.
+    The last, incomplete batch of an epoch is dropped. `labels` holds each image's class, or the
+    teacher's embedding of it.
     """
 
     def __init__(
@@ -31,16 +32,16 @@ class Batches:
         shapes: np.ndarray,
         labels: np.ndarray | None,
         plan: Plan,
-        team: Team,
+        group: Team,
     ) -> None:
         if plan.resize == WHOLE:
             shapes = np.sqrt(shapes.prod(axis=1, keepdims=True)).round().astype(int).repeat(2, 1)
         self._pixels, self._shapes, self._labels = pixels, shapes, labels
         self._label_columns = 1 if labels is None else labels[0].size
-        self._plan, self._device = plan, team.device
-        self._share = team.share(plan.batch_size)
+        self._plan, self._device = plan, group.device
+        self._shard = group.share(plan.batch_size)
         self._views = RandomViews(plan.view_settings(), plan.view_size)
-        self._resident = _on_device(pixels, team)
+        self._resident = _on_device(pixels, group)
         self._order = lru_cache(2)(self._shuffled)
         self._loader = ThreadPoolExecutor(1)
         self._ahead: dict[int, Future[list[np.ndarray]]] = {}
@@ -52,7 +53,7 @@ class Batches:
             return self.assemble(*self.uploads(step))
         rows = self.rows(step)
         pixels = torch.from_numpy(self._prefetched(step)[0])
-        views = self._views(pixels, self._shapes[rows], self._rng(step), self._share)
+        views = self._views(pixels, self._shapes[rows], self._rng(step), self._shard)
         return views, None if self._labels is None else upload(self._labels[rows], self._device)
 
     def uploads(self, step: int) -> list[Tensor]:
@@ -62,7 +63,7 @@ class Batches:
     def assemble(self, images: Tensor, table: Tensor) -> Batch:
         """The batch for `uploads`, with no further help from the host."""
         pixels = images if self._resident is None else self._resident[images]
-        views = self.from_table(pixels, table[:, self._share, : -self._label_columns])
+        views = self.from_table(pixels, table[:, self._shard, : -self._label_columns])
         if self._labels is None:
             return views, None
         labels = table[0, :, -self._label_columns :]
@@ -90,8 +91,8 @@ class Batches:
     def _prepare(self, step: int) -> list[np.ndarray]:
         """The pixels, or their rows if the device has them, and for an accelerator the table."""
         rows = self.rows(step)
-        own = rows[self._share]
-        images = np.asarray(self._pixels[own]) if self._resident is None else own
+        shard = rows[self._shard]
+        images = np.asarray(self._pixels[shard]) if self._resident is None else shard
         if self._device.type == "cpu":
             return [images]
         table = self._views.table(self._shapes[rows], self._rng(step))
@@ -101,18 +102,18 @@ class Batches:
         return [images, table]
 
 
-def resident_bytes(pixels: np.ndarray, team: Team) -> int:
+def resident_bytes(pixels: np.ndarray, group: Team) -> int:
     """How much of a GPU's memory the images will take: all that they need, or none."""
-    if team.device.type != "cuda" or team.size > 1:
+    if group.device.type != "cuda" or group.size > 1:
         return 0
-    free, _ = torch.cuda.mem_get_info(team.device)
-    return pixels.nbytes if pixels.nbytes <= _SHARE_OF_FREE_GPU_MEMORY * free else 0
+    free, _ = torch.cuda.mem_get_info(group.device)
+    return pixels.nbytes if pixels.nbytes <= _GPU_MEMORY_FRACTION * free else 0
 
 
-def _on_device(pixels: np.ndarray, team: Team) -> Tensor | None:
-    if not resident_bytes(pixels, team):
+def _on_device(pixels: np.ndarray, group: Team) -> Tensor | None:
+    if not resident_bytes(pixels, group):
         return None
-    resident = torch.empty(pixels.shape, dtype=torch.uint8, device=team.device)
+    resident = torch.empty(pixels.shape, dtype=torch.uint8, device=group.device)
     for start in range(0, len(pixels), 1024):
         resident[start : start + 1024] = torch.tensor(pixels[start : start + 1024])
     return resident

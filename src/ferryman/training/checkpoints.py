@@ -50,7 +50,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
         try:
             return _read(path)
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
-            warn(f"{path} is damaged, so the checkpoint before it is used.")
+            warn(f"{path} is damaged, so the previous checkpoint is used.")
     if paths:
         raise FerrymanError(
             f"Every checkpoint in {folder} is damaged. Restore one, start a new run from its "

@@ -13,7 +13,7 @@ from ferryman.core.warnings import warn
 
 
 class Replay:
-    """Calls `work`. Those of one key must do the same on the device, to tensors of one shape.
+    """Calls `work` through CUDA graphs. Calls with one key must run the same device operations.
 
     Each call does the work exactly once. A key's first call lets libraries tune themselves and make
     their state, its second shows whether the work waits for the device, and its third is captured.
@@ -52,7 +52,10 @@ class Replay:
         except RuntimeError as error:
             torch.cuda.set_stream(current)  # A capture that fails as it ends does not restore it.
             self._gave_up = True
-            warn(f"Capturing failed ({cause_of(error)}), so training goes on without CUDA graphs.")
+            warn(
+                f"The step could not be captured ({cause_of(error)}), so training continues "
+                "without CUDA graphs."
+            )
             return False
         self.graphs[key] = graph, outputs
         return True
@@ -80,6 +83,6 @@ class Replay:
                 self._gave_up = True
                 warn(
                     f"A step waits for the GPU ({each.filename}, line {each.lineno}), so training "
-                    "goes on without CUDA graphs."
+                    "continues without CUDA graphs."
                 )
         return outputs

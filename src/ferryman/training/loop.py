@@ -1,9 +1,12 @@
-"""The training loop, which every process of a team runs."""
+"""The training loop, which every process runs."""
 
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +15,11 @@ from ferryman.core.progress import progress
 from ferryman.encoders.devices import fastest_convolutions
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import Checkpoint
-from ferryman.training.interrupts import deferred_stop
-from ferryman.training.learner import Learner
+from ferryman.training.initialisation import CustomParts
 from ferryman.training.optimisers import learning_rate
-from ferryman.training.own import Own
 from ferryman.training.plan import Plan
 from ferryman.training.recorder import Recorder
-from ferryman.training.stepper import Stepper
+from ferryman.training.step import StepRunner, Trainer
 from ferryman.training.team import Team
 
 _NEVER = 2**62
@@ -27,7 +28,7 @@ _VALIDATIONS = 10
 
 @dataclass(frozen=True)
 class Job:
-    """All that a process needs beside the pixels."""
+    """Everything that a process needs in order to train, except the pixels."""
 
     start: Checkpoint
     shapes: np.ndarray
@@ -37,21 +38,21 @@ class Job:
     pixel_shape: tuple[int, ...]
 
 
-def follow(
-    job: Job, pixels: np.ndarray, team: Team, own: Own, recorder: Recorder | None = None
+def run_loop(
+    job: Job, pixels: np.ndarray, group: Team, custom: CustomParts, recorder: Recorder | None = None
 ) -> None:
-    """Train from `job.start` to the end of its plan. Only the leader has a `recorder`."""
+    """Train from `job.start` to the plan's end. Only the main process has a `recorder`."""
     plan = Plan.from_dict(job.start.plan)
-    with _own_random_state(team.device), deferred_stop() as stop_asked:
-        encoder, objective = own.encoder_of(job.start), own.objective_of(plan)
-        learner = Learner(encoder, objective, plan.recipe.optimiser, team, plan.keeps_statistics)
-        learner.restore(job.start.state)
-        stepper = Stepper(learner, Batches(pixels, job.shapes, job.labels, plan, team))
-        run = _Run(plan, stepper, job.start)
+    with _training_context(group.device), _deferred_stop() as stop_asked:
+        encoder, objective = custom.encoder_of(job.start), custom.objective_of(plan)
+        trainer = Trainer(encoder, objective, plan.recipe.optimiser, group, plan.keeps_statistics)
+        trainer.restore(job.start.state)
+        runner = StepRunner(trainer, Batches(pixels, job.shapes, job.labels, plan, group))
+        run = _Run(plan, runner, job.start)
         if recorder:
-            recorder.save(learner, run.step, run.seconds, job.start.loss)
+            recorder.save(trainer, run.step, run.seconds, job.start.loss)
         if run.done < 1:
-            stepper.accelerate(job.compile_mode, run.step)
+            runner.accelerate(job.compile_mode, run.step)
         with progress("Training" if recorder else None, 1, min(1, run.done)) as report:
             note = ""
             while run.done < 1:
@@ -62,22 +63,25 @@ def follow(
                     report(min(1, run.done), note)
                 if stopping and run.done < 1:
                     raise KeyboardInterrupt(
-                        f"Stopped and saved at step {run.step}. Pass --resume to continue."
+                        f"Training was stopped and saved at step {run.step}. "
+                        "Pass --resume to continue."
                     )
-        team.largest(0)  # No process leaves before the leader has saved.
+        group.largest(0)  # No process leaves before the main one has saved.
 
 
 class _Run:
-    def __init__(self, plan: Plan, stepper: Stepper, start: Checkpoint) -> None:
-        self.plan, self.learner, self._stepper = plan, stepper.learner, stepper
+    """The progress of a run: its step, its clock and its latest loss."""
+
+    def __init__(self, plan: Plan, runner: StepRunner, start: Checkpoint) -> None:
+        self.plan, self.trainer, self._stepper = plan, runner.trainer, runner
         self.step, self.seconds = start.step, start.seconds
-        self._device = self.learner.team.device
+        self._device = self.trainer.group.device
         self._log_every = 200 if self._device.type == "cuda" else 10
         self._first_bad_step = torch.tensor(_NEVER, device=self._device)
 
     @property
     def done(self) -> float:
-        """The share of the run that lies behind."""
+        """The completed fraction of the run."""
         if self.plan.steps is not None:
             return self.step / self.plan.steps if self.plan.steps else 1
         return self.seconds / (60 * self.plan.minutes) if self.plan.minutes else 1
@@ -95,7 +99,7 @@ class _Run:
         if self.step % self._log_every == 0:
             self._loss.item()  # The log will wait for the device, and that time is training's.
         seconds = self.seconds + time.perf_counter() - began
-        self.seconds, stopping = self.learner.team.largest(seconds, stop_asked)
+        self.seconds, stopping = self.trainer.group.largest(seconds, stop_asked)
         return bool(stopping)
 
     def record(self, recorder: Recorder, done_before: float, stopping: bool) -> str | None:
@@ -110,15 +114,15 @@ class _Run:
         loss = float(self._loss)
         if logging:
             row = {"step": self.step, "loss": loss, "lr": self._lr, "seconds": self.seconds}
-            recorder.log(self.learner, row, milestone)
+            recorder.log(self.trainer, row, milestone)
         if saving:
-            recorder.save(self.learner, self.step, self.seconds, loss)
+            recorder.save(self.trainer, self.step, self.seconds, loss)
         speed = 2 * self.plan.batch_size * self.step / self.seconds
         return f"step {self.step:,}, loss {loss:.3f}, {speed:,.0f} views/s"
 
 
 def _seed_step(seed: int, step: int, device: torch.device) -> None:
-    """Tie torch's random numbers to the step, so that they survive a resume and any team size."""
+    """Seed torch from the step, so that neither resuming nor the group's size changes a draw."""
     mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
     if device.type == "cpu":
         torch.default_generator.manual_seed(mixed)
@@ -127,7 +131,7 @@ def _seed_step(seed: int, step: int, device: torch.device) -> None:
 
 
 @contextmanager
-def _own_random_state(device: torch.device) -> Iterator[None]:
+def _training_context(device: torch.device) -> Iterator[None]:
     on_cuda = device.type == "cuda"
     with (
         torch.random.fork_rng(devices=[device] if on_cuda else []),
@@ -136,3 +140,23 @@ def _own_random_state(device: torch.device) -> Iterator[None]:
         torch.enable_grad(),
     ):
         yield
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Yield a flag that Ctrl-C or SIGTERM sets. A second Ctrl-C stops at once."""
+    asked = threading.Event()
+
+    def note(number: int, _: Any) -> None:
+        if asked.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        asked.set()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""Form a team: from `torchrun`'s processes, or by starting helpers beside this one."""
+"""Training in several processes, which either `torchrun` or `--devices` starts."""
 
 import atexit
 import os
@@ -9,9 +9,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.training.team import Team
@@ -37,32 +40,39 @@ def launched_rank() -> int:
 
 
 def team_size(devices: int, device: torch.device) -> int:
+    """How many processes will work together, after checking --devices."""
     if launched_size() > 1:
         if devices > 1:
             raise FerrymanError("torchrun has already started the processes. Leave out --devices.")
         return launched_size()
     present = {"cuda": torch.cuda.device_count(), "cpu": 64}.get(device.type, 1)
     if not 1 <= devices <= present:
-        raise FerrymanError(f"--devices is {devices}. With {device.type} here, use 1 to {present}.")
+        raise FerrymanError(
+            f"--devices is {devices}, but this machine supports only 1 to {present} on "
+            f"{device.type}. Use a number in that range."
+        )
     return devices
 
 
 @contextmanager
 def form_team(devices: int, device: torch.device) -> Iterator[Team]:
+    """Join the launcher's processes, or start `devices` − 1 workers beside this process."""
     with ExitStack() as stack:
         if launched_size() > 1:
             local = int(os.environ.get("LOCAL_RANK", 0))
-            team = stack.enter_context(joined(device.type, local, launched_rank(), launched_size()))
+            group = stack.enter_context(
+                join_group(device.type, local, launched_rank(), launched_size())
+            )
         elif devices > 1:
-            store = stack.enter_context(_helpers(devices, device.type))
-            team = stack.enter_context(joined(device.type, 0, 0, devices, store))
+            store = stack.enter_context(_workers(devices, device.type))
+            group = stack.enter_context(join_group(device.type, 0, 0, devices, store))
         else:
-            team = Team(device)
-        yield team
+            group = Team(device)
+        yield group
 
 
 @contextmanager
-def joined(
+def join_group(
     kind: str, local: int, rank: int, size: int, store: dist.Store | None = None
 ) -> Iterator[Team]:
     device = torch.device(kind, local) if kind == "cuda" else torch.device(kind)
@@ -86,17 +96,17 @@ def joined(
 
 
 def _explained(error: RuntimeError) -> str | None:
-    """What a fault of communication means. Any other error gives None."""
+    """An explanation of a communication error, or None for any other error."""
     said = " ".join(str(error).split())
     if any(sign in said.lower() for sign in _SIGNS_OF_A_LOST_PEER):
         return (
-            "lost contact with another, which has probably died. "
-            "Run the command again, with --resume if it was pretraining."
+            "lost contact with another process, which has probably died. "
+            "Run the command again, and add --resume if it was `pretrain`."
         )
     if isinstance(error, dist.DistError) or "nccl" in said.lower() or "gloo" in said.lower():
         return (
-            f"could not communicate with the others: {said[:500]} "
-            "NCCL_DEBUG=INFO tells more. One device needs no communication."
+            f"could not communicate with the other processes: {said[:500]} "
+            "Set NCCL_DEBUG=INFO for details, or use a single device."
         )
     return None
 
@@ -120,15 +130,15 @@ def _on_loopback() -> Iterator[None]:
 
 
 @contextmanager
-def _helpers(size: int, kind: str) -> Iterator[dist.Store]:
+def _workers(size: int, kind: str) -> Iterator[dist.Store]:
     threads = torch.get_num_threads()
     each = max(1, threads // size)
     with _on_loopback(), tempfile.TemporaryDirectory(prefix="ferryman-") as folder:
-        meeting = str(Path(folder, "meeting"))
-        store = dist.FileStore(meeting, size)
-        helpers = [
+        store_file = str(Path(folder, "store"))
+        store = dist.FileStore(store_file, size)
+        workers = [
             subprocess.Popen(
-                [sys.executable, "-m", _WORKER, meeting, kind, str(rank), str(size)],
+                [sys.executable, "-m", _WORKER, store_file, kind, str(rank), str(size)],
                 env=os.environ | {"OMP_NUM_THREADS": str(each)},
                 stdout=subprocess.DEVNULL,
             )
@@ -137,14 +147,88 @@ def _helpers(size: int, kind: str) -> Iterator[dist.Store]:
         torch.set_num_threads(each)
         try:
             while not store.check([f"started {rank}" for rank in range(1, size)]):
-                if any(helper.poll() is not None for helper in helpers):
-                    raise RunFailedError("A helper process did not start. Try --devices 1.")
+                if any(worker.poll() is not None for worker in workers):
+                    raise RunFailedError("A worker process did not start. Try --devices 1.")
                 time.sleep(0.05)
             yield store
         finally:
             torch.set_num_threads(threads)
-            for helper in helpers:
+            for worker in workers:
                 with suppress(subprocess.TimeoutExpired):
-                    helper.wait(5)
-                helper.kill()
-                helper.wait()
+                    worker.wait(5)
+                worker.kill()
+                worker.wait()
+
+
+def synchronise_batch_norm(network: nn.Module) -> None:
+    """Make batch norms use the statistics of all processes. The weights and their keys stay.
+
+    `SyncBatchNorm` would wait for the device at every layer, and break the compiled graph.
+    """
+    from timm.layers import BatchNormAct2d
+
+    for module in network.modules():
+        if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d):
+            module.__class__ = _SyncNorm
+        elif type(module) is BatchNormAct2d:
+            module.__class__ = _SyncNormAct
+
+
+class _AllReduceSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        return _summed(values)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _summed(gradient)
+
+
+def _summed(values: Tensor) -> Tensor:
+    total = values.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total
+
+
+class _SyncNorm(_BatchNorm):
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Any number of axes after the channels will do."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        size, values = dist.get_world_size(), input.float()
+        local = torch.var_mean(values, [0, *range(2, input.ndim)], correction=0, keepdim=True)
+        local_variance, local_mean = (
+            local[0].double(),
+            local[1].double(),
+        )  # The squares below cancel.
+        moments = (
+            _AllReduceSum.apply(torch.stack([local_mean, local_variance + local_mean**2])) / size
+        )
+        mean, variance = moments[0].float(), (moments[1] - moments[0] ** 2).float()
+        if self.track_running_stats:
+            with torch.no_grad():
+                count, momentum = input.numel() // input.shape[1] * size, self.momentum or 0.1
+                self.running_mean.lerp_(mean.flatten(), momentum)
+                self.running_var.lerp_(variance.flatten() * count / (count - 1), momentum)
+                self.num_batches_tracked += 1
+        scale = (variance + self.eps).rsqrt()
+        if not self.affine:
+            return ((values - mean) * scale).to(input.dtype)
+        scale = scale * self.weight.view_as(mean)
+        return ((values - mean) * scale + self.bias.view_as(mean)).to(input.dtype)
+
+
+class _SyncNormAct(_SyncNorm):
+    """For timm's layer that holds its own activation."""
+
+    act: nn.Module
+    drop: nn.Module
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(input)))

@@ -1,15 +1,18 @@
-"""A method's objective, head, optimiser and views, as data."""
+"""Recipes: a method's objective, head, optimiser and views, read from TOML and validated."""
 
+import math
 import os
 import tomllib
-from collections.abc import Mapping
+import types
+import typing
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from ferryman import objectives
 from ferryman.core.errors import FerrymanError, listed, require_choice
-from ferryman.training.schema import keys_of, problems
 from ferryman.views.settings import ViewSettings
 
 # The name of a packaged recipe, a TOML file, or the contents of one.
@@ -42,10 +45,10 @@ class Optimiser:
 
 
 @dataclass(frozen=True)
-class Teaching:
-    views: int = 3  # How many the teacher sees of each image, the plain one among them.
+class TeacherSettings:
+    views: int = 3  # The teacher's views per image, including the unaugmented one.
     image_size: int | None = None  # By default the teacher's own.
-    weight: float = 32.0  # On its similarities, beside a method's own loss.
+    weight: float = 32.0  # The weight of distillation when it is added to another loss.
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class Recipe:
     optimiser: Optimiser
     views: dict[str, Any]  # Changes to the default views.
     second_view: dict[str, Any]
-    view_scale: float = 1.0  # A view's side, as a share of the image size.
-    teacher: Teaching = Teaching()
+    view_scale: float = 1.0  # A view's side, as a fraction of the image size.
+    teacher: TeacherSettings = TeacherSettings()
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Recipe":
@@ -71,17 +74,17 @@ class Recipe:
             table.get("views", {}),
             table.get("second_view", {}),
             table.get("view_scale", 1.0),
-            Teaching(**table.get("teacher", {})),
+            TeacherSettings(**table.get("teacher", {})),
         )
 
     @property
-    def is_users_own(self) -> bool:
+    def has_custom_objective(self) -> bool:
         """Whether the objective is an object that the user passed, which cannot be rebuilt."""
         return bool(self.objective.get("own"))
 
     @property
     def needs_labels(self) -> bool:
-        if self.is_users_own:
+        if self.has_custom_objective:
             return self.objective["needs_labels"]
         return self._objective_class.needs_labels
 
@@ -98,9 +101,16 @@ class Recipe:
     def _objective_class(self) -> type[objectives.Objective]:
         return getattr(objectives, self.objective["class"])
 
+    def for_batch_size(self, batch_size: int) -> "Recipe":
+        """The recipe with this batch size, and with the learning rate that follows from it."""
+        optimiser = self.optimiser
+        if optimiser.lr_per_256:
+            optimiser = replace(optimiser, lr=optimiser.lr * batch_size / 256, lr_per_256=False)
+        return replace(self, batch_size=batch_size, optimiser=optimiser)
+
     def build_objective(self) -> objectives.Objective:
         arguments = {key: value for key, value in self.objective.items() if key != "class"}
-        if "dim" in keys_of(self._objective_class):
+        if "dim" in _argument_types(self._objective_class):
             arguments["dim"] = self.head.dim
         return self._objective_class(**arguments)
 
@@ -117,42 +127,52 @@ def load_recipe(
     if method is not None:
         require_choice("--method", method, methods)
     name = "The recipe" if isinstance(spec, Mapping) else f"The recipe {spec}"
-    own = _own_table(spec)
+    user = _user_table(spec)
     base = spec if isinstance(spec, str) and spec in PACKAGED else method or default
-    base = str(own.pop("extends", own.get("method", base)))
+    base = str(user.pop("extends", user.get("method", base)))
     require_choice(f"{name}: method", base, PACKAGED)
     table = _for_arch(_read(PACKAGED[base]), arch)
-    if found := _problems(own, table["objective"]["class"]):
-        raise FerrymanError(f"{name}: {'; '.join(found)}. Correct it.")
-    for asked in (method, own.get("method")):
+    if found := _recipe_problems(user, table["objective"]["class"]):
+        raise FerrymanError(f"{name}: {'; '.join(found)}. Correct the recipe.")
+    for asked in (method, user.get("method")):
         if asked not in (None, table["method"]):
-            raise FerrymanError(f"{name} is for {table['method']}, not {asked}. Drop one of them.")
-    own = _for_arch(own, arch)
-    settings = own.get("objective", {})
+            raise FerrymanError(
+                f"{name} is for the method {table['method']}, not {asked}. "
+                "Leave out the method or the recipe."
+            )
+    user = _for_arch(user, arch)
+    settings = user.get("objective", {})
     if {"parts", "part_weights"} & settings.keys():  # They may need the wider head.
         table["head"]["dim"] = _read(PACKAGED[base])["head"]["dim"]
     matcher = matcher or settings.get("matcher") or table["objective"].get("matcher")
-    table, own = (_merged(each, each.get("matcher", {}).get(matcher, {})) for each in (table, own))
-    return Recipe.from_dict(_merged(table, own))
+    table, user = (
+        _merged(each, each.get("matcher", {}).get(matcher, {})) for each in (table, user)
+    )
+    return Recipe.from_dict(_merged(table, user))
 
 
-def recipe_around(objective: objectives.Objective, spec: RecipeSpec | None, arch: str) -> Recipe:
+def recipe_for_objective(
+    objective: objectives.Objective, spec: RecipeSpec | None, arch: str
+) -> Recipe:
     """The head, optimiser and views of the packaged method nearest to a user's objective."""
     kinds = {_read(path)["objective"]["class"]: _read(path)["method"] for path in PACKAGED.values()}
     name = type(objective).__name__
     nearest = next(
         (kinds[c.__name__] for c in type(objective).__mro__ if c.__name__ in kinds), None
     )
-    own = _own_table(spec)
-    if any(key.startswith("objective.") for key in dotted(_for_arch(own, arch))):
-        raise FerrymanError(f"The {name} has its own settings. Drop [objective] from the recipe.")
+    user = _user_table(spec)
+    if any(key.startswith("objective.") for key in dotted(_for_arch(user, arch))):
+        raise FerrymanError(
+            f"The {name} object that was passed as the method has its own settings. "
+            "Remove the [objective] table from the recipe."
+        )
     names_base = spec in PACKAGED if isinstance(spec, str) else False
     usual = nearest or ("supervised" if objective.needs_labels else "dm")
-    method = None if names_base or {"method", "extends"} & {*own} else usual
+    method = None if names_base or {"method", "extends"} & {*user} else usual
     recipe = load_recipe(spec, method, arch)
     if arch in _BUILDS_ON:  # A narrow head within the embedding suits only the packaged settings.
         head = asdict(load_recipe(spec, method, _BUILDS_ON[arch]).head)
-        recipe = replace(recipe, head=Head(**head | _for_arch(own, arch).get("head", {})))
+        recipe = replace(recipe, head=Head(**head | _for_arch(user, arch).get("head", {})))
     centres = objective.centres()
     return replace(
         recipe,
@@ -162,9 +182,9 @@ def recipe_around(objective: objectives.Objective, spec: RecipeSpec | None, arch
     )
 
 
-def own_keys(spec: RecipeSpec, arch: str) -> set[str]:
-    """What a user's recipe sets itself, as in `optimiser.lr`."""
-    return set(dotted(_for_arch(_own_table(spec), arch)))
+def user_keys(spec: RecipeSpec, arch: str) -> set[str]:
+    """The dotted keys that a user's recipe sets itself, such as `optimiser.lr`."""
+    return set(dotted(_for_arch(_user_table(spec), arch)))
 
 
 def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,7 +195,7 @@ def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _own_table(spec: RecipeSpec | None) -> dict[str, Any]:
+def _user_table(spec: RecipeSpec | None) -> dict[str, Any]:
     if spec is None or (isinstance(spec, str) and spec in PACKAGED):
         return {}
     return dict(spec) if isinstance(spec, Mapping) else _read(Path(spec))
@@ -187,37 +207,10 @@ def _read(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise FerrymanError(
             f"--recipe {path} cannot be read: {error.strerror}. "
-            f"Give a TOML file, or one of {listed(PACKAGED, 20)}."
+            f"Pass a TOML file, or one of {listed(PACKAGED, 20)}."
         ) from error
     except ValueError as error:
         raise FerrymanError(f"The recipe {path} is not valid TOML: {error}. Correct it.") from error
-
-
-def _problems(table: Mapping[str, Any], objective: str, prefix: str = "") -> list[str]:
-    arguments = keys_of(getattr(objectives, objective))
-    arguments.pop("dim", None)
-    sections = {
-        "objective": arguments,
-        "head": keys_of(Head),
-        "optimiser": keys_of(Optimiser),
-        "views": keys_of(ViewSettings),
-        "second_view": keys_of(ViewSettings),
-        "teacher": keys_of(Teaching),
-    }
-    outer = {} if prefix else {"method": str, "extends": str, "arch": dict, "matcher": dict}
-    plain = {"batch_size": int, "view_scale": float}
-    found = problems(table, {**plain, **outer, **dict.fromkeys(sections, dict)}, prefix)
-    for section, keys in sections.items():
-        if isinstance(given := table.get(section), dict):
-            given = {k: v for k, v in given.items() if (k, v) != ("class", objective)}
-            found += problems(given, keys, f"{prefix}{section}.")
-    for kind in () if prefix else ("arch", "matcher"):
-        cases = table[kind] if isinstance(table.get(kind), dict) else {}
-        found += problems(cases, dict.fromkeys(cases, dict), f"{kind}.")
-        for case, changes in cases.items():
-            if isinstance(changes, dict):
-                found += _problems(changes, objective, f"{kind}.{case}.")
-    return found
 
 
 def _for_arch(table: dict[str, Any], arch: str) -> dict[str, Any]:
@@ -230,3 +223,77 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         key: {**base.get(key, {}), **value} if isinstance(value, dict) else value
         for key, value in changes.items()
     }
+
+
+def _recipe_problems(table: Mapping[str, Any], objective: str, prefix: str = "") -> list[str]:
+    """Describe every mistake in a user's recipe, each with its dotted key."""
+    arguments = _argument_types(getattr(objectives, objective))
+    arguments.pop("dim", None)
+    sections = {
+        "objective": arguments,
+        "head": _argument_types(Head),
+        "optimiser": _argument_types(Optimiser),
+        "views": _argument_types(ViewSettings),
+        "second_view": _argument_types(ViewSettings),
+        "teacher": _argument_types(TeacherSettings),
+    }
+    outer = {} if prefix else {"method": str, "extends": str, "arch": dict, "matcher": dict}
+    plain = {"batch_size": int, "view_scale": float}
+    found = _table_problems(table, {**plain, **outer, **dict.fromkeys(sections, dict)}, prefix)
+    for section, keys in sections.items():
+        if isinstance(given := table.get(section), dict):
+            given = {k: v for k, v in given.items() if (k, v) != ("class", objective)}
+            found += _table_problems(given, keys, f"{prefix}{section}.")
+    for kind in () if prefix else ("arch", "matcher"):
+        cases = table[kind] if isinstance(table.get(kind), dict) else {}
+        found += _table_problems(cases, dict.fromkeys(cases, dict), f"{kind}.")
+        for case, changes in cases.items():
+            if isinstance(changes, dict):
+                found += _recipe_problems(changes, objective, f"{kind}.{case}.")
+    return found
+
+
+def _argument_types(receiver: Callable[..., Any]) -> dict[str, Any]:
+    """The argument names of a class, with their types."""
+    hints = typing.get_type_hints(receiver.__init__)
+    return {name: hint for name, hint in hints.items() if name != "return"}
+
+
+def _table_problems(
+    table: Mapping[str, Any], keys: Mapping[str, Any], prefix: str = ""
+) -> list[str]:
+    """Describe each key of `table` that is not in `keys`, or whose value has another type."""
+    found = []
+    for key, value in table.items():
+        if key not in keys:
+            nearest = get_close_matches(key, list(keys), n=1, cutoff=0)[0]
+            found.append(f"{prefix}{key} is unknown (the nearest key is {prefix}{nearest})")
+        elif not _fits(value, keys[key]):
+            found.append(f"{prefix}{key} is {value!r}, but must be {_in_words(keys[key])}")
+    return found
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    kind, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is types.UnionType:
+        return any(_fits(value, option) for option in inner)
+    if kind is typing.Literal:
+        return value in inner
+    if kind in (list, tuple):
+        sized = isinstance(value, list | tuple) and (kind is list or len(value) == len(inner))
+        return sized and all(_fits(item, inner[0]) for item in value)
+    if kind in (int, float):  # No setting is negative.
+        return type(value) in (int, kind) and 0 <= value < math.inf
+    return isinstance(value, kind)
+
+
+def _in_words(hint: Any) -> str:
+    kind, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is types.UnionType:
+        return _in_words(inner[0])
+    if kind is typing.Literal:
+        return "one of " + ", ".join(map(repr, inner))
+    if kind in (list, tuple):
+        return f"a {'list' if kind is list else 'pair'} in which each item is {_in_words(inner[0])}"
+    words = {int: "a whole number, 0 or more", float: "a number, 0 or more", bool: "true or false"}
+    return words.get(kind, "text" if kind is str else "a table")

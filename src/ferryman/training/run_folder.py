@@ -1,4 +1,4 @@
-"""Who may write to a run folder, and its log of metrics."""
+"""A run folder: its file names, its lock, and its log of metrics."""
 
 import json
 import shutil
@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ferryman.core.atomic import PARTIAL_SUFFIX, clear_stages, write_text
+from ferryman.core.atomic import clear_stages, write_text
 from ferryman.core.errors import FerrymanError, RunFailedError, listed
+from ferryman.core.locks import held
 from ferryman.core.outputs import check_writable, claim_file, claim_folder, json_with
 from ferryman.core.results import plain
 from ferryman.encoders.storage import DESCRIPTION_FILE, WEIGHTS_FILE
@@ -31,71 +30,58 @@ RUN_FILES = (
 )
 
 
-def spare_inputs(folder: Path, inputs: Iterable[object]) -> None:
-    """Not even --overwrite replaces what a run reads, such as the encoder that it refines."""
+def protect_inputs(folder: Path, inputs: Iterable[object]) -> None:
+    """Refuse to replace what the run reads, such as its encoder, even with --overwrite."""
     claim_folder(folder, dict.fromkeys(RUN_FILES, Path.exists), True, inputs, only="a run")
 
 
 @contextmanager
 def claimed(folder: Path, resume: bool, overwrite: bool, refining: bool = False) -> Iterator[None]:
-    """Hold the folder against other processes, once it is clear that nothing in it gets lost."""
+    """Lock the folder against other processes, and check that nothing in it would be lost."""
     if resume and overwrite:
-        raise FerrymanError("--resume and --overwrite contradict each other. Give only one.")
+        raise FerrymanError("--resume and --overwrite contradict each other. Pass only one.")
     check_writable(folder, folder=True)
     existed = folder.exists()
     folder.resolve().mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK_FILE)
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise FerrymanError(
-            f"Another process is training in {folder}. Wait for it, or change --out."
-        ) from None
-    try:
-        clear_stages(folder)
-        for leftover in filter(Path.is_file, folder.glob(f".*{PARTIAL_SUFFIX}")):
-            leftover.unlink()
-        _check_contents(folder, resume, overwrite, refining)
-        yield
+        with held(folder / _LOCK_FILE) as won:
+            if won is False:  # None is a file system without locks, where the run goes ahead.
+                raise FerrymanError(
+                    f"Another process is training in {folder}. Wait for it to finish, or choose "
+                    "another --out."
+                )
+            clear_stages(folder)
+            _check_contents(folder, resume, overwrite, refining)
+            yield
     finally:
-        unused = not existed and all(path.name == _LOCK_FILE for path in folder.glob("*"))
-        if unused:
-            (folder / _LOCK_FILE).unlink(missing_ok=True)
-        lock.release()
-        if unused:
-            with suppress(OSError):
+        if not existed:
+            with suppress(OSError):  # It is removed only if nothing was written to it.
                 folder.rmdir()
 
 
 def _check_contents(folder: Path, resume: bool, overwrite: bool, refining: bool) -> None:
-    held = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
-    if held and not (resume or overwrite):
+    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    if names and not (resume or overwrite):
         raise FerrymanError(
-            f"{folder} already holds {listed(held, 3)}. Pass --resume to continue its run, "
-            "--overwrite to replace it, or change --out."
+            f"{folder} already holds {listed(names, 3)}. Pass --resume to continue its run, pass "
+            "--overwrite to replace it, or choose another --out."
         )
-    if (
-        resume
-        and (WEIGHTS_FILE in held or REFINEMENT_FILE in held)
-        and refining != (REFINEMENT_FILE in held)
-    ):
+    if not resume:
+        return
+    has_encoder, is_refinement = WEIGHTS_FILE in names, REFINEMENT_FILE in names
+    if (has_encoder or is_refinement) and refining != is_refinement:
         raise FerrymanError(
-            f"{folder} holds a run of {'pretrain' if refining else 'refine'}, which only that "
-            "command can resume. Change --out."
+            f"{folder} holds a run of `{'pretrain' if refining else 'refine'}`, which only that "
+            "command can resume. Choose another --out."
         )
-    if (
-        resume
-        and not refining
-        and WEIGHTS_FILE in held
-        and not any(map(CHECKPOINT_NAME.fullmatch, held))
-    ):
-        raise FerrymanError(
-            f"{folder} holds an encoder but no checkpoint to resume from. "
-            f"Start a new run from it with --init {folder} and another --out."
-        )
-    if resume and REFINEMENT_FILE in held:
+    if is_refinement:
         claim_file(folder / REFINEMENT_FILE, json_with("plan"), overwrite=False)
-    elif resume and not any(map(CHECKPOINT_NAME.fullmatch, held)):
+    elif not any(map(CHECKPOINT_NAME.fullmatch, names)):
+        if has_encoder:
+            raise FerrymanError(
+                f"{folder} holds an encoder but no checkpoint to resume from. "
+                f"Start a new run from it with --init {folder} and another --out."
+            )
         for name in RUN_FILES:  # With nothing to resume, a new run would replace them.
             claim_file(folder / name, lambda _: False, overwrite=False)
 
@@ -109,7 +95,7 @@ def clear(folder: Path) -> None:
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """Every whole line. A kill can leave half a line at the end."""
+    """The log's complete lines. A kill can leave half a line at the end."""
     rows = []
     with suppress(FileNotFoundError):
         for line in (folder / METRICS_FILE).read_bytes().splitlines():
@@ -131,5 +117,5 @@ def append_metrics(folder: Path, row: dict[str, Any]) -> None:
     except OSError as error:
         raise RunFailedError(
             f"{folder / METRICS_FILE} could not be written: {error.strerror}. The last checkpoint "
-            "is whole. Free some space and pass --resume."
+            "is intact. Free some space and pass --resume."
         ) from error

@@ -1,6 +1,7 @@
-"""From a user's options and data to the checkpoint and pixels that a run starts with."""
+"""Turn the user's options and data into the checkpoint and the pixels that a run starts with."""
 
 import copy
+import gc
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
@@ -21,22 +22,28 @@ from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import describe_backbone
 from ferryman.encoders.programs import Program
-from ferryman.training import plan as planning
+from ferryman.training.batches import Batches, resident_bytes
 from ferryman.training.checkpoints import Checkpoint
-from ferryman.training.corpus import Corpus, fingerprint
-from ferryman.training.differences import differences
-from ferryman.training.memory import step_fits
-from ferryman.training.own import Own, as_backbone
+from ferryman.training.dataset import TrainingData, fingerprint
+from ferryman.training.initialisation import CustomParts, as_backbone, first_checkpoint
 from ferryman.training.plan import Plan, Request
-from ferryman.training.recipe import PACKAGED, own_keys
-from ferryman.training.start import first_checkpoint
+from ferryman.training.recipe import PACKAGED, Recipe, user_keys
+from ferryman.training.step import Trainer
 from ferryman.training.teacher import Teacher, as_targets, load_targets
+from ferryman.training.team import Team
 
-_GENTLE = 0.02
+_DEFAULT_EPOCHS = 200
+_DEFAULT_STEPS = {"cpu": (300, 3_000), "mps": (300, 10_000), "cuda": (1_000, 100_000)}
+_LARGEST_DEFAULT_SIZE = {"cpu": 64, "mps": 96, "cuda": 224}
+_SMALLEST_DEFAULT_SIZE = 16
+_PRETRAINED_LR_FACTOR = 0.02
+_SPARE_FRACTION = 0.15  # For cuDNN's trials, validation and communication.
 
 
 @dataclass(frozen=True)
 class Start:
+    """What the training loop starts from, in a new or a resumed run."""
+
     checkpoint: Checkpoint
     pixels: Pixels
     held_out: ImageSet | None
@@ -45,117 +52,99 @@ class Start:
 
 @dataclass
 class TrainingSetup:
-    """`init` names the network to start from. `module` is a backbone of the user's own."""
+    """Prepares a run. `init` is the network to start from, and `module` a custom backbone."""
 
     request: Request
-    corpus: Corpus
+    data: TrainingData
     init: Any
     module: nn.Module | None
     device: torch.device
-    team_size: int
+    n_processes: int
     teacher: Any = None
 
     @cached_property
-    def own(self) -> Own:
+    def custom(self) -> CustomParts:
         backbone = None if self.module is None else as_backbone(self.module)
         if self.init is not None and not self._init_spec.text and _is_module(self._initial):
             backbone = self._initial.backbone  # type: ignore[union-attr]
-        return Own(backbone, self.request.objective)
+        return CustomParts(backbone, self.request.objective)
 
     def fresh(self, folder: Path) -> Start:
-        request, initial, corpus = self.request, self._initial, self.corpus
+        """Plan a new run, with defaults that follow the hardware and the data."""
+        request, initial, data = self.request, self._initial, self.data
         arch = initial.architecture["name"] if initial else request.arch
-        arch = arch or planning.default_arch(self.device)
-        recipe = request.recipe_for(arch)
-        published = initial is not None and initial.origin.get("method") in (None, "refine")
-        unguided = published and not (recipe.needs_labels or request.teacher)
-        gentle = unguided and self._leaves_rate_open(arch)
-        if gentle:  # A rate that suits random weights soon undoes what published ones had learnt.
-            recipe = replace(
-                recipe, optimiser=replace(recipe.optimiser, lr=recipe.optimiser.lr * _GENTLE)
-            )
-        if unguided:
-            warn(
-                f"Training all of {request.init} can make it worse"
-                + gentle * f", so the rate is lowered to {recipe.optimiser.lr:.2g}"
-                + ". Follow it with --validate, or use `ferryman refine`, which keeps it frozen."
-            )
+        arch = arch or _default_arch(self.device)
+        recipe, keeps_statistics = self._recipe(arch)
         if not initial and self.module is None:
             describe_backbone(arch, 32)  # An unknown name is refused before any decoding.
         known = filter(None, map(provenance_of, (self.teacher, self.init)))
         like = max(known, key=lambda each: bool(each.composite), default=None)
-        images, held_out = replace(corpus, like=like).open(recipe)
+        images, held_out = replace(data, like=like).open(recipe)
         teacher = None
         if request.teacher:
             channels = images._composite.channels
-            teacher = Teacher(
-                self.teacher, recipe.teacher, request.views, corpus.settings, channels
-            )
+            teacher = Teacher(self.teacher, recipe.teacher, request.views, data.settings, channels)
         views = teacher.views if teacher else request.views or "natural"
         whole = initial.preprocessing.is_whole if initial else request.resize != CROP
         side = typical_side(images) or 32
         size = initial.preprocessing.image_size if initial else request.image_size
-        size = size or planning.default_image_size(side, self.device)
-        pixels = corpus.decoded(images, planning.stored_size(side, size))
+        size = size or _default_image_size(side, self.device)
+        pixels = data.decoded(images, _stored_size(side, size))
         n, classes = len(pixels.images), images.class_names if recipe.needs_labels else None
         if classes and (recipe.method == "supervised" or request.dim is None):
             recipe = replace(recipe, head=replace(recipe.head, dim=len(classes)))
-        data = {"name": images.name, "n": n, "fingerprint": fingerprint(pixels, recipe)}
+        record = {"name": images.name, "n": n, "fingerprint": fingerprint(pixels, recipe)}
 
         def start_with(batch: int) -> Checkpoint:
             plan = Plan(
                 arch=arch,
                 init=request.init or "random",
-                recipe=planning.fitted_to_batch(recipe, batch),
+                recipe=recipe.for_batch_size(batch),
                 views=views,
                 image_size=size,
                 stored_size=pixels.array.shape[1],
                 batch_size=batch,
-                steps=planning.steps_for(request, n // batch, self.device),
+                steps=_steps_for(request, n // batch, self.device),
                 minutes=request.minutes,
-                seed=corpus.settings.seed,
-                data=data | {"selection": corpus.selection(), **images._composite.to_dict()},
+                seed=data.settings.seed,
+                data=record | {"selection": data.selection(), **images._composite.to_dict()},
                 # Weights that barely move could not follow the statistics of other images.
-                keeps_statistics=gentle,
+                keeps_statistics=keeps_statistics,
                 teacher=teacher.describe(str(request.teacher)) if teacher else None,
                 resize=WHOLE if whole else CROP,
             )
-            return first_checkpoint(plan, pixels.array, copy.deepcopy(initial), self.own, classes)
+            return first_checkpoint(
+                plan, pixels.array, copy.deepcopy(initial), self.custom, classes
+            )
 
         batch = wanted = self._batch_size(request.batch_size or recipe.batch_size, n)
         start = start_with(batch)
         while (
             request.batch_size is None
-            and batch >= 4 * self.team_size
-            and not step_fits(start, pixels.array, self.device, self.team_size, self.own)
+            and batch >= 4 * self.n_processes
+            and not step_fits(start, pixels.array, self.device, self.n_processes, self.custom)
         ):
             start = start_with(batch := self._batch_size(batch // 2, n))
         if batch < wanted:
-            warn(f"A batch of {wanted} does not fit into the GPU's memory, so {batch} is used.")
+            warn(
+                f"A batch of {wanted} images does not fit into the GPU's memory, so the batch size "
+                f"is lowered to {batch}."
+            )
         targets = None
         if teacher:
-            taught = images.with_ids(pixels.images.ids)
-            targets = as_targets(teacher.embeddings(taught, folder), recipe.target_width)
-            targets = targets.repeat(n // len(taught), axis=0)  # For each group of bands.
+            usable = images.with_ids(pixels.images.ids)
+            targets = as_targets(teacher.embeddings(usable, folder), recipe.target_width)
+            targets = targets.repeat(n // len(usable), axis=0)  # For each group of bands.
         return Start(start, pixels, held_out, targets)
 
     def resumed(self, start: Checkpoint, folder: Path) -> Start:
+        """Continue from a checkpoint, if the options and the images are the same."""
         plan = Plan.from_dict(start.plan)
-        self.own.check_resumes(start, str(folder))
-        found, defaults = differences(self.request, plan)
-        if found:
-            raise FerrymanError(
-                f"{folder} was started with other settings: {'; '.join(found)}. Repeat the first "
-                f"command with --resume, or start a new run from this one with --init {folder}."
-            )
-        if defaults:
-            warn(
-                f"{folder} keeps its own {listed(defaults)}, which the recipe would now set "
-                "otherwise."
-            )
+        self.custom.check_resumes(start, str(folder))
+        plan.check_request(self.request, folder)
         self._check_divisible(plan.batch_size)
         targets = load_targets(plan, folder) if plan.teacher else None
-        return Start(start, *self.corpus.again(plan, str(folder)), targets)
+        return Start(start, *self.data.reopened(plan, str(folder)), targets)
 
     @property
     def _init_spec(self) -> NetworkSpec:
@@ -171,7 +160,10 @@ class TrainingSetup:
         request, initial = self.request, resolve(self._init_spec, Role.ENCODER).as_encoder()
         name = initial.architecture["name"]
         if request.arch not in (None, name, name.partition(".")[0]):
-            raise FerrymanError(f"--init {request.init} is a {name}. Leave out --arch.")
+            raise FerrymanError(
+                f"--init {request.init} has the architecture {name}, not {request.arch}. "
+                "Leave out --arch."
+            )
         if any(isinstance(part, Program) for part in initial.modules()):
             raise FerrymanError(
                 f"{request.init} holds an exported graph, which is fixed in evaluation mode and "
@@ -179,28 +171,121 @@ class TrainingSetup:
             )
         return initial
 
+    def _recipe(self, arch: str) -> tuple[Recipe, bool]:
+        """The recipe, and whether its rate was lowered to protect published weights."""
+        request, initial = self.request, self._initial
+        recipe = request.recipe_for(arch)
+        published = initial is not None and initial.origin.get("method") in (None, "refine")
+        if not published or recipe.needs_labels or request.teacher:
+            return recipe, False
+        # A rate that suits random weights soon undoes what published ones have learnt.
+        if lowered := self._leaves_rate_open(arch):
+            lr = recipe.optimiser.lr * _PRETRAINED_LR_FACTOR
+            recipe = replace(recipe, optimiser=replace(recipe.optimiser, lr=lr))
+        warn(
+            f"Training all layers of {request.init} without labels can make it worse"
+            + lowered * f", so the learning rate is lowered to {recipe.optimiser.lr:.2g}"
+            + ". Track its accuracy with --validate, or use `ferryman refine`, which keeps the "
+            "network frozen."
+        )
+        return recipe, lowered
+
     def _leaves_rate_open(self, arch: str) -> bool:
         spec = self.request.recipe
         if self.request.lr is not None or (isinstance(spec, str) and spec in PACKAGED):
             return False
-        return spec is None or "optimiser.lr" not in own_keys(spec, arch)
+        return spec is None or "optimiser.lr" not in user_keys(spec, arch)
 
     def _batch_size(self, wanted: int, n: int) -> int:
         batch = min(wanted, n)
         if self.request.batch_size is None:
-            batch = max(self.team_size, batch - batch % self.team_size)
+            batch = max(self.n_processes, batch - batch % self.n_processes)
         elif batch < wanted:
             warn(f"--batch-size is lowered to {n}, the number of images.")
         self._check_divisible(min(batch, n))
         return batch
 
     def _check_divisible(self, batch: int) -> None:
-        if batch % self.team_size:
+        if batch % self.n_processes:
             raise FerrymanError(
-                f"A batch of {batch} cannot be shared equally by {self.team_size} processes. "
-                "Change --batch-size or --devices."
+                f"A batch of {batch} images cannot be divided equally among {self.n_processes} "
+                "processes. Change --batch-size or --devices."
             )
+
+
+def _default_arch(device: torch.device) -> str:
+    return "smallnet" if device.type == "cpu" else "resnet18"
+
+
+def _default_image_size(side: int, device: torch.device) -> int:
+    return max(_SMALLEST_DEFAULT_SIZE, min(side, _LARGEST_DEFAULT_SIZE.get(device.type, 64)))
+
+
+def _stored_size(side: int, image_size: int) -> int:
+    """Keep somewhat more than a view's pixels where the images have them, for sharper crops."""
+    return max(min(side, max(64, image_size * 8 // 7)), min(image_size, 32))
+
+
+def _steps_for(request: Request, steps_per_epoch: int, device: torch.device) -> int | None:
+    if request.epochs is not None:
+        return request.epochs * steps_per_epoch
+    if request.steps is not None or request.minutes is not None:
+        return request.steps
+    least, most = _DEFAULT_STEPS.get(device.type, _DEFAULT_STEPS["cpu"])
+    return min(max(_DEFAULT_EPOCHS * steps_per_epoch, least), most)
 
 
 def _is_module(encoder: Encoder | None) -> bool:
     return encoder is not None and encoder.architecture["family"] == "module"
+
+
+def step_fits(
+    start: Checkpoint,
+    pixels: np.ndarray,
+    device: torch.device,
+    n_processes: int,
+    custom: CustomParts,
+) -> bool:
+    """Whether a step fits into the GPU's memory, found by taking one.
+
+    Other devices are not tried, because they would swap or the process would be killed.
+    """
+    if device.type != "cuda":
+        return True
+    try:
+        with (
+            torch.random.fork_rng(devices=[device]),
+            torch.cuda.device(device),
+            torch.enable_grad(),
+        ):
+            _try_steps(start, pixels, device, n_processes, copy.deepcopy(custom))
+    except torch.OutOfMemoryError:
+        fits = False
+    else:
+        fits = True
+    gc.collect()
+    torch.cuda.empty_cache()
+    return fits
+
+
+def _try_steps(
+    start: Checkpoint,
+    pixels: np.ndarray,
+    device: torch.device,
+    n_processes: int,
+    custom: CustomParts,
+) -> None:
+    plan, alone = Plan.from_dict(start.plan), Team(device)
+    n = max(2, plan.batch_size // n_processes)
+    spare = int(_SPARE_FRACTION * torch.cuda.mem_get_info(device)[0])
+    held = spare + resident_bytes(pixels, Team(device, size=n_processes))
+    reserved = torch.empty(held, dtype=torch.uint8, device=device)
+    trainer = Trainer(
+        custom.encoder_of(start), custom.objective_of(plan), plan.recipe.optimiser, alone
+    )
+    shapes = np.full((n, 2), plan.stored_size)
+    labels = np.ones((n, plan.recipe.target_width), "f4") if plan.teacher else np.zeros(n, int)
+    batches = Batches(pixels[:n], shapes, labels, replace(plan, batch_size=n), alone)
+    for step in range(2):  # The optimiser's state is there from the second on.
+        trainer.step(*batches(step), plan.recipe.optimiser.lr)
+    del reserved

@@ -1,4 +1,4 @@
-"""What a teacher makes of each image. It is worked out once, and kept in the run's folder."""
+"""A teacher's embeddings of the images, which are computed once and kept in the run folder."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ferryman.embedding.resolving import resolve
 from ferryman.embedding.store import DiskStore, job_of
 from ferryman.stats.vectors import normalised, row_blocks
 from ferryman.training.plan import Plan
-from ferryman.training.recipe import Teaching
+from ferryman.training.recipe import TeacherSettings
 from ferryman.training.refining.viewing import view_settings
 from ferryman.training.run_folder import TARGETS_FILE, VIEWS_FOLDER
 
@@ -26,18 +26,23 @@ _MOST_ROWS_FOR_AXES = 20_000
 
 
 class Teacher:
-    """`views` are those asked for, or else those that the teacher itself learnt from."""
+    """A network to distil. Unless `views` is given, it uses the views that it was trained with."""
 
     def __init__(
-        self, given: Any, teaching: Teaching, views: str | None, settings: Settings, channels: int
+        self,
+        given: Any,
+        recipe: TeacherSettings,
+        views: str | None,
+        settings: Settings,
+        channels: int,
     ) -> None:
-        options = {"image_size": teaching.image_size, "resize": settings.resize}
+        options = {"image_size": recipe.image_size, "resize": settings.resize}
         network = resolve(NetworkSpec.of(given, **options, channels=channels), Role.ENCODER)
         self._origin = network.encoder.origin if isinstance(network, EncoderNetwork) else None
         self.views = views = views or (self._origin or {}).get("views") or "natural"
         size = network.resize.size if isinstance(network.resize, NetworkInput) else None
         # A transform of the user's own can only be shown the plain image.
-        self._count = teaching.views if size else 1
+        self._count = recipe.views if size else 1
         self._inference = Inference(network, settings, views=view_settings(views, size or 32))
         self._job = views, self._count, settings.seed
 
@@ -52,11 +57,11 @@ class Teacher:
         }
 
     def embeddings(self, images: ImageSet, run: Path) -> np.ndarray:
-        """(N, width): the mean over each image's views. After an interruption it goes on."""
+        """(N, width): the mean over each image's views. An interrupted call is resumed."""
         inference, name = self._inference, self._inference.network.name
         prepared = inference.prepare(images)
         if len(prepared.images) != len(images):
-            raise FerrymanError(f"{images.name} changed while it was read. Start again.")
+            raise FerrymanError(f"{images.name} changed while it was being read. Start again.")
         job = job_of(prepared.fingerprint, inference.meta, *self._job, *images.ids)
         store = DiskStore(len(images), run / VIEWS_FOLDER, job)
         random_views = self._count if self._count > 1 else 0
@@ -67,14 +72,15 @@ class Teacher:
                 means = batch["views"].mean(axis=1) if random_views else batch["embeddings"]
                 if not np.isfinite(means).all():
                     raise FerrymanError(
-                        f"--teacher {name} gives NaN or infinity. Check its weights."
+                        f"--teacher {name} returns NaN or infinity. Check its weights."
                     )
                 store.add({"means": means})
         finally:
             store.save()
         if not np.ptp(store.arrays["means"], axis=0).any():
             raise FerrymanError(
-                f"--teacher {name} embeds all of {images.name} alike. Check it and the images."
+                f"--teacher {name} gives the same embedding for all images in {images.name}. "
+                "Check the teacher and the images."
             )
         return store.arrays["means"]
 
@@ -100,10 +106,10 @@ def load_targets(plan: Plan, run: Path) -> np.ndarray:
     try:
         targets = np.load(run / TARGETS_FILE)
         if targets.shape != (plan.data["n"], plan.recipe.target_width):
-            raise ValueError("it is another run's")
+            raise ValueError("it belongs to another run")
     except (OSError, ValueError, EOFError) as error:
         raise FerrymanError(
-            f"{run / TARGETS_FILE}, with the teacher's embeddings, cannot be read "
+            f"{run / TARGETS_FILE}, which holds the teacher's embeddings, cannot be read "
             f"({cause_of(error)}). Restore it, or start a new run with --init {run} and --teacher."
         ) from error
     return targets

@@ -1,4 +1,4 @@
-"""A helper process of `--devices N`. The leader sends it everything that it needs."""
+"""The program of a worker under `--devices N`. The main process sends it all that it needs."""
 
 import signal
 import sys
@@ -8,21 +8,21 @@ import torch.distributed as dist
 
 from ferryman.core.allocator import keep_freed_memory
 from ferryman.core.errors import FerrymanError
-from ferryman.training.loop import follow
-from ferryman.training.own import Own
-from ferryman.training.processes import joined
+from ferryman.training.initialisation import CustomParts
+from ferryman.training.loop import run_loop
+from ferryman.training.processes import join_group
 
 
-def main(meeting: str, kind: str, rank: int, size: int) -> int:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The leader decides when to stop.
+def main(store_file: str, kind: str, rank: int, size: int) -> int:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process decides when to stop.
     keep_freed_memory()
-    store = dist.FileStore(meeting, size)
+    store = dist.FileStore(store_file, size)
     store.set(f"started {rank}", "yes")
     try:
-        with joined(kind, rank, rank, size, store) as team:
-            job = team.from_leader()
+        with join_group(kind, rank, rank, size, store) as group:
+            job = group.broadcast()
             pixels = np.memmap(job.pixel_file, np.uint8, "r", shape=job.pixel_shape)
-            follow(job, pixels, team, Own())
+            run_loop(job, pixels, group, CustomParts())
     except FerrymanError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_status

@@ -1,10 +1,10 @@
-"""`pretrain`: images to an encoder."""
+"""`pretrain`: train an encoder on images."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, number
 from ferryman.core.settings import Settings, SharedOptions
@@ -13,36 +13,41 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 _METHODS = (
-    "dm (the default), simclr, barlow, vicreg, spectral, hinge, logistic, supervised, or "
-    "distillation (the default with a teacher)."
+    "The training objective: dm (the default), simclr, barlow, vicreg, spectral, hinge, logistic, "
+    "supervised, or distillation (the default with a teacher)."
 )
 _ARCHS = (
-    "smallnet (CPU default), resnet18 (GPU default), convnet, resnet34, resnet50 or a timm name."
+    "The network: smallnet (the default on a CPU), resnet18 (the default on a GPU), convnet, "
+    "resnet34, resnet50, or the name of a timm model."
 )
 _VIEWS = (
-    "natural, upright (digits, text), true-colour or overhead. Default: a teacher's or natural."
+    "The augmentation preset: natural, upright (for digits and text), true-colour or overhead. "
+    "Default: the teacher's preset if there is one, and natural otherwise."
 )
-_COMPILE = "off, on (torch.compile), graphs (and CUDA graphs), or auto: all that is safe on CUDA."
+_COMPILE = (
+    "How steps are sped up: off, on (torch.compile), graphs (torch.compile and CUDA graphs), or "
+    "auto (whatever is safe on CUDA, and off on other devices)."
+)
 
 
 @dataclass
 class PretrainResult(Result):
-    """What `pretrain` did. It stands for its folder wherever a path is taken.
+    """The result of `pretrain`. It can be passed wherever the path of its run folder is accepted.
 
     Attributes
     ----------
     out : Path
         The run folder.
     method, arch, init : str
-        The objective, the network, and where its initial weights came from.
+        The objective, the network, and the source of its initial weights.
     steps : int
-        How many were taken.
+        The number of training steps taken.
     seconds : float
-        The time spent in them, over every sitting of a resumed run.
+        The time spent in those steps, including the time before the run was resumed.
     views_per_second, loss : float or None
-        The speed, and the last step's loss. None without a step.
+        The training speed, and the loss of the last step. Both are None if no step was taken.
     teacher : str or None
-        The encoder that it learnt from, if any.
+        The encoder that was distilled, if any.
     """
 
     out: Path
@@ -59,15 +64,18 @@ class PretrainResult(Result):
         return str(self.out)
 
     def summary(self) -> list[str | Table]:
-        source = f"from {self.init} weights"
-        if self.teacher:
-            source = f"with the teacher {self.teacher} and {self.init} initial weights"
-        return [
-            f"Trained {self.arch} by {self.method} {source}: {self.steps:,} steps "
-            f"in {self.seconds:,.0f} s, {self.views_per_second or 0:,.0f} views a second, "
-            f"loss {number(self.loss)}.",
-            f"The encoder is in {self.out}.",
+        teacher = f" and the teacher {self.teacher}" if self.teacher else ""
+        lines: list[str | Table] = [
+            f"Trained {self.arch} with the method {self.method}{teacher}. "
+            f"Initial weights: {self.init}."
         ]
+        if self.views_per_second:
+            lines.append(
+                f"It took {counted(self.steps, 'step')} in {self.seconds:,.0f} s "
+                f"({self.views_per_second:,.0f} views per second). "
+                f"The final loss is {number(self.loss)}."
+            )
+        return [*lines, f"The encoder is in {self.out}."]
 
 
 @verb("photos/ --out run --minutes 30")
@@ -75,10 +83,14 @@ def pretrain(
     *data: Annotated[Any, o.data_option("One or more sets of images.", "DATA...")],
     out: Annotated[PathLike, o.path_option("The run folder to write.", "RUN")],
     method: Annotated[
-        Any, Option(_METHODS, "NAME", "str or Objective", "Or an objective of your own.")
+        Any, Option(_METHODS, "NAME", "str or Objective", "It can also be your own objective.")
     ] = None,
     matcher: Annotated[
-        str | None, Option("DM's: transport (the default) or critic.", "NAME")
+        str | None,
+        Option(
+            "How DM measures the distance to its reference: transport (the default) or critic.",
+            "NAME",
+        ),
     ] = None,
     arch: Annotated[
         Any,
@@ -86,41 +98,43 @@ def pretrain(
             _ARCHS,
             "NAME",
             "str or module",
-            "Or a module from images to features, of which a copy is trained.",
+            "It can also be a torch module that maps images to features. A copy of it is trained.",
         ),
     ] = None,
     init: Annotated[
         Any,
         Option(
-            "random (the default), or an encoder to start from.",
+            "The initial weights: random (the default), or an encoder to start from.",
             "ENCODER",
             "str, path, module or network",
-            "Or what `load_network` returned, whose preprocessing is kept.",
+            "It can also be the result of `load_network`, whose preprocessing is kept.",
         ),
     ] = None,
     teacher: Annotated[
         Any,
         Option(
-            "An encoder to learn from, alone or beside a method that is named.",
+            "An encoder to distil into the new network. If a method is also named, both losses "
+            "are used.",
             "ENCODER",
             "str, path, module or network",
         ),
     ] = None,
     epochs: Annotated[
-        int | None, Option("The length, in passes over the images.", "N", least=0)
+        int | None, Option("Train for this many passes over the images.", "N", least=0)
     ] = None,
-    steps: Annotated[int | None, Option("The length, in batches.", "N", least=0)] = None,
-    minutes: Annotated[
-        float | None, Option("The length, in minutes of training.", "M", least=0)
-    ] = None,
+    steps: Annotated[int | None, Option("Train for this many batches.", "N", least=0)] = None,
+    minutes: Annotated[float | None, Option("Train for this many minutes.", "M", least=0)] = None,
     batch_size: Annotated[
-        int | None, Option("Images a step, over all devices.", "N", least=2)
+        int | None, Option("Images per step, summed over all devices.", "N", least=2)
     ] = None,
     lr: Annotated[float | None, Option("The peak learning rate.", "X", least=0)] = None,
     image_size: Annotated[
-        int | None, Option("Pixels a side. Default: from the images and the device.", "N", least=8)
+        int | None,
+        Option("Pixels per side. Default: chosen to suit the images and the device.", "N", least=8),
     ] = None,
-    dim: Annotated[int | None, Option("The width of the head's output.", "N", least=2)] = None,
+    dim: Annotated[
+        int | None, Option("The output width of the projection head.", "N", least=2)
+    ] = None,
     views: Annotated[
         str | None,
         Option(_VIEWS, "NAME"),
@@ -128,23 +142,25 @@ def pretrain(
     recipe: Annotated[
         Any,
         Option(
-            "A packaged recipe, such as dm-paper, or a TOML file.",
+            "The training settings: a packaged recipe, such as dm-paper, or a TOML file.",
             "NAME|FILE",
             "str, path or mapping",
-            "Or the contents of one.",
+            "It can also be a mapping with the contents of such a file.",
         ),
     ] = None,
     checkpoint_every: Annotated[
         int | None,
         Option("Steps between checkpoints. Default: every two minutes.", "STEPS", least=1),
     ] = None,
-    validate: Annotated[Any, o.data_option("Labelled images to log k-NN accuracy on.")] = None,
+    validate: Annotated[
+        Any, o.data_option("Labelled images on which k-NN accuracy is logged during training.")
+    ] = None,
     validate_split: o.Split = None,
     devices: o.Devices = 1,
     compile: Annotated[
         str, Option(_COMPILE, "MODE", choices=("auto", "off", "on", "graphs"))
     ] = "auto",
-    tensorboard: Annotated[bool, Option("Also log to RUN/tensorboard.")] = False,
+    tensorboard: Annotated[bool, Option("Also write TensorBoard logs to RUN/tensorboard.")] = False,
     resume: Annotated[bool, Option("Continue the run in `out`, if there is one.")] = False,
     overwrite: Annotated[bool, Option("Replace the run in `out`.")] = False,
     labels: o.Labels = None,
@@ -154,13 +170,13 @@ def pretrain(
 ) -> PretrainResult:
     """Train an encoder on unlabelled images.
 
-    Only the supervised method learns from labels. Options that are left out follow the hardware,
-    the data and the recipe, or, with `resume`, the run that is continued.
+    Only the supervised method uses labels. Options that you leave out are chosen to suit the
+    hardware, the data and the recipe. With `resume`, they are taken from the existing run.
 
     Returns
     -------
     PretrainResult
-        The run's folder, which any verb takes as its encoder.
+        The run folder, which any command accepts as its encoder.
 
     Examples
     --------
@@ -172,10 +188,10 @@ def pretrain(
     from ferryman.encoders.devices import choose_device
     from ferryman.report.curves import draw_curves
     from ferryman.training import processes, run_folder
-    from ferryman.training.corpus import Corpus
-    from ferryman.training.naming import named_parts, teacher_name
+    from ferryman.training.dataset import TrainingData
+    from ferryman.training.initialisation import named_parts, teacher_name
     from ferryman.training.plan import Plan, Request
-    from ferryman.training.running import Sitting, train
+    from ferryman.training.running import RunOptions, train
     from ferryman.training.setup import TrainingSetup
 
     settings = Settings(**shared)
@@ -198,22 +214,26 @@ def pretrain(
     )
     sources = [Source(each, labels, split, domain, merge_domains=True) for each in each_of(*data)]
     if not sources:
-        raise FerrymanError("pretrain has no images. Pass at least one DATA.")
+        raise FerrymanError("No images were given to pretrain on. Pass at least one DATA.")
     if overwrite:
-        run_folder.spare_inputs(Path(out), [recipe, labels, teacher])
+        run_folder.protect_inputs(Path(out), [recipe, labels, teacher])
     held_out = Source(validate, None, validate_split, None, "validate", LabelUse.ASIDE)
     device = choose_device(settings.device)
-    team_size = processes.team_size(devices, device)
-    corpus = Corpus(sources, None if validate is None else held_out, settings, team_size > 1)
-    sitting = Sitting(Path(out), resume, overwrite, devices, compile, checkpoint_every, tensorboard)
-    setup = TrainingSetup(request, corpus, initial, module, device, team_size, teacher)
-    end = train(setup, sitting, draw_curves)
+    n_processes = processes.team_size(devices, device)
+    images = TrainingData(
+        sources, None if validate is None else held_out, settings, n_processes > 1
+    )
+    options = RunOptions(
+        Path(out), resume, overwrite, devices, compile, checkpoint_every, tensorboard
+    )
+    setup = TrainingSetup(request, images, initial, module, device, n_processes, teacher)
+    end = train(setup, options, draw_curves)
     plan = Plan.from_dict(end.plan)
     if not end.step:
-        warn("No step was taken, so there is no loss and no speed.")
+        warn("No step was taken, so there is no loss or speed to report.")
     speed = 2 * plan.batch_size * end.step / end.seconds if end.step else None
     return PretrainResult(
-        sitting.out,
+        options.out,
         plan.recipe.method,
         plan.arch,
         plan.init,
@@ -221,5 +241,5 @@ def pretrain(
         end.seconds,
         speed,
         end.loss,
-        plan.teacher["name"] if plan.teacher else None,
+        plan.teacher_name,
     )

@@ -1,4 +1,4 @@
-"""`refine`: a published encoder and unlabelled images to a better encoder for those images."""
+"""`refine`: adapt a published encoder to a set of unlabelled images."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,27 +21,28 @@ _VIEWS = ("natural", "upright", "true-colour", "overhead")
 
 @dataclass
 class RefineResult(Result):
-    """What `refine` did. It stands for its folder wherever a path is taken.
+    """The result of `refine`. It can be passed wherever the path of its run folder is accepted.
 
     Attributes
     ----------
     out : Path
         The run folder.
     init : str
-        The frozen encoder, whose weights the run holds unchanged.
+        The encoder that was refined. The run holds its weights unchanged.
     method, views : str
-        The learner and the views that were used.
+        The method and the augmentation preset that were used.
     turn_accuracy : float or None
-        How often a probe told turned images from the others. Near half, they have no up.
+        How often a probe could tell rotated images from unrotated ones. A value near 0.5 means
+        that the images have no fixed orientation. It is None for fewer than 100 images.
     n, dim : int
-        How many images were learnt from, and how many numbers an embedding has.
+        The number of images used, and the width of an embedding.
     comparison : Comparison or None
-        With labels, the cross-validated accuracy `before` and `after` on `n` of them, and the
-        `low` and `high` ends of the gain's 95% interval.
+        If labels were given, the cross-validated accuracy `before` and `after` refining, on `n`
+        labelled images. `low` and `high` are the ends of the 95% interval of the gain.
     kept : {'refined', 'original'}
         Which encoder the folder holds.
     seconds : float
-        How long the last sitting took.
+        How long refining took. For a resumed run, this covers only the last call.
     """
 
     out: Path
@@ -60,26 +61,22 @@ class RefineResult(Result):
 
     def summary(self) -> list[str | Table]:
         return [
-            f"Refined {self.init} by {self.method} on {self.n:,} images with {self.views} views, "
-            f"in {self.seconds:,.0f} s.",
+            f"Refined {self.init} with the method {self.method} on {self.n:,} images, using "
+            f"{self.views} views. This took {self.seconds:,.0f} s.",
             self._verdict(),
             f"The {self.kept} encoder is in {self.out}.",
         ]
 
     def _verdict(self) -> str:
         if not (found := self.comparison):
-            return "Whether it helped is unchecked. With --labels it compares before and after."
-        opening = (
-            "It helped"
-            if found.low > 0
-            else "It harmed"
-            if found.high < 0
-            else "It is unclear whether it helped"
-        )
+            return "The gain was not measured. Pass --labels to compare accuracy before and after."
+        opening = "It is unclear whether refining helped"
+        if found.low > 0 or found.high < 0:
+            opening = "Refining helped" if found.low > 0 else "Refining made the encoder worse"
         return (
-            f"{opening}: cross-validated on {found.n:,} labels, {percent(found.before)} before and "
-            f"{percent(found.after)} after "
-            f"({100 * found.low:+.0f} to {100 * found.high:+.0f} points)."
+            f"{opening}. Cross-validated on {found.n:,} labelled images, accuracy was "
+            f"{percent(found.before)} before and {percent(found.after)} after (95% interval of "
+            f"the change: {100 * found.low:+.0f} to {100 * found.high:+.0f} points)."
         )
 
 
@@ -90,17 +87,17 @@ def refine(
     encoder: Annotated[
         Any,
         Option(
-            "A run folder, timm:NAME or hf:NAME. Default: DINOv2.",
+            "The encoder to refine: a run folder, timm:NAME or hf:NAME. Default: DINOv2.",
             "ENCODER",
             "str, path, module or network",
-            "Or a torch module, or what `load_network` returned.",
+            "It can also be a torch module, or the result of `load_network`.",
         ),
     ] = None,
     views: Annotated[
         str | None,
         Option(
-            "natural, upright, true-colour or overhead. Default: overhead if the images have no "
-            "up, else natural.",
+            "The augmentation preset: natural, upright, true-colour or overhead. Default: overhead "
+            "if the images have no fixed orientation, and natural otherwise.",
             "NAME",
             choices=_VIEWS,
         ),
@@ -109,30 +106,43 @@ def refine(
     minutes: Annotated[
         float | None,
         Option(
-            "Learn from as many images as fit into about this time, up to 50,000. "
-            "Default: up to 10,000.",
+            "Use as many images as can be processed in about this time, up to 50,000. "
+            "Default: up to 10,000 images, with no time limit.",
             "M",
             least=0,
         ),
     ] = None,
     labels: Annotated[
-        Any, o.labels_option("They only judge the result, and the better encoder is kept.")
+        Any,
+        o.labels_option(
+            "They are used only to compare the refined encoder with the original, and the better "
+            "one is kept."
+        ),
     ] = None,
     method: Annotated[
         str | None,
         Option(
-            "dm (the default), or whitening for the closed form alone.",
+            "dm (the default) whitens the features and trains a head. whitening trains no head.",
             "NAME",
             choices=("dm", "whitening"),
         ),
     ] = None,
     matcher: Annotated[
         str | None,
-        Option("DM's: transport (the default) or critic.", "NAME", choices=("transport", "critic")),
+        Option(
+            "How DM measures the distance to its reference: transport (the default) or critic.",
+            "NAME",
+            choices=("transport", "critic"),
+        ),
     ] = None,
     dim: Annotated[
         int | None,
-        Option("The width of DM's head, and its number of parts. Default: 64.", "N", least=2),
+        Option(
+            "The output width of DM's head, which is also the number of parts in its reference "
+            "distribution. Default: 64.",
+            "N",
+            least=2,
+        ),
     ] = None,
     resume: Annotated[bool, Option("Continue the run in `out`, if there is one.")] = False,
     overwrite: Annotated[bool, Option("Replace the run in `out`.")] = False,
@@ -140,15 +150,16 @@ def refine(
     domain: o.Domain = None,
     **shared: Unpack[SharedOptions],
 ) -> RefineResult:
-    """Fit a published encoder to your images, in minutes.
+    """Adapt a published encoder to your images, in minutes.
 
-    The network stays frozen. Five views of each image are embedded at several of its depths, and a
-    small map is learnt from those without any label.
+    The network stays frozen. It embeds five views of each image, and a small mapping is learnt
+    from the outputs of several of its layers. No labels are needed.
 
     Returns
     -------
     RefineResult
-        The run's folder, which any verb takes as its encoder, and with labels whether it helped.
+        The run folder, which any command accepts as its encoder. If labels were given, it also
+        says whether refining helped.
 
     Examples
     --------
@@ -163,35 +174,36 @@ def refine(
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import provenance_of
     from ferryman.training import run_folder
-    from ferryman.training.refining.plan import OWN_OBJECT, RefinePlan, earlier_outcome, text_of
-    from ferryman.training.refining.running import Outcome, run_refinement
+    from ferryman.training.plan import CUSTOM_ENCODER, RefinePlan, path_text
+    from ferryman.training.refining.refinement import load_progress, run_refinement
 
     if not (given := each_of(*data)):
-        raise FerrymanError("refine has no images. Pass at least one DATA.")
+        raise FerrymanError("No images were given to refine. Pass at least one DATA.")
     out = Path(out)
     kept: dict[str, Any] = {
         k: v for k, v in shared.items() if k not in ("device", "quiet", "bands", "range")
     }
     kept |= Composite.asked(shared).options()
-    run_folder.spare_inputs(out, [encoder, labels])
+    run_folder.protect_inputs(out, [encoder, labels])
     plan = RefinePlan(
-        text_of(encoder),
+        path_text(encoder),
         views,
         image_size,
         minutes,
         method,
         matcher,
         dim,
-        text_of(labels),
+        path_text(labels),
         split,
         domain,
         **kept,
     )
     with run_folder.claimed(out, resume, overwrite, refining=True):
-        plan = plan.continuing(out) if resume else plan
-        if resume and (finished := earlier_outcome(out)):
-            warn(f"{out} is finished already, so nothing was done. --overwrite starts anew.")
-            return RefineResult(out, **vars(Outcome.from_dict(finished)))
+        stored, finished = load_progress(out) if resume else (None, None)
+        plan = stored.resumed_with(plan, out) if stored else plan
+        if finished:
+            warn(f"{out} is already finished, so nothing was done. Pass --overwrite to redo it.")
+            return RefineResult(out, **vars(finished))
         settings = plan.applied_to(Settings(**shared))
         labels = plan.labels if labels is None else labels
         reads_labels = labels is not None or plan.label_column is not None
@@ -204,12 +216,15 @@ def refine(
         images = concatenate(sets, " + ".join(source.name for source in sources))
         if not reads_labels:
             images = images.with_labels(np.full(len(images), -1), [])
-        if encoder is None and plan.encoder == OWN_OBJECT:
-            raise FerrymanError(f"{out} was started on a network of your own. Pass that again.")
+        if encoder is None and plan.encoder == CUSTOM_ENCODER:
+            raise FerrymanError(
+                f"{out} was started with a network passed as a Python object. "
+                "Pass it again as `encoder`."
+            )
         embedder = Embedder(plan.encoder if encoder is None else encoder, settings, plan.image_size)
         embedder.expect(images)
         spec = embedder.network.spec
-        plan = replace(plan, encoder=spec.text or OWN_OBJECT, seed=settings.seed)
+        plan = replace(plan, encoder=spec.text or CUSTOM_ENCODER, seed=settings.seed)
         if not images._composite.default_range:  # That would be settled again in the same way.
             plan = replace(plan, **images._composite.options())
         init = spec.name if spec.text else f"{embedder.network.name}'s own"

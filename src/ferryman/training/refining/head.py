@@ -17,7 +17,7 @@ from ferryman.training.refining.whitening import neighbours_of
 _OPTIMISER = Optimiser("adamw", lr=0.002, weight_decay=0.05, warmup_share=0.05, decay="linear")
 _BATCH_SIZE, _DROPOUT = 256, 0.1
 _NEIGHBOURS, _HOPS, _HOP_PROBABILITY = 10, 2, 0.7
-_STEPS, _IMAGES_A_STEP = (300, 2_000), 10
+_STEPS, _IMAGES_PER_STEP = (300, 2_000), 10
 _LOG_EVERY = 10
 _MATCHERS: dict[str, dict] = {
     "transport": {"temperature": 0.5, "match_weight": 2.0},
@@ -27,7 +27,7 @@ _MATCHERS: dict[str, dict] = {
 
 @dataclass(frozen=True)
 class HeadSettings:
-    """`objective` is made from the width of the head's output."""
+    """The head's sizes and its loss. `objective` takes the width of the head's output."""
 
     objective: Callable[[int], Objective]
     dim: int = 64
@@ -44,13 +44,13 @@ def train_head(refiner: Refiner, views: Tensor, objective: Objective) -> list[di
     """`views` is (N, V, d), with the plain image first. Returns the log.
 
     A pair is two views of one image, or of images that a short walk over neighbours joins. With so
-    few views of each, a head would otherwise learn them by heart.
+    few views of each, a head would otherwise memorise them.
     """
     n, count, _ = views.shape
     near = torch.from_numpy(neighbours_of(views.mean(dim=1).numpy(), _NEIGHBOURS))
     # Halfway to the plain image, which is all that the head will see afterwards.
     views = torch.lerp(views, views[:, :1], 0.5)
-    steps = min(max(_STEPS[0], n // _IMAGES_A_STEP), _STEPS[1])
+    steps = min(max(_STEPS[0], n // _IMAGES_PER_STEP), _STEPS[1])
     optimiser, log = build_optimiser(refiner.train().parameters(), _OPTIMISER), []
     with progress("Training the head", steps) as report:
         for step in range(1, steps + 1):

@@ -1,4 +1,4 @@
-"""From embedded views to a refiner. No label gets this far."""
+"""Fit a refiner to embedded views, without labels: whitening first, and then a head."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ _OWN_WEIGHTS, _IMAGES_FOR_EQUAL_WEIGHT = (0.3, 2.5), 450
 def learn_refiner(
     views: np.ndarray, widths: list[int], head: HeadSettings | None, seed: int
 ) -> tuple[Refiner, list[dict[str, float]]]:
-    """And the head's log. `widths` are those of the parts, with the network's own output first."""
+    """The refiner and its head's log. `widths` lists the network's output, then its stages."""
     return with_head(*fit_whitening(views, widths), views, widths[0], head, seed)
 
 
@@ -26,6 +26,7 @@ def with_head(
     head: HeadSettings | None,
     seed: int,
 ) -> tuple[Refiner, list[dict[str, float]]]:
+    """The refiner for a fitted whitening, and the log of its head, which is trained if given."""
     n, count, width = views.shape
     # The fewer the images, the more of the network's own output is kept.
     own_weight = float(np.clip((_IMAGES_FOR_EQUAL_WEIGHT / n) ** 0.5, *_OWN_WEIGHTS))
@@ -45,5 +46,6 @@ def with_head(
 
 @torch.no_grad()
 def refined(refiner: Refiner, stages: np.ndarray) -> np.ndarray:
+    """The refined embeddings for the (N, width) outputs of the network and its stages."""
     blocks = row_blocks(*stages.shape)
     return np.concatenate([refiner(torch.tensor(stages[block])).numpy() for block in blocks])

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import scale
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import collecting, warn
@@ -19,19 +22,39 @@ from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.stages import Staged
 from ferryman.stats.folds import sample_every_class
-from ferryman.training.refining import orientation
 from ferryman.views.settings import ViewSettings, preset
 
-VIEWS = 5  # The plain image and four random ones.
-FEWEST_IMAGES = 32
+_VIEWS = 5  # The plain image and four random ones.
+_FEWEST_IMAGES = 32
 _MOST_IMAGES, _MOST_WITH_MINUTES, _MOST_LABELS = 10_000, 50_000, 1_000
 _ALWAYS = {"blur_probability": 0.0, "solarise_probability": 0.0}
-# From above, scale and colour tell classes apart, and the turns already give variety.
+# From above, scale and colour tell classes apart, and the rotations already give variety.
 _OVERHEAD = {"crop_area": (0.4, 1.0), "brightness": 0.15, "contrast": 0.15, "saturation": 0.15}
+_FEWEST_ROTATED, _MOST_ROTATED = 100, 400
+_UNORIENTED_BELOW, _ORIENTED_ABOVE = 0.68, 0.75
 
 
 def view_settings(name: str, size: int) -> ViewSettings:
     return preset(name, size, _ALWAYS | (_OVERHEAD if name == "overhead" else {}))
+
+
+def choose_views(given: str | None, turn_accuracy: float | None) -> str:
+    """The preset that suits the images. One that was given is kept, with a warning if need be."""
+    if turn_accuracy is None:
+        return given or "natural"
+    unoriented = turn_accuracy < _UNORIENTED_BELOW
+    evidence = f"A probe tells rotated from unrotated images {turn_accuracy:.0%} of the time"
+    if unoriented and given not in (None, "overhead"):
+        warn(
+            f"{evidence} (guessing gives 50%), so the images seem to have no fixed orientation. "
+            "--views overhead may work better."
+        )
+    if turn_accuracy > _ORIENTED_ABOVE and given == "overhead":
+        warn(
+            f"{evidence}, so the images seem to have a fixed orientation. "
+            "--views natural may work better."
+        )
+    return given or ("overhead" if unoriented else "natural")
 
 
 def sample_of(images: ImageSet, timed: bool, seed: int) -> ImageSet:
@@ -41,29 +64,31 @@ def sample_of(images: ImageSet, timed: bool, seed: int) -> ImageSet:
     first = rng.permutation(known[sample_every_class(images.labels[known], _MOST_LABELS, rng)])
     sample = images.take(np.concatenate([first, order[~np.isin(order, first)]]))
     if len(sample) < len(images):
-        warn(f"A random {len(sample):,} of the {len(images):,} images are learnt from.")
+        warn(f"Refining uses a random sample of {len(sample):,} of the {len(images):,} images.")
     labels = np.where(np.arange(len(sample)) < len(first), sample.labels, UNLABELLED)
     return sample.with_labels(labels, sample.class_names)
 
 
 def require_enough(images: ImageSet) -> None:
-    if len(images) < FEWEST_IMAGES:
+    if len(images) < _FEWEST_IMAGES:
         raise FerrymanError(
-            f"{images.name} has {len(images)} usable images, which is too few to learn from. Pass "
-            f"at least {FEWEST_IMAGES}, and better a thousand, or use the encoder as it is."
+            f"{images.name} has {counted(len(images), 'usable image')}, which is too few to learn "
+            f"from. Pass at least {_FEWEST_IMAGES}, and preferably 1,000 or more, or use the "
+            "encoder without refining it."
         )
 
 
 class StageReader:
-    """`encoder` is `base` with its stages laid open."""
+    """Embeds images with `encoder`, which is `base` with the outputs of its inner stages added."""
 
     def __init__(self, base: Encoder, settings: Settings, channels: int = 3) -> None:
         self._settings, self._size = settings, base.preprocessing.image_size
         staged = Staged.around(base.backbone, self._size)
         if not staged.taps:
             warn(
-                f"No stage inside {base.name} can be read, so only its output is refined, which "
-                "gains less. Where you can, pass the network itself and not an exported graph."
+                f"No stage inside {base.name} can be read, so only its final output is refined, "
+                "which helps less. If possible, pass the network itself instead of an exported "
+                "graph."
             )
         with torch.no_grad():
             self.widths = [p.shape[1] for p in staged.parts(torch.zeros(1, 3, *[self._size] * 2))]
@@ -80,26 +105,41 @@ class StageReader:
         return Inference(EncoderNetwork(self.encoder), self._settings)
 
     def turn_accuracy(self, images: ImageSet) -> float | None:
-        some = images.take(np.arange(min(len(images), orientation.MOST_IMAGES)))
+        """How often a probe tells rotated images from upright ones. None if they are too few.
+
+        The probe sees only the network's own output. Early stages would notice the direction of the
+        sun or a sensor's stripes, which say nothing about the classes.
+        """
         with collecting():  # Unreadable images are reported for the whole sample.
-            return orientation.turn_accuracy(self.plain, self.plain.prepare(some), self.widths[0])
+            some = self.plain.prepare(images.take(np.arange(min(len(images), _MOST_ROTATED))))
+            if some.pixels is None or len(some.images) < _FEWEST_ROTATED:
+                return None
+            pixels = np.array(some.pixels)
+            pixels[1::4], pixels[3::4] = (np.rot90(pixels[k::4], k, (1, 2)) for k in (1, 3))
+            embeddings = self.plain.collect(Prepared(some.images, pixels, None))["embeddings"]
+        width, is_rotated = self.widths[0], np.arange(len(pixels)) % 2
+        features = scale(embeddings[:, :width].astype(float))
+        return float(cross_val_score(RidgeClassifier(width), features, is_rotated).mean())
 
     def views(self, prepared: Prepared, name: str, folder: Path, deadline: float) -> np.ndarray:
-        """(N, V, width) on disk, for as many images as time allows. It goes on if repeated."""
+        """(N, V, width) on disk, for as many images as time allows. A later call resumes."""
         settings, images = view_settings(name, self._size), prepared.images
         inference = Inference(self.plain.network, self._settings, views=settings)
         job = job_of(prepared.fingerprint, self.plain.meta, self._settings.seed, name, *images.ids)
         store = DiskStore(len(images), folder, job)
-        needed = max(FEWEST_IMAGES, int((images.labels != UNLABELLED).sum()))
+        needed = max(_FEWEST_IMAGES, int((images.labels != UNLABELLED).sum()))
         try:
-            for batch in inference.batches(prepared, VIEWS, store.done):
+            for batch in inference.batches(prepared, _VIEWS, store.done):
                 if not np.isfinite(batch["views"]).all():
                     raise FerrymanError(
-                        f"{self.encoder.name} gives NaN or infinity. Check its weights."
+                        f"{self.encoder.name} returns NaN or infinity. Check its weights."
                     )
                 store.add({"views": batch["views"]})
                 if time.monotonic() > deadline and needed <= store.done < len(images):
-                    warn(f"There was time for {store.done:,} of {len(images):,} images.")
+                    warn(
+                        f"There was time for only {store.done:,} of the {len(images):,} images. "
+                        "Raise --minutes to use more."
+                    )
                     break
         finally:
             store.save()

@@ -1,4 +1,4 @@
-"""The closed form: tone down what varies between views of one image, or between neighbours.
+"""Whitening that suppresses what varies between views of one image, or between neighbours.
 
 It is linear discriminant analysis in which each image, and then its neighbourhood, is a class.
 """
@@ -18,7 +18,7 @@ _ROUNDS = 2  # Each finds the neighbours anew, in the last one's space.
 
 
 def fit_whitening(views: np.ndarray, widths: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """A centre and axes, most telling first. `views` is (N, V, Σ widths), and may be on disk."""
+    """A centre, and axes from best to worst. `views` is (N, V, Σ widths), and may be on disk."""
     n, count, width = views.shape
     blocks = list(row_blocks(n, count * width))
     means = np.concatenate([views[block].mean(axis=1) for block in blocks])
@@ -58,7 +58,7 @@ def neighbours_of(whitened: np.ndarray, count: int) -> np.ndarray:
 
 
 def _scales(plain: np.ndarray, widths: list[int]) -> np.ndarray:
-    """They standardise each number, and give all parts the same weight."""
+    """Factors that standardise each coordinate and give all parts the same weight."""
     parts = np.split(plain.var(axis=0, dtype=float), np.cumsum(widths)[:-1])
     floored = (len(part) * (part + _VARIANCE_FLOOR * part.mean()) for part in parts)
     squares = np.concatenate(list(floored))

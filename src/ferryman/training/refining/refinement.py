@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ferryman.classifiers.comparison import Comparison, compare
+from ferryman.core.atomic import write_json
 from ferryman.core.errors import FerrymanError
+from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.labels import present_classes
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
@@ -19,19 +21,19 @@ from ferryman.encoders.networks import output_width
 from ferryman.encoders.stages import Staged
 from ferryman.encoders.storage import check_storable, save_encoder
 from ferryman.training import run_folder
+from ferryman.training.plan import RefinePlan
 from ferryman.training.refining.head import HeadSettings, distribution_matching
 from ferryman.training.refining.learning import learn_refiner, refined
-from ferryman.training.refining.orientation import NO_UP_BELOW
-from ferryman.training.refining.plan import RefinePlan
-from ferryman.training.refining.viewing import StageReader, require_enough, sample_of
+from ferryman.training.refining.viewing import StageReader, choose_views, require_enough, sample_of
 
 _FEWEST_FOR_A_HEAD = 500
-_SHARE_FOR_EMBEDDING = 0.8
-_CLEARLY_UP = 0.75
+_TIME_FRACTION_FOR_EMBEDDING = 0.8
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The fields of `RefineResult`, which refinement.json stores once the run has finished."""
+
     init: str
     method: str
     views: str
@@ -48,6 +50,21 @@ class Outcome:
         return replace(cls(**stored), comparison=compared)
 
 
+def load_progress(run: Path) -> tuple[RefinePlan | None, Outcome | None]:
+    """The plan of the folder's run if it has begun, and its outcome if it has finished."""
+    file = run / run_folder.REFINEMENT_FILE
+    stored = read_versioned_json(file) if file.exists() else {}
+    return (
+        RefinePlan.from_dict(stored["plan"]) if stored.get("plan") else None,
+        Outcome.from_dict(stored["outcome"]) if stored.get("outcome") else None,
+    )
+
+
+def _save_progress(plan: RefinePlan, run: Path, outcome: Outcome | None = None) -> None:
+    document = {"format": FORMAT, "plan": plan.to_dict(), "outcome": outcome and asdict(outcome)}
+    write_json(run / run_folder.REFINEMENT_FILE, document)
+
+
 def run_refinement(
     images: ImageSet,
     base: Encoder,
@@ -56,7 +73,7 @@ def run_refinement(
     settings: Settings,
     out: Path,
 ) -> Outcome:
-    """`init` says where `base` came from. Only the final comparison reads `images.labels`."""
+    """Refine `base`, which is named `init`. Only the final comparison reads the labels."""
     began = time.monotonic()
     require_enough(images)
     base = _unrefined(base)
@@ -66,13 +83,13 @@ def run_refinement(
     prepared = reader.plain.prepare(sample)
     require_enough(prepared.images)
     turn_accuracy = reader.turn_accuracy(prepared.images)
-    plan = replace(plan, views=_advised(plan.views, turn_accuracy))
-    plan.save(out)
-    seconds = math.inf if plan.minutes is None else 60 * plan.minutes * _SHARE_FOR_EMBEDDING
+    plan = replace(plan, views=choose_views(plan.views, turn_accuracy))
+    _save_progress(plan, out)
+    seconds = math.inf if plan.minutes is None else 60 * plan.minutes * _TIME_FRACTION_FOR_EMBEDDING
     views = reader.views(prepared, str(plan.views), out / run_folder.VIEWS_FOLDER, began + seconds)
     if not np.ptp(views[:, 0, : reader.widths[0]], axis=0).any():
         raise FerrymanError(
-            f"The images of {images.name} all embed alike. Check them and the encoder."
+            f"All images in {images.name} have the same embedding. Check them and the encoder."
         )
     head = _head(plan, len(views))
     refiner, log = learn_refiner(views, reader.widths, head, settings.seed)
@@ -81,7 +98,8 @@ def run_refinement(
         before, after = np.array(views[:, 0, : reader.widths[0]]), refined(refiner, views[:, 0])
         if not (comparison := compare(before, after, used.labels, settings.seed)):
             warn(
-                "No class has two labels, so it cannot be told whether refining helped. Label more."
+                "No class has two labelled images, so the effect of refining cannot be measured. "
+                "Label more images."
             )
     helped = comparison is None or comparison.after >= comparison.before
     encoder = reader.encoder if helped else base
@@ -116,7 +134,7 @@ def run_refinement(
         kept,
         time.monotonic() - began,
     )
-    plan.save(out, asdict(outcome))
+    _save_progress(plan, out, outcome)
     return outcome
 
 
@@ -125,7 +143,8 @@ def _unrefined(encoder: Encoder) -> Encoder:
     backbone, dropped = encoder.backbone, ("head", "joined", "refiner", "stages", "bands")
     if encoder.refiner:
         warn(
-            f"{encoder.name} is refined already. That is dropped, and its network is refined anew."
+            f"{encoder.name} has already been refined. The earlier refinement is discarded, and "
+            "the original network is refined again."
         )
     backbone = backbone.network if isinstance(backbone, Staged) else backbone
     architecture = {k: v for k, v in encoder.architecture.items() if k not in dropped}
@@ -135,24 +154,12 @@ def _unrefined(encoder: Encoder) -> Encoder:
     return plain
 
 
-def _advised(given: str | None, turn_accuracy: float | None) -> str:
-    if turn_accuracy is None:
-        return given or "natural"
-    no_up = turn_accuracy < NO_UP_BELOW
-    evidence = f"A probe tells turned images from the others {turn_accuracy:.0%} of the time"
-    if no_up and given not in (None, "overhead"):
-        warn(f"{evidence}, so they seem to have no up. --views overhead may do better.")
-    if turn_accuracy > _CLEARLY_UP and given == "overhead":
-        warn(f"{evidence}, so they seem to have an up. --views natural may do better.")
-    return given or ("overhead" if no_up else "natural")
-
-
 def _head(plan: RefinePlan, n: int) -> HeadSettings | None:
     if plan.method == "whitening":
         return None
     if n < _FEWEST_FOR_A_HEAD and not (plan.method or plan.matcher or plan.dim):
         warn(
-            f"{n:,} images are too few to train a head on, so only the closed form is used. "
+            f"{n:,} images are too few to train a head on, so only whitening is used. "
             "Expect a smaller gain, and pass more unlabelled images if you have them."
         )
         return None
@@ -164,7 +171,7 @@ def _can_compare(images: ImageSet) -> bool:
     classes = present_classes(images.labels, images.class_names)
     if len(classes) == 1:
         warn(
-            f"The labels have the single class {classes[0]!r}, so it cannot be told whether "
-            "refining helped. The refined encoder is kept. Label a second class."
+            f"The labels contain only the class {classes[0]!r}, so the effect of refining cannot "
+            "be measured. The refined encoder is kept. To measure it, label a second class."
         )
     return len(classes) > 1

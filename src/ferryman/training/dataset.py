@@ -1,4 +1,4 @@
-"""The images that a run trains on."""
+"""The images that a run trains on: opening, decoding and recognising them again."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.composite import Composite
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED, present_classes, relabel
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
@@ -18,17 +18,15 @@ from ferryman.data.images import ImageSet, by_band_groups, concatenate
 from ferryman.data.pixels import Pixels, load_pixels
 from ferryman.data.resizing import WholeImage
 from ferryman.data.sources import LabelUse, Source, open_images
-from ferryman.training.plan import Plan
+from ferryman.training.plan import Plan, with_stored
 from ferryman.training.recipe import Recipe
 
-_OF_SOURCES, _OF_SETTINGS = (
-    ("labels", "split", "domain"),
-    ("label_column", "limit", "skip_unreadable"),
-)
+_SOURCE_OPTIONS = ("labels", "split", "domain")
+_SETTINGS_OPTIONS = ("label_column", "limit", "skip_unreadable")
 
 
 @dataclass(frozen=True)
-class Corpus:
+class TrainingData:
     """All `sources` have the same selection. With `shared`, several processes read the pixels."""
 
     sources: list[Source]
@@ -40,24 +38,22 @@ class Corpus:
 
     def selection(self) -> dict[str, Any]:
         """The options that chose the images, for the plan."""
-        given = {name: getattr(self.sources[0], name) for name in _OF_SOURCES}
-        given |= {name: getattr(self.settings, name) for name in _OF_SETTINGS}
+        given = {name: getattr(self.sources[0], name) for name in _SOURCE_OPTIONS}
+        given |= {name: getattr(self.settings, name) for name in _SETTINGS_OPTIONS}
         return {
             name: os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in given.items()
             if isinstance(value, str | int | os.PathLike) and value
         }
 
-    def as_in(self, plan: Plan) -> "Corpus":
-        """Options that are left out come from the run. Older runs did not note their --limit."""
+    def _completed_from(self, plan: Plan) -> "TrainingData":
+        """With omitted options taken from the plan. Older runs did not store their --limit."""
         stored = plan.data.get("selection", {"limit": plan.data["n"]})
-
-        def completed(given: Any, names: tuple[str, ...]) -> Any:
-            omitted = (n for n in names if getattr(given, n) is None or getattr(given, n) is False)
-            return replace(given, **{name: stored[name] for name in omitted if name in stored})
-
-        sources = [completed(each, _OF_SOURCES) if each.path else each for each in self.sources]
-        settings = replace(completed(self.settings, _OF_SETTINGS), seed=plan.seed)
+        sources = [
+            with_stored(each, stored, _SOURCE_OPTIONS) if each.path else each
+            for each in self.sources
+        ]
+        settings = replace(with_stored(self.settings, stored, _SETTINGS_OPTIONS), seed=plan.seed)
         if not any(each.path for each in sources):
             settings = replace(settings, label_column=self.settings.label_column)
         run = Provenance("the run", Composite.of(plan.data))
@@ -84,24 +80,25 @@ class Corpus:
         return images, sets[-1] if held_out else None
 
     def decoded(self, images: ImageSet, size: int) -> Pixels:
-        """More than three bands are learnt from three at a time, as they will be embedded."""
+        """The stored pixels. More than three bands are split into groups, as for embedding."""
         skip = self.settings.skip_unreadable
         pixels = load_pixels(by_band_groups(images), WholeImage(size), skip, on_disk=self.shared)
         warn(*pixels.images.warnings)
         if len(pixels.images) < 2:
-            raise FerrymanError(f"{images.name} has one usable image. Pretraining needs many.")
+            raise FerrymanError(f"{images.name} has only one usable image. Pass many more.")
         return pixels
 
-    def again(self, plan: Plan, owner: str) -> tuple[Pixels, ImageSet | None]:
-        """The very pixels that `plan` was made for, and the images to validate on."""
-        corpus = self.as_in(plan)
-        images, held_out = corpus.open(plan.recipe)
-        pixels = corpus.decoded(images, plan.stored_size)
+    def reopened(self, plan: Plan, owner: str) -> tuple[Pixels, ImageSet | None]:
+        """The same pixels that `plan` was made for, and the images to validate on."""
+        data = self._completed_from(plan)
+        images, held_out = data.open(plan.recipe)
+        pixels = data.decoded(images, plan.stored_size)
         if fingerprint(pixels, plan.recipe) != plan.data["fingerprint"]:
             raise FerrymanError(
-                f"The data differs: {owner} was started on {plan.data['n']:,} images of "
-                f"{plan.data['name']}, and the {len(pixels.images):,} of {pixels.images.name} are "
-                "not the same. Pass the same DATA and options, or start a new run."
+                f"The data differs: {owner} was started on {plan.data['n']:,} images from "
+                f"{plan.data['name']}, and the {len(pixels.images):,} images from "
+                f"{pixels.images.name} are not the same ones. Pass the same DATA and options, or "
+                "start a new run."
             )
         return pixels, held_out
 
@@ -118,10 +115,11 @@ def _labelled(images: ImageSet, method: str) -> ImageSet:
     if len(classes) < 2:
         raise FerrymanError(
             f"--method {method} needs labels of two or more classes, and {images.name} has "
-            f"{len(classes)}. Pass --labels, or choose a method that needs none."
+            f"{counted(len(classes), 'class', 'classes')}. Pass --labels, or choose a method that "
+            "needs no labels."
         )
     rows = np.flatnonzero(images.labels != UNLABELLED)
     if len(rows) < len(images):
-        warn(f"{len(images) - len(rows):,} images have no label and are unused.")
+        warn(f"Training leaves out {counted(len(images) - len(rows), 'image')} without a label.")
     labels = relabel(images.labels, images.class_names, classes)
     return images.with_labels(labels, classes).take(rows)
