@@ -103,7 +103,7 @@ class CustomParts:
                 self.objective_of(plan).load_state_dict(start.state["objective"])
         except RuntimeError as error:
             raise FerrymanError(
-                f"{run} was started with a module or an objective with differently shaped weights. "
+                f"{run} was started with a module or an objective whose weights do not match. "
                 "Pass the same ones, or start a new run."
             ) from error
 

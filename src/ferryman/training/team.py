@@ -1,4 +1,4 @@
-"""The processes that work together. A group of one needs no communication."""
+"""Communication between the processes of one run."""
 
 from dataclasses import dataclass
 from typing import Any
