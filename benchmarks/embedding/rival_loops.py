@@ -16,7 +16,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks import common
-from ferryman.encoders.programs import hushed_exporter
+from ferryman.encoders.programs import quiet_exporter
 
 BATCH = 8  # Quicker on a CPU than the usual 32.
 
@@ -57,7 +57,7 @@ def openvino_model(graph: bytes, hint: str):
 def by_hand(name: str, photos: Path, scratch: Path) -> dict[str, Callable[[], np.ndarray]]:
     """Each loads its network and embeds the folder. The export to ONNX is done beforehand."""
     (model, transform), graph = published(name), scratch / "network.onnx"
-    with hushed_exporter(), torch.no_grad():
+    with quiet_exporter(), torch.no_grad():
         torch.onnx.export(model, (torch.zeros(BATCH, 3, 224, 224),), graph, dynamo=False)
 
     def with_torch():

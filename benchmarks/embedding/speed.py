@@ -27,9 +27,9 @@ from benchmarks.embedding import rival_loops
 from benchmarks.timing import ratio_of, seconds, side_by_side
 from ferryman.core.settings import Settings
 from ferryman.embedding.embedder import Embedder
-from ferryman.embedding.engines import EXACT, Engine
 from ferryman.embedding.fast.agreement import relative_error
-from ferryman.embedding.fast.int8 import int8_engine
+from ferryman.embedding.inference import EXACT, Engine
+from ferryman.embedding.int8 import int8_engine
 
 IMAGES = {"resnet18": 1024, "dinov2": 256}
 # The conversion was designed on PACS's photographs, so they are not among these.
@@ -52,7 +52,7 @@ def embed(images, name: str, kept_in: Path, **options):
 
 
 def speed(args, name: str, scratch: Path) -> dict:
-    """Images a second from a folder of JPEGs, with the loading of the network on every side."""
+    """Images per second from a folder of JPEGs, with the loading of the network on every side."""
     n, found, busy = IMAGES[name], {}, []
     photos = photographs(args, scratch / "photos", range(n))
     others = photographs(args, scratch / "others", range(n, n + 64))
@@ -123,15 +123,15 @@ def runtimes(args, name: str, scratch: Path) -> dict:
     inference = Embedder(common.ENCODERS[name], Settings(device="cpu")).inference
     images = ferryman.load_images(photographs(args, scratch, range(IMAGES[name] // 2)))
     pixels = inference.prepare(images).pixels
-    lowered = inference.network.lowered("backbone", torch.tensor(pixels[:1]).permute(0, 3, 1, 2))
-    graph = lowered.graph().SerializeToString()
+    form = inference.network.onnx_form("backbone", torch.tensor(pixels[:1]).permute(0, 3, 1, 2))
+    graph = form.graph().SerializeToString()
 
     def on_openvino(network, device, layer, most):
         compiled = rival_loops.openvino_model(graph, "THROUGHPUT")
 
         def run(request, batch):
-            each = [request.infer(image[None])[0] for image in lowered.before(batch)]
-            return lowered.after([np.concatenate(each)])
+            each = [request.infer(image[None])[0] for image in form.before(batch)]
+            return form.after([np.concatenate(each)])
 
         return [partial(run, compiled.create_infer_request()) for _ in range(most)]
 
@@ -142,7 +142,7 @@ def runtimes(args, name: str, scratch: Path) -> dict:
             lambda: list(inference.outputs(pixels, len(pixels), 0, 0, None))
         )
 
-    engines = {"ours": EXACT, "onnxruntime": int8_engine(lowered, graph)}  # It runs any graph.
+    engines = {"ours": EXACT, "onnxruntime": int8_engine(form, graph)}  # It runs any graph.
     if find_spec("openvino"):
         engines["openvino"] = Engine("openvino", on_openvino)
     return side_by_side({k: partial(rate, engine) for k, engine in engines.items()}, args.rounds)

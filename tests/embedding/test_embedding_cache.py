@@ -38,7 +38,7 @@ def rows_kept():
 
 
 def test_all_verbs_share_one_pass(run, folder, tmp_path, seen):
-    ferryman.select(folder, encoder=run, budget=6, out=tmp_path / "sheet.csv")
+    ferryman.select(folder, encoder=run, budget=6, out=tmp_path / "labels.csv")
     model = ferryman.fit(folder, encoder=run, out=tmp_path / "model").out
     ferryman.predict(folder, model=model, out=tmp_path / "p.csv")
     ferryman.probe(folder, folder, encoder=run, probes="knn")
@@ -125,7 +125,7 @@ def test_it_is_listed_cleared_and_switched_off(run, folder, monkeypatch, seen):
 def test_the_least_recently_used_go_first(monkeypatch):
     monkeypatch.setenv("FERRYMAN_CACHE_MB", "1")
     for key in (b"a", b"b", b"c"):
-        CacheFile().claim([b"a"])
+        CacheFile().touch([b"a"])
         CacheFile().put(Batch("embeddings", "n", 8), [(key, "", bytes(330_000))])
     assert set(CacheFile().get([b"a", b"b", b"c"])) == {b"a", b"c"}
     assert cache_path().stat().st_size <= 2**20
@@ -191,7 +191,7 @@ def test_a_cache_that_cannot_be_used_fails_no_command(run, folder, monkeypatch):
     expected = embeddings(folder, run)
     cache_path().write_bytes(b"something else" * 9000)
     result = ferryman.embed(folder, encoder=run)
-    assert "made anew" in result.warnings[0] and (result.embeddings == expected).all()
+    assert "will be rebuilt" in result.warnings[0] and (result.embeddings == expected).all()
     assert not ferryman.embed(folder, encoder=run).warnings and rows_kept() == 36
     monkeypatch.setenv("FERRYMAN_CACHE", str(folder / "ant/000.png/cache"))
     result = ferryman.embed(folder, encoder=run)

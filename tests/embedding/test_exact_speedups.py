@@ -1,4 +1,4 @@
-"""Winograd's convolution and the streams change no embedding."""
+"""Winograd's convolution and parallel batches change no embedding."""
 
 import copy
 
@@ -22,7 +22,7 @@ def two_threads():
     torch.set_num_threads(before)
 
 
-def quickened(layer):
+def with_winograd(layer):
     use_winograd(layer := copy.deepcopy(layer))
     return layer
 
@@ -34,7 +34,7 @@ def test_it_is_the_correlation(size):
     layer, maps = nn.Conv2d(128, 130, 3, padding=1), torch.randn(2, 128, *size)
     padded, kernels = np.pad(maps[1].double(), ((0, 0), (1, 1), (1, 1))), layer.weight.double()
     slow = [scipy.signal.correlate(padded, kernel, "valid", "direct")[0] for kernel in kernels]
-    quick = quickened(layer)
+    quick = with_winograd(layer)
     assert type(quick) is WinogradConv2d
     np.testing.assert_allclose(quick(maps)[1] - layer.bias[:, None, None], slow, atol=3e-5)
 
@@ -44,18 +44,18 @@ def test_a_kernel_of_ones_counts_neighbours_wherever_the_tiles_fall():
     layer = nn.Conv2d(128, 128, 3, padding=1, bias=False)
     nn.init.constant_(layer.weight, 1 / 128)
     inside = torch.tensor([2.0, 3, 3, 3, 3, 3, 2])
-    found = quickened(layer)(torch.ones(1, 128, 7, 7))[0, 5]
+    found = with_winograd(layer)(torch.ones(1, 128, 7, 7))[0, 5]
     torch.testing.assert_close(found, inside.outer(inside), atol=1e-4, rtol=0)
     maps = nn.functional.pad(torch.rand(1, 128, 5, 5), (1, 2, 1, 2))
-    moved = quickened(layer)(maps.roll((1, 1), (2, 3)))[..., 1:, 1:]
-    torch.testing.assert_close(moved, quickened(layer)(maps)[..., :-1, :-1], atol=1e-4, rtol=0)
+    moved = with_winograd(layer)(maps.roll((1, 1), (2, 3)))[..., 1:, 1:]
+    torch.testing.assert_close(moved, with_winograd(layer)(maps)[..., :-1, :-1], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
     "other", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}]
 )
 def test_other_convolutions_are_left_alone(other):
-    assert type(quickened(nn.Conv2d(128, 128, 3, padding=1, **other))) is nn.Conv2d
+    assert type(with_winograd(nn.Conv2d(128, 128, 3, padding=1, **other))) is nn.Conv2d
 
 
 @torch.no_grad()
@@ -71,7 +71,7 @@ def test_a_resnet_gives_timms_embeddings(tmp_path, two_threads):
 
 
 @pytest.mark.parametrize("refined", [False, True])
-def test_streams_give_what_one_does_and_hand_the_threads_back(run, refined, tmp_path, request):
+def test_several_workers_agree_with_one_and_restore_the_threads(run, refined, tmp_path, request):
     pixels = pictures(4200)[0]
     if refined:
         run = ferryman.refine(pixels[:300], encoder=run, out=tmp_path, method="whitening").out

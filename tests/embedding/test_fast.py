@@ -10,8 +10,8 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.core.errors import RunFailedError
-from ferryman.embedding.engines import HALF
 from ferryman.embedding.fast.agreement import relative_error
+from ferryman.embedding.inference import FLOAT16
 from tests.helpers import SMALL_HEAD, TINY, pictures
 from tests.networks import STATED, predictions
 
@@ -45,7 +45,7 @@ def test_the_error_is_relative_to_the_differences_between_images():
 
 
 def test_balanced_rounding_keeps_to_the_grid_and_its_errors_cancel():
-    from ferryman.embedding.fast.quantising import balanced
+    from ferryman.embedding.int8 import balanced
 
     weights = np.random.default_rng(0).normal(size=(5, 40, 3, 3)).astype(np.float32)
     step = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 64
@@ -120,7 +120,7 @@ def test_a_model_says_when_it_cannot_know_its_own_training_images(run, photos, t
 
 
 def test_half_precision_is_checked_alike(run, photos, monkeypatch):
-    monkeypatch.setattr("ferryman.embedding.fast.choosing._engines", lambda *_: [HALF])
+    monkeypatch.setattr("ferryman.embedding.fast.agreement._engines", lambda *_: [FLOAT16])
     half, exact = (ferryman.embed(photos, encoder=run, fast=fast) for fast in (True, False))
     assert half.engine == "float16" and 0 < error_of(half.embeddings, exact.embeddings) < 0.01
 
@@ -143,6 +143,6 @@ def test_an_int8_export_is_never_written_unchecked(run, photos, tmp_path):
         ferryman.export(run, out=tmp_path / "a.pt2", int8=True, calibration=photos)
     with pytest.raises(FerrymanError, match="at least 8"):
         ferryman.export(run, out=out, int8=True, calibration=pictures(4)[0])
-    with pytest.raises(RunFailedError, match="does not stand int8"):
+    with pytest.raises(RunFailedError, match="too much accuracy in int8"):
         ferryman.export(Brittle(), out=out, image_size=16, int8=True, calibration=photos)
     assert not list(tmp_path.iterdir())

@@ -211,7 +211,7 @@ def test_a_model_without_features_needs_an_encoder(run, photos, other_photos):
     assert ferryman.audit(photos, other_photos, encoder=run, **options).targets[0].accuracy == 1
 
 
-def test_the_sweep_judges_the_model(small, photos, hard_photos):
+def test_the_sweep_measures_the_model(small, photos, hard_photos):
     result = ferryman.sweep(photos, hard_photos, model=small, corruptions="contrast", **STATED)
     assert result.points[0].accuracy == own_accuracy(own_probabilities(small, hard_photos))
     assert result.points[-1].accuracy < result.points[0].accuracy
@@ -296,7 +296,7 @@ def test_mistakes_name_their_remedy(small, resnet, photos, tmp_path):
         ({"model": small, **STATED, "mean": "124,116,104"}, "divide"),
         ({"model": small, **STATED, "std": "1,2"}, "R,G,B"),
         ({"model": LogisticRegression()}, "Fit it"),
-        ({"model": 3}, "is a int"),
+        ({"model": 3}, "is of type int"),
     ):
         with pytest.raises(FerrymanError, match=remedy):
             ferryman.predict(photos, out=tmp_path / "p.csv", **options)

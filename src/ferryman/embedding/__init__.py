@@ -1,1 +1,1 @@
-"""From whatever network a user names, and images, to embeddings and logits."""
+"""Load any network that a user names, and run it on images to get embeddings and logits."""

@@ -37,7 +37,7 @@ CREATE INDEX IF NOT EXISTS by_batch ON rows (batch);
 
 @dataclass(frozen=True)
 class Batch:
-    """What the rows that are stored together share. `seconds` is what one took to compute."""
+    """What is common to rows that are stored together. `seconds` is the time taken per row."""
 
     kind: str
     network: str
@@ -58,7 +58,7 @@ def cache_path() -> Path:
 
 
 def cache_limit() -> int:
-    """In bytes. At 0 the cache is off."""
+    """Return the size limit in bytes. A limit of 0 turns the cache off."""
     setting = os.environ.get("FERRYMAN_CACHE_MB") or str(_DEFAULT_MEGABYTES)
     if not setting.isdecimal():
         raise FerrymanError(f"FERRYMAN_CACHE_MB is {setting!r}. Set it to a whole number.")
@@ -66,7 +66,7 @@ def cache_limit() -> int:
 
 
 class CacheFile:
-    """It never fails a command. After a fault it warns, finds nothing and keeps nothing."""
+    """The open cache. It never fails a command: after an error it warns and stays empty."""
 
     def __init__(self) -> None:
         self.path = cache_path()
@@ -81,12 +81,12 @@ class CacheFile:
                 self._connection.executescript(_SCHEMA)
 
     def note(self, key: bytes) -> str | None:
-        """What was stored with a row, or None if there is no such row."""
+        """Return the note that was stored with a row, or None if there is no such row."""
         found = self._read("SELECT note FROM rows WHERE key = ?", [key])
         return found[0][0] if found else None
 
-    def claim(self, keys: Sequence[bytes]) -> set[bytes]:
-        """Those that are there. They count as just used, so this command will not drop them."""
+    def touch(self, keys: Sequence[bytes]) -> set[bytes]:
+        """Return the keys that are present, and mark them as used so that they are not evicted."""
         found = dict(self._among("SELECT key, batch FROM rows", keys))
         with self._guarded(), self._connection as connection:
             dated = [(time.time(), batch) for batch in set(found.values())]
@@ -99,7 +99,7 @@ class CacheFile:
         return {key: Row(*row) for key, check, *row in found if check == _checksum(key, *row[:2])}
 
     def put(self, batch: Batch, rows: Sequence[tuple[bytes, str, bytes]]) -> None:
-        """Each row is a key, a note and the content."""
+        """Store rows, each of which is a key, a note and the content."""
         if self._full or self._broken or not rows:
             return
         described = batch.kind, readable(batch.network), batch.image_size, batch.layout
@@ -122,7 +122,7 @@ class CacheFile:
                 )
 
     def contents(self) -> list[tuple[str, str, int | None, int, int]]:
-        """The kind, network, image size, rows and bytes of each group."""
+        """Return the kind, network, image size, rows and bytes of each group of rows."""
         return self._read(
             "SELECT kind, network, image_size, count(*), sum(bytes / n) "
             "FROM rows JOIN batches ON batch = id GROUP BY 1, 2, 3"
@@ -135,7 +135,7 @@ class CacheFile:
         return not self._broken
 
     def _make_room(self) -> bool:
-        """Drop the least recently used, but none of this command's own.
+        """Evict the least recently used batches, but none that this command has used.
 
         A set that is larger than the cache would otherwise push out its own start every time.
         """
@@ -177,7 +177,7 @@ class CacheFile:
         if getattr(error, "sqlite_errorcode", 0) % 256 in _DAMAGED:
             with suppress(OSError):
                 self.path.unlink()
-                remedy = "It was removed, and will be made anew."
+                remedy = "It was removed, and will be rebuilt."
         warn(f"The cache {self.path} cannot be used ({cause_of(error)}). {remedy}")
 
 

@@ -9,10 +9,13 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from ferryman.core.composite import Composite
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
 from ferryman.data.composing import Omitted
@@ -24,16 +27,23 @@ from ferryman.data.parallel import map_all, map_images, with_omissions, without_
 from ferryman.data.pixels import fits_in_memory, fits_on_disk, shape_of
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.cache_file import Batch, CacheFile
-from ferryman.embedding.engines import EXACT
-from ferryman.embedding.inference import Inference
+from ferryman.embedding.encoder_network import EncoderNetwork
+from ferryman.embedding.inference import EXACT, Inference
 from ferryman.embedding.network import Arrays
+from ferryman.encoders.encoder import digest_of
 
 _SECONDS_BETWEEN_SAVES = 2
 _BLOCK = 256
+_LIBRARIES = (
+    *("pillow", "pillow-heif", "tifffile", "imagecodecs", "pydicom"),
+    *("torch", "torchvision", "timm", "transformers", "onnxruntime"),
+)
+_OWN_PACKAGES = ("core", "data", "encoders", "embedding")
+_TRIAL_SHAPES = ((41, 29), (480, 720))
 
 
 class CachedPass:
-    """Making one reads every image, so that unreadable ones are found before the long work.
+    """A pass that reads every image when it is created, to find unreadable ones early.
 
     `images` are the readable ones. `seconds_saved` is what the rows from the cache once took.
     """
@@ -69,9 +79,9 @@ class CachedPass:
         return len(self._keys)
 
     def batches(self, start: int = 0) -> Iterator[Arrays]:
-        """The outputs from row `start` on, in order."""
+        """Yield the outputs from row `start` on, in order."""
         keys = self._keys
-        known = self._cache.claim(keys[start:])
+        known = self._cache.touch(keys[start:])
         new = [row for row in range(start, len(keys)) if keys[row] not in known]
         with closing(self._computed(new, "Embedding")) as computed:
             for first in range(start, len(keys), _BLOCK):
@@ -82,7 +92,7 @@ class CachedPass:
                 yield {name: block[name].copy() for name in block.dtype.names or ()}
 
     def _room_for(self, images: ImageSet, may_spill: bool) -> np.ndarray | None:
-        """Without any, images are decoded again when their turn comes."""
+        """Allocate room for the resized images. Without it, they are decoded again later."""
         if not isinstance(resize := self._resize, NetworkInput):
             return None
         shape = shape_of(images, resize)
@@ -97,7 +107,10 @@ class CachedPass:
         return hashlib.sha256(self._network + content_digest(raw)).digest()[:16]
 
     def _read(self, raw: ToDecode) -> tuple[bytes, str, np.ndarray | None]:
-        """The note is what decoding leaves out, so that a second pass warns as the first did."""
+        """Return an image's key, a note of what decoding omits, and its pixels if needed.
+
+        The note lets a second pass give the same warnings as the first.
+        """
         key = self._key(raw)
         if (note := self._cache.note(key)) is not None and _restore(raw.omitted, note):
             return key, note, None
@@ -108,7 +121,7 @@ class CachedPass:
         return key, _note_of(raw.omitted), pixels
 
     def _decoded(self, raw: ToDecode, key: bytes | None = None) -> tuple[bytes, np.ndarray]:
-        """A file that changes under the decoder gets a key that nothing will ever ask for."""
+        """Return the key and the pixels. A file that changes meanwhile gets a random key."""
         key, pixels = key or self._key(raw), self._resize(raw)[0]
         changed = isinstance(raw.stored, Path) and self._key(raw) != key
         return secrets.token_bytes(16) if changed else key, pixels
@@ -121,7 +134,7 @@ class CachedPass:
             yield (key, self._pixels[slots[key]]) if key in slots else next(decoded)  # type: ignore[index]
 
     def _computed(self, rows: list[int], title: str | None) -> Generator[np.void, None, None]:
-        """Run the network, and keep what it gives every few seconds and when it is stopped."""
+        """Run the network, and store its outputs every few seconds and when it is stopped."""
         keys: deque[bytes] = deque()
         unsaved: list[tuple[bytes, np.void]] = []
 
@@ -161,7 +174,7 @@ class CachedPass:
             self._cache.put(batch, rows[start : start + _BLOCK])
 
     def _recalled(self, rows: list[int]) -> dict[int, np.void]:
-        """One that is damaged, or that another command has dropped meanwhile, is made again."""
+        """Read rows from the cache, and recompute any that are damaged or have been evicted."""
         stored, found = self._cache.get([self._keys[row] for row in rows]), {}
         for row in rows:
             if kept := stored.get(self._keys[row]):
@@ -196,3 +209,50 @@ def _restore(omitted: Omitted, note: str) -> bool:
             setattr(omitted, name, tuple(value) if isinstance(value, list) else value)
         return True
     return False
+
+
+def network_key(inference: Inference) -> bytes:
+    """Return a digest of everything besides the image that decides a network's outputs.
+
+    The fingerprint is not enough, because it covers neither code nor heads.
+    """
+    network = inference.network
+    digest = hashlib.sha256(_software())
+    settings = [inference.meta["fingerprint"], inference.device.type, network.class_names]
+    settings += [inference.engine.name, inference.engine.conversion]
+    if isinstance(network, EncoderNetwork):
+        encoder = network.encoder
+        settings += [network.role.value, encoder.architecture]
+        rest = [*(encoder.head.state_dict().values() if encoder.head else ()), encoder.centres]
+        digest.update(b"".join(digest_of(each) for each in rest if each is not None))
+    digest.update(json.dumps(settings, default=str).encode())
+    if not (isinstance(network, EncoderNetwork) and network.is_built_here):
+        digest.update(_behaviour(inference))
+    return digest.digest()
+
+
+def _behaviour(inference: Inference) -> bytes:
+    """Identify a user's code by its outputs for a small image and a large one."""
+    rng, resize = np.random.default_rng(0), inference.network.resize
+    channels = inference.network.channels
+    shaded = (
+        (rng.random(shape) ** np.geomspace(0.1, 10, shape[1])[:, None] * 255).astype(np.uint8)
+        for shape in ((*sides, channels) for sides in _TRIAL_SHAPES)
+    )
+    jobs = (ToDecode(image, Composite(n_bands=channels)) for image in shaded)
+    with torch.random.fork_rng(devices=[]):
+        found = list(inference.outputs((resize(job)[0] for job in jobs), 2, title=None))
+    return b"".join(k.encode() + v.tobytes() for arrays in found for k, v in arrays.items())
+
+
+@cache
+def _software() -> bytes:
+    """Identify the installed code, so that results from before an upgrade are not reused."""
+    digest, root = hashlib.sha256(), Path(__file__).parent.parent
+    for package in _OWN_PACKAGES:
+        for file in sorted((root / package).rglob("*.py")):
+            digest.update(file.read_bytes())
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            digest.update(f"{library} {version(library)}".encode())
+    return digest.digest()

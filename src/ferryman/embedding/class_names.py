@@ -11,12 +11,12 @@ from ferryman.core.labels import class_name, without_numbers
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.core.warnings import warn
 
-_REMEDY = "List the class of each output, in order, one a line or as JSON."
+_REMEDY = "List the class of each output, in order, one per line or as JSON."
 _IMAGENET_TWINS = ({134: "bird", 517: "machine"}, {638: "tights", 639: "tank suit"})
 
 
 def class_names(given: Any, source: str = "--classes") -> list[str] | None:
-    """From a file, a sequence, or a mapping between positions and names in either direction."""
+    """Read class names from a file, a sequence, or a mapping between positions and names."""
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
@@ -27,11 +27,11 @@ def class_names(given: Any, source: str = "--classes") -> list[str] | None:
     names = [class_name(name) for name in given] if hasattr(given, "__len__") else []
     if len(set(names)) < 2 or None in names:
         raise FerrymanError(f"{source} has a blank name, or fewer than two classes. {_REMEDY}")
-    return told_apart([str(name) for name in names])
+    return disambiguated([str(name) for name in names])
 
 
-def told_apart(names: list[str]) -> list[str]:
-    """Outputs of one name count as one class, but ImageNet has two pairs that are not."""
+def disambiguated(names: list[str]) -> list[str]:
+    """Rename ImageNet's two pairs of equal names, which would otherwise count as one class."""
     names = [*names]
     for pair in _IMAGENET_TWINS if len(names) == 1_000 else ():
         if len({names[position].casefold() for position in pair}) == 1:

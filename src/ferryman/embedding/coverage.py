@@ -17,7 +17,7 @@ _MOST_IMAGES, _MOST_PROBED = 100, 8
 
 
 def unseen_share(network: Network, images: ImageSet) -> float | None:
-    """The mean over a sample, or None if none of it can be read."""
+    """Return the mean fraction of an image that is cropped away, or None if none is readable."""
     resize, wanted = network.resize, network.preprocessing
     if resize.whole:
         return 0.0
@@ -37,7 +37,7 @@ def _kept(wanted: Preprocessing, width: int, height: int) -> float:
 
 
 def _kept_by(resize: Transformed, width: int, height: int) -> float:
-    """A transform is code, so find the margins that can be painted over without any effect."""
+    """Return the fraction that a transform keeps, by finding margins that have no effect."""
     black = np.zeros((height, width, 3), np.uint8)
     usual = resize(black)[0]
 
@@ -50,5 +50,5 @@ def _kept_by(resize: Transformed, width: int, height: int) -> float:
 
         return bisect_left(range(black.shape[axis]), True, key=shows)
 
-    shares = [1 - (margin(a, False) + margin(a, True)) / black.shape[a] for a in (0, 1)]
-    return float(np.prod(np.clip(shares, 0, 1)))
+    fractions = [1 - (margin(a, False) + margin(a, True)) / black.shape[a] for a in (0, 1)]
+    return float(np.prod(np.clip(fractions, 0, 1)))

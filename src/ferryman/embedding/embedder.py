@@ -25,7 +25,7 @@ from ferryman.embedding.store import MemoryStore
 if TYPE_CHECKING:
     from ferryman.embedding.inference import Inference, Prepared
     from ferryman.encoders.encoder import Encoder
-    from ferryman.encoders.prompts import Prompts
+    from ferryman.encoders.hf_models import Prompts
 
 _BEST_DEFAULT, _PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 
@@ -35,14 +35,14 @@ def default_encoder() -> str:
         warn(f"No --encoder was given, so {_BEST_DEFAULT} is used.")
         return _BEST_DEFAULT
     warn(
-        f"No --encoder was given, so {_PLAIN_DEFAULT} is used. With the optional 'hf' packages it "
-        f"would be {_BEST_DEFAULT}, which is more accurate."
+        f"No --encoder was given, so {_PLAIN_DEFAULT} is used. Install the optional 'hf' packages "
+        f"to use {_BEST_DEFAULT}, which is more accurate."
     )
     return _PLAIN_DEFAULT
 
 
 class Pass(Protocol):
-    """A network's way through a set of readable images. Equal fingerprints mean equal images."""
+    """A network's pass over a set of readable images. Equal fingerprints mean equal images."""
 
     @property
     def images(self) -> ImageSet: ...
@@ -60,12 +60,13 @@ class _PlainPass:
 
 
 def collect(work: Pass, store: MemoryStore | None = None) -> Arrays:
+    """Run a pass from where the store stopped, and return the outputs for all its images."""
     store = store or MemoryStore(len(work.images))
     return store.filled(work.batches(store.done))
 
 
 class Embedder:
-    """`given` is whatever names a network, or None for the default."""
+    """Embeds a verb's inputs with one network. If `given` is None, that is the default one."""
 
     def __init__(
         self,
@@ -107,13 +108,13 @@ class Embedder:
         return None if self.spec is None else getattr(self.network, "encoder", None)
 
     def follow(self, meta: Mapping[str, Any]) -> None:
-        """Embed as these embeddings were, unless the user has said otherwise."""
+        """Adopt the settings that these embeddings were made with, unless the user chose others."""
         if self.spec is None or "network" in vars(self):
             return
         if self.spec.image_size is None and self.spec.transform is None:
             self.spec = replace(self.spec, image_size=meta.get("image_size"))
         if meta.get("fingerprint") and self._role is Role.ENCODER:
-            # Embeddings that do not say were made before whole images became the default.
+            # Embeddings without this key were made before whole images became the default.
             resize = self.spec.resize or (
                 meta.get("resize") if self.spec.transform is None else None
             )
@@ -123,14 +124,15 @@ class Embedder:
             self.layer = "head"
 
     def expect(self, *opened: Opened) -> None:
-        """Settle the network for these sets: as their embeddings were made, or else the default."""
+        """Choose the network and its settings, to match any embeddings among these sets."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.spec is None and len(images) == len(opened):
             self.spec = NetworkSpec.of(default_encoder(), **self._options)
         if self.spec is None and images:
             raise FerrymanError(
-                f"{images[0].name} holds images, which need the encoder that made the embeddings "
-                "beside them. Pass it as --encoder, or pass only embedding files."
+                f"{images[0].name} holds images, which must be embedded with the encoder that made "
+                "the embeddings in the other inputs. Pass it as --encoder, or pass only embedding "
+                "files."
             )
         for data in opened:
             if isinstance(data, Embeddings):
@@ -139,19 +141,19 @@ class Embedder:
             self.spec = replace(self.spec, channels=images[0]._composite.channels)
 
     def settle_engine(self, *opened: Opened) -> None:
-        """Once, on a sample of all the sets, so that whatever this embeds is comparable."""
+        """Choose the engine once, on a sample of all sets, to keep their embeddings comparable."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.settings.fast and images and not self._settled:
-            from ferryman.embedding.fast.choosing import quicken
+            from ferryman.embedding.fast.agreement import choose_engine
 
             self.expect(*opened)
             self._settled = True
-            quicken(self.inference, images, self._cache, self.settings.seed)
+            choose_engine(self.inference, images, self._cache, self.settings.seed)
 
     def prepare(
         self, *opened: Opened, n_views: Sequence[int] = (), may_spill: bool = True
     ) -> list[Pass]:
-        """For those that are images, after checking that every image of them can be read."""
+        """Return a pass for each set of images, after checking that its images can be read."""
         self.expect(*opened)
         self.settle_engine(*opened)
         pairs = zip(opened, chain(n_views, repeat(0)), strict=False)
@@ -171,16 +173,18 @@ class Embedder:
 
     @cached_property
     def _key(self) -> bytes:
-        from ferryman.embedding.identity import network_key
+        from ferryman.embedding.caching import network_key
 
         return network_key(self.inference)
 
     def load_for(self, *opened: Opened) -> None:
+        """Load the network now, if any of these sets needs it."""
         self.expect(*opened)
         if any(isinstance(data, ImageSet) for data in opened):
             self.meta  # noqa: B018
 
     def embed_all(self, *opened: Opened, n_views: Sequence[int] = ()) -> list[Embeddings]:
+        """Return the embeddings of each set, and check that they can be compared."""
         self.load_for(*opened)
         self.settle_engine(*opened)
         began, seen, saved = time.perf_counter(), 0, 0.0
@@ -196,18 +200,18 @@ class Embedder:
         return embedded
 
     def wrap(self, arrays: Arrays, images: ImageSet) -> Embeddings:
-        """Without logits, whose columns have no names yet."""
+        """Return a pass's outputs as `Embeddings`, without the logits, which have no names yet."""
         if "embeddings" not in arrays:
             raise FerrymanError(
-                f"{self.network.name} gives only the scores of its classes, and an audit needs "
-                "features too. Add an --encoder, such as timm:resnet18.a1_in1k."
+                f"{self.network.name} gives only class scores, but an audit also needs "
+                "embeddings. Add an --encoder, such as timm:resnet18.a1_in1k."
             )
         meta = self.inference.engine.written_into(images._composite.written_into(self.meta))
         kept = {**arrays, "logits": None, "meta": meta}
         return replace(from_arrays(kept, images.name), samples=images.samples)
 
     def encoder_to_store(self, *embedded: Embeddings) -> "Encoder | None":
-        """The network as a model keeps it, once it is known to have made these embeddings."""
+        """Return the encoder to store in a model, after checking that it made these embeddings."""
         if self.spec is None:
             return None
         from ferryman.encoders.storage import check_storable
@@ -218,23 +222,26 @@ class Embedder:
             encoder = self.network.as_encoder()
             check_storable(encoder)
         except FerrymanError as error:
-            warn(f"The model is stored without its encoder, so pass that with it. {error}")
+            warn(
+                "The model is stored without its encoder, so pass --encoder whenever you use it. "
+                f"{error}"
+            )
             return None
         width = encoder.width if self.layer == "backbone" else embedded[0].width
         check_space(f"--encoder {encoder.name}", width, {}, embedded[0])
         return encoder
 
     def prompts(self) -> "Prompts | None":
-        """The network's text side, if it has one."""
+        """Return the network's text model, if it has one."""
         text = self.spec.text if self.spec else ""
         if not (text.startswith("hf:") or (text and Path(text, "config.json").is_file())):
             return None
-        from ferryman.encoders.prompts import Prompts
+        from ferryman.encoders.hf_models import Prompts
 
         return Prompts.of(text.removeprefix("hf:"))
 
     def project(self, features: np.ndarray) -> np.ndarray:
-        """The projection head's output for embeddings that this made."""
+        """Return the projection head's output for embeddings that this network made."""
         if self.layer == "head":
             return features
         import torch

@@ -1,9 +1,10 @@
-"""A `Network` around one of Ferryman's own encoders."""
+"""A `Network` around an `Encoder`, and band groups for any other RGB network."""
 
 import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,27 +12,28 @@ from ferryman.core.labels import class_name
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.data.resizing import NetworkInput, Transformed
 from ferryman.embedding.class_names import class_names
-from ferryman.embedding.input_format import input_format, overruled_by
-from ferryman.embedding.lowering import Lowered, traced
+from ferryman.embedding.input_format import input_format, overridden_by
 from ferryman.embedding.module_network import ModuleNetwork
 from ferryman.embedding.network import (
     Arrays,
     Network,
     NetworkSpec,
     NoClassifierError,
+    OnnxForm,
     Role,
     Runner,
 )
 from ferryman.embedding.outputs import check_outputs
 from ferryman.embedding.winograd import use_winograd
-from ferryman.encoders.encoder import Encoder, WithoutNormalising
+from ferryman.encoders.bands import STATISTICS_WEIGHT, BandGroups
+from ferryman.encoders.encoder import Encoder, WithoutNormalising, fingerprint_of
 from ferryman.encoders.networks import output_width
-from ferryman.encoders.programs import copy_sharing_weights
+from ferryman.encoders.programs import copy_sharing_weights, onnx_graph
 from ferryman.encoders.stages import Staged
 
 
 def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
-    """The encoder is changed, so it must not be the user's own copy."""
+    """Wrap an encoder as a `Network`. It is changed, so it must not be the user's own copy."""
     origin = encoder.origin
     if role is Role.MODEL and origin.get("method") != "supervised":
         raise NoClassifierError(encoder.name)
@@ -46,17 +48,17 @@ def around_encoder(encoder: Encoder, spec: NetworkSpec, role: Role) -> Network:
         return ModuleNetwork(spec, role, module, input_format(spec), names if head else None)
     if spec.image_size not in (None, encoder.preprocessing.image_size):
         output_width(encoder.backbone, encoder.name, spec.image_size or 0)
-    encoder.set_preprocessing(overruled_by(replace(spec, resize=None), encoder.preprocessing))
+    encoder.set_preprocessing(overridden_by(replace(spec, resize=None), encoder.preprocessing))
     return EncoderNetwork(encoder.eval(), spec, role, names)
 
 
 def origin_of(network: Network) -> dict[str, Any]:
-    """How it was trained. Empty unless it is an `Encoder`."""
+    """Return how the network was trained, which is known only for an `Encoder`."""
     return network.encoder.origin if isinstance(network, EncoderNetwork) else {}
 
 
 class EncoderNetwork:
-    """As a model, it is a supervised run, whose head gives the logits."""
+    """An `Encoder` as a `Network`. As a model, it is a supervised run whose head gives logits."""
 
     def __init__(
         self,
@@ -92,7 +94,7 @@ class EncoderNetwork:
         return self.runners(device, layer, 1)[0]
 
     def runners(self, device: torch.device, layer: str, most: int) -> list[Runner]:
-        """They share weights but no module, so they can run at the same time."""
+        """Return up to `most` runners that share weights but no module, and can run at once."""
         encoder = copy.deepcopy(self.encoder).eval()
         if self.is_built_here:
             if not isinstance(encoder.backbone, Staged):  # Its hooks cannot be traced.
@@ -104,15 +106,16 @@ class EncoderNetwork:
         others = [copy_sharing_weights(encoder) for _ in range(most - 1) if self.is_built_here]
         return [EncoderRunner(self, each, layer) for each in (encoder, *others)]
 
-    def lowered(self, layer: str, example: Tensor) -> Lowered:
-        return Lowered(
-            lambda: traced(self.encoder, example / 255),
+    def onnx_form(self, layer: str, example: Tensor) -> OnnxForm:
+        return OnnxForm(
+            lambda: onnx_graph(self.encoder, example / 255),
             lambda batch: (batch / 255).contiguous().numpy(),
             lambda found: self.outputs(self.encoder, layer, torch.from_numpy(found[0])),
         )
 
     @torch.inference_mode()
     def outputs(self, encoder: Encoder, layer: str, features: Tensor) -> Arrays:
+        """Return the embeddings, and any logits and reference parts, for an encoder's features."""
         found = {"embeddings": encoder.project(features) if layer == "head" else features}
         if self.role is Role.MODEL:
             found["logits"] = encoder.project(features)
@@ -157,3 +160,44 @@ def _fold_norms(backbone: nn.Module) -> None:
     kept = called(fused)
     for name in before:
         backbone.set_submodule(name, fused.get_submodule(name) if name in kept else nn.Identity())
+
+
+def for_channels(network: Network, channels: int) -> Network:
+    """Make a network take this many bands. One that cannot is returned unchanged."""
+    if isinstance(network, EncoderNetwork):
+        network.encoder.set_channels(channels)
+    elif channels > network.channels == 3 and isinstance(network.resize, NetworkInput):
+        return BandedNetwork(network, channels)
+    return network
+
+
+class BandedNetwork:
+    """Runs an RGB network that is not an `Encoder`, such as an ONNX file, on more bands."""
+
+    def __init__(self, network: Network, channels: int) -> None:
+        self.rgb, self.channels = network, channels
+        self.spec, self.name, self.class_names = network.spec, network.name, network.class_names
+        self.resize, self.preprocessing = network.resize, network.preprocessing
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r})"
+
+    def fingerprint(self, layer: str) -> str:
+        return fingerprint_of([self.rgb.fingerprint(layer), self.channels, STATISTICS_WEIGHT])
+
+    def as_encoder(self) -> Encoder:
+        encoder = self.rgb.as_encoder()
+        encoder.set_channels(self.channels)
+        return encoder
+
+    def runner(self, device: torch.device, layer: str) -> Runner:
+        run, splitter = self.rgb.runner(device, layer), BandGroups.around(self.channels, 1)
+
+        def in_groups(batch: torch.Tensor) -> Arrays:
+            features = torch.from_numpy(run(splitter.split(batch))["embeddings"])
+            merged = BandGroups.around(self.channels, features.shape[1]).merge(
+                features, batch.cpu()
+            )
+            return {"embeddings": np.asarray(merged)}
+
+        return in_groups

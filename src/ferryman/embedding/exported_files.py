@@ -1,15 +1,22 @@
-"""What an ONNX or `.pt2` file says of itself. Those from `export` state everything."""
+"""Exported networks: the metadata in ONNX and `.pt2` files, and how a `.pt2` file is opened."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.input_format import InputFormat, input_format
-from ferryman.embedding.network import NetworkSpec, NoClassifierError, Role
+from ferryman.embedding.module_network import ModuleNetwork
+from ferryman.embedding.network import Network, NetworkSpec, NoClassifierError, Role
+from ferryman.embedding.outputs import training_mode_error
+from ferryman.encoders.programs import Program
 
 _CLASS_KEYS = ("class_names", "classes", "names", "labels", "id2label")
 
@@ -21,10 +28,10 @@ def exported_format(
     shape: Sequence[int | None],
     takes_bytes: bool,
 ) -> InputFormat:
-    """`shape` is the input's, with the batch first and the channels second."""
+    """Decide the input of an exported network. `shape` is (batch, channels, height, width)."""
     if len(shape) != 4:
         raise FerrymanError(
-            f"{spec.name} takes an input with {len(shape)} axes, not a batch of images. Pass a "
+            f"{spec.name} takes a {len(shape)}-dimensional input, not a batch of images. Pass a "
             "network for images, or the model folder that it was exported from."
         )
     if not _is_ours(metadata):
@@ -50,3 +57,31 @@ def exported_classes(
 def _is_ours(metadata: Mapping[str, Any]) -> bool:
     stated = metadata.get("preprocessing")
     return "format" in metadata and isinstance(stated, dict) and "crop_share" in stated
+
+
+def open_program(spec: NetworkSpec, role: Role) -> Network | None:
+    """Open a `.pt2` file, or return None if the spec names another kind of network."""
+    path = Path(spec.text)
+    if path.suffix.lower() != ".pt2" or not path.is_file():
+        return None
+    spec.refuse_weights()
+    program = Program(path.read_bytes(), spec.name)
+    if program.is_in_training_mode:
+        raise training_mode_error(spec.name)
+    format = exported_format(
+        spec, role, program.metadata, program.shape, program.dtype == torch.uint8
+    )
+    names = exported_classes(spec, program.metadata, role)
+    module = _NamedOutputs(program) if len(program.metadata.get("outputs", ())) > 1 else program
+    return ModuleNetwork(
+        spec, role, module.eval(), format, names, False, program.batch_sizes, program.dtype
+    )
+
+
+class _NamedOutputs(nn.Module):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, images: Tensor) -> dict[str, Any]:
+        return dict(zip(self.program.metadata["outputs"], self.program(images), strict=True))

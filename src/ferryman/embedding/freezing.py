@@ -16,15 +16,18 @@ from ferryman.encoders.programs import program_bytes
 
 
 def freeze(network: ModuleNetwork, classes: list[str] | None, path: Path) -> None:
-    """Like the files of `export`, it states its preprocessing and normalises its own input."""
+    """Write a user's module as a `.pt2` file, which runs without the user's code.
+
+    Like a file from `export`, it states its preprocessing and normalises its own input.
+    """
     if (wanted := network.preprocessing) is None:
         raise FerrymanError(
             f"The preprocessing of {network.name} is code, which cannot be stored. Give "
-            "image_size, mean and std in its place."
+            "image_size, mean and std instead."
         )
     height, width, channels = network.resize(np.zeros((64, 64, 3), np.uint8))[0].shape
     channels = channels if channels == 1 else len(wanted.mean)
-    module = _Frozen(network.tapped, wanted, channels, network.role is Role.MODEL)
+    module = _Standalone(network.feature_module, wanted, channels, network.role is Role.MODEL)
     with torch.no_grad():
         outputs = [*module.named(torch.zeros(2, channels, height, width))]
     stated = {"format": FORMAT, "preprocessing": wanted.to_dict(), "outputs": outputs}
@@ -32,10 +35,12 @@ def freeze(network: ModuleNetwork, classes: list[str] | None, path: Path) -> Non
     write_bytes(path, program_bytes(module, [channels, height, width], network.name, stated))
 
 
-class _Frozen(nn.Module):
-    def __init__(self, tapped: Tapped, wanted: Preprocessing, channels: int, scores: bool) -> None:
+class _Standalone(nn.Module):
+    def __init__(
+        self, feature_module: Tapped, wanted: Preprocessing, channels: int, scores: bool
+    ) -> None:
         super().__init__()
-        self.tapped, self.bgr, self.scores = tapped, wanted.bgr, scores
+        self.feature_module, self.bgr, self.scores = feature_module, wanted.bgr, scores
         self.mean, self.std = (
             nn.Buffer(torch.tensor(each[:channels]).view(-1, 1, 1))
             for each in (wanted.mean, wanted.std)
@@ -45,8 +50,8 @@ class _Frozen(nn.Module):
         images = (images - self.mean) / self.std
         images = images.flip(1) if self.bgr else images
         if not self.scores:
-            return {"embeddings": self.tapped(images)}
-        features, scores, _ = self.tapped.read(images)
+            return {"embeddings": self.feature_module(images)}
+        features, scores, _ = self.feature_module.read(images)
         return ({} if features is None else {"embeddings": features}) | {"logits": scores}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

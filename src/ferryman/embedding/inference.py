@@ -1,8 +1,9 @@
 """Run a network over a set of images, in batches, on one device or several."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 
 from ferryman.core.composite import n_groups
+from ferryman.core.embeddings import ENGINE_KEYS, EXACT_ENGINE
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.progress import progress
@@ -24,20 +26,57 @@ from ferryman.data.parallel import map_all, readable
 from ferryman.data.pixels import fits_in_memory, fits_on_disk, load_pixels
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork, origin_of
-from ferryman.embedding.engines import EXACT, Engine
 from ferryman.embedding.network import Arrays, DeviceError, Network, Runner, blank_input
 from ferryman.embedding.store import MemoryStore
-from ferryman.embedding.streams import most_streams, streams
 from ferryman.encoders.devices import choose_device, full_float32
 from ferryman.views.pipeline import view_of_bands
 from ferryman.views.settings import ViewSettings, preset
 
 _CPU_BATCH_PIXELS = 2**19  # A CPU is quickest when a batch's activations stay in its cache.
+_MOST_WORKERS = 8  # Each holds a batch's activations, and needs the interpreter between layers.
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The arithmetic that a network runs in: float32, or with `--fast` a lower precision.
+
+    `runners` takes a network, a device, a layer and the most runners wanted, and returns at least
+    one. `conversion` identifies the calibration of an int8 network.
+    """
+
+    name: str
+    runners: Callable[[Network, torch.device, str, int], list[Runner]]
+    conversion: str | None = None
+
+    def written_into(self, meta: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the metadata of embeddings with this engine recorded in it."""
+        own = () if self is EXACT else zip(ENGINE_KEYS, (self.name, self.conversion), strict=True)
+        others = {key: value for key, value in meta.items() if key not in ENGINE_KEYS}
+        return others | {key: value for key, value in own if value}
+
+
+def _float32_runners(network: Network, device: torch.device, layer: str, most: int) -> list[Runner]:
+    if isinstance(network, EncoderNetwork):
+        return network.runners(device, layer, most)
+    return [network.runner(device, layer)]  # A user's code may keep state between its layers.
+
+
+def _float16_runners(network: Network, device: torch.device, layer: str, most: int) -> list[Runner]:
+    run = network.runner(device, layer)
+
+    def in_float16(batch: torch.Tensor) -> Any:
+        with torch.autocast(device.type, torch.float16):
+            return run(batch)
+
+    return [in_float16]
+
+
+EXACT, FLOAT16 = Engine(EXACT_ENGINE, _float32_runners), Engine("float16", _float16_runners)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Images known to be readable. Without `pixels` they are decoded again as they are needed."""
+    """Images that are known to be readable. Without `pixels`, they are decoded again on demand."""
 
     images: ImageSet
     pixels: np.ndarray | None
@@ -45,6 +84,8 @@ class Prepared:
 
 
 class Inference:
+    """A network with the devices and the engine that run it."""
+
     def __init__(
         self,
         network: Network,
@@ -74,9 +115,9 @@ class Inference:
         self.engine, self._runners = engine, list[tuple[torch.device, Runner]]()
 
     def load(self) -> None:
-        """Make the network ready to run, which a pass that the cache serves never needs."""
+        """Create the runners. A pass that is served from the cache never needs them."""
         if not self._runners:
-            most = most_streams() if self._places == [torch.device("cpu")] else 1
+            most = count_workers() if self._places == [torch.device("cpu")] else 1
             self._runners = [
                 (place, runner)
                 for place in self._places
@@ -85,7 +126,7 @@ class Inference:
 
     @cached_property
     def meta(self) -> dict[str, Any]:
-        """What identifies its embeddings."""
+        """The metadata that identifies its embeddings."""
         resize = self.network.resize
         return {
             "fingerprint": self.network.fingerprint(self.layer),
@@ -114,17 +155,21 @@ class Inference:
             raise FerrymanError(
                 f"{self.network.name} takes {taken} bands, but {images.name} is read with "
                 f"{len(images._composite.shown) or 3}. "
-                + ("Choose that many with --bands." if given > taken else "Pass images with all.")
+                + (
+                    f"Choose {taken} of them with --bands."
+                    if given > taken
+                    else f"Pass images that have all {taken}."
+                )
             )
 
     def collect(self, prepared: Prepared, n_views: int = 0) -> Arrays:
         return MemoryStore(len(prepared.images)).filled(self.batches(prepared, n_views))
 
     def batches(self, prepared: Prepared, n_views: int = 0, start: int = 0) -> Iterator[Arrays]:
-        """The outputs from row `start` on, in order."""
+        """Yield the outputs from row `start` on, in order."""
         if n_views and not isinstance(self.network.resize, NetworkInput):
             raise FerrymanError(
-                f"{self.network.name} has its own transform, so views cannot be made for it. "
+                f"{self.network.name} has its own transform, so random views cannot be made. "
                 "Give it an --image-size, or use another --encoder."
             )
         return self.outputs(self._pixels(prepared, start), len(prepared.images), start, n_views)
@@ -137,7 +182,7 @@ class Inference:
         n_views: int = 0,
         title: str | None = "Embedding",
     ) -> Iterator[Arrays]:
-        """Those of the resized images from row `start` to `end`. A free runner takes each batch."""
+        """Yield the outputs for resized images, which are the rows from `start` to `end`."""
         self.load()
         runners = self._runners[: self._runners_for(end - start)]
         free: SimpleQueue[tuple[torch.device, Runner]] = SimpleQueue()
@@ -153,8 +198,8 @@ class Inference:
 
         pending: deque[Future[Arrays]] = deque()
         with (
-            full_float32(),  # Around all threads, which would otherwise undo each other's.
-            streams(len(runners), self.device) as pool,
+            full_float32(),
+            worker_pool(len(runners), self.device) as pool,
             progress(title, end, start) as report,
         ):
             for batch in self.batched(images):
@@ -167,7 +212,7 @@ class Inference:
                 yield pending.popleft().result()
 
     def _runners_for(self, n: int) -> int:
-        """A small job cannot keep several streams busy, so its few batches get all threads."""
+        """Return how many runners to use. The few batches of a small job get all the threads."""
         resize = self.network.resize
         if (
             len(self._places) > 1
@@ -175,17 +220,18 @@ class Inference:
             or not isinstance(resize, NetworkInput)
         ):
             return len(self._runners)
-        return most_streams(min(len(self._runners), n // self._batch_size(resize.size**2) // 2))
+        return count_workers(min(len(self._runners), n // self._batch_size(resize.size**2) // 2))
 
     def _batch_size(self, pixels: int) -> int:
         groups = n_groups(self.network.channels)
         return max(1, min(1024, self._batch_pixels // (pixels * groups)))
 
     def blank_batch(self) -> np.ndarray:
-        """A batch of one black image, resized for the network."""
+        """Return a batch of one black image, resized for the network."""
         return blank_input(self.network.resize, self.network.channels)[None].copy()
 
     def batched(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Stack resized images into batches of bounded size."""
         # A transform may leave the images at their own sizes.
         for (height, width, _), alike in groupby(images, np.shape):
             while batch := list(islice(alike, self._batch_size(height * width))):
@@ -209,3 +255,27 @@ class Inference:
             views = [run(view_of_bands(batch, settings, rng)) for _ in range(n_views - 1)]
             arrays["views"] = np.stack([view["embeddings"] for view in (arrays, *views)], axis=1)
         return arrays
+
+
+def count_workers(limit: int = _MOST_WORKERS) -> int:
+    """Return the largest number of workers, up to `limit`, that divides torch's threads evenly."""
+    threads = torch.get_num_threads()
+    return max(count for count in range(1, max(1, limit) + 1) if threads % count == 0)
+
+
+@contextmanager
+def worker_pool(count: int, device: torch.device) -> Iterator[ThreadPoolExecutor]:
+    """Run several batches at once. On a CPU, each worker gets an equal part of the threads."""
+    threads = torch.get_num_threads()
+    per_worker = max(1, threads // count) if device.type == "cpu" else threads
+
+    def limit_threads() -> None:
+        torch.get_num_threads()  # A thread's first call resets its number.
+        torch.set_num_threads(per_worker)
+
+    pool = ThreadPoolExecutor(count, initializer=limit_threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # Threads that start later would inherit a worker's number.

@@ -1,4 +1,4 @@
-"""How images reach a network: as the user says, else as it states, else as is usual."""
+"""The preprocessing of a network: the user's options, then what it states, then defaults."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -24,6 +24,8 @@ _BYTES = Preprocessing(224, (0.0,) * 3, (1 / 255,) * 3)
 
 @dataclass(frozen=True)
 class InputFormat:
+    """How images are resized and normalised for a network."""
+
     resize: NetworkInput | Transformed
     preprocessing: Preprocessing | None
     identity: Any  # For fingerprints.
@@ -56,22 +58,22 @@ def input_format(
     own_transform: Callable[[Image.Image], Any] | None = None,
     takes_bytes: bool = False,
 ) -> InputFormat:
-    """`shape` is the channels, height and width that the network insists on."""
-    overruled = any(each is not None for each in (spec.image_size, spec.mean, spec.std))
-    overruled |= spec.resize in (WHOLE, CROP)
+    """Decide a network's input. `shape` holds the channels, height and width that are fixed."""
+    overridden = any(each is not None for each in (spec.image_size, spec.mean, spec.std))
+    overridden |= spec.resize in (WHOLE, CROP)
     if spec.transform is not None:
-        if overruled:
+        if overridden:
             raise FerrymanError(
                 f"{spec.name} has a transform, which does all of the preprocessing. "
                 "Leave out image_size, resize, mean and std."
             )
-        return _through(spec.transform, None, spec.name)
-    if own_transform is not None and not overruled:
-        return _through(own_transform, stated, spec.name)
+        return _transform_format(spec.transform, None, spec.name)
+    if own_transform is not None and not overridden:
+        return _transform_format(own_transform, stated, spec.name)
     channels, height, width = shape
     if spec.image_size and {height, width} - {None, spec.image_size}:
         raise FerrymanError(
-            f"{spec.name} takes only {width} × {height} px. Leave out --image-size."
+            f"{spec.name} takes only images of {width} × {height} px. Leave out --image-size."
         )
     usual = _BYTES if takes_bytes else _USUAL if channels in (None, 3) else _USUAL_GREY
     bands = channels if channels not in (None, 1, 3) else None
@@ -79,24 +81,26 @@ def input_format(
         usual = replace(usual, mean=usual.mean[:1] * bands, std=usual.std[:1] * bands)
         if stated and len(stated.mean) != bands:
             stated = replace(stated, mean=usual.mean, std=usual.std)
-    wanted = overruled_by(spec, stated or usual)
+    wanted = overridden_by(spec, stated or usual)
     wanted = replace(wanted, image_size=height or width or wanted.image_size)
     oblong = (width, height) if width and height and width != height else None
     if oblong and bands:
         raise FerrymanError(
-            f"{spec.name} takes {bands} bands at {width} × {height} px, and only RGB or grey input "
-            "may be oblong. Export it for square images."
+            f"{spec.name} takes {bands} bands at {width} × {height} px, but an input that is not "
+            "square must be RGB or grey. Export it for square images."
         )
     if stated is None:
-        _say_assumptions(spec, wanted, bool(height), oblong)
+        _warn_of_assumptions(spec, wanted, bool(height), oblong)
     if oblong or channels == 1:
         whole = spec.resize != CROP if oblong else wanted.is_whole
-        unusual = _Unusual(wanted, oblong, channels == 1, whole)
-        return _through(unusual, None if oblong and not whole else wanted, spec.name, whole)
+        unusual = _GreyOrOblong(wanted, oblong, channels == 1, whole)
+        return _transform_format(
+            unusual, None if oblong and not whole else wanted, spec.name, whole
+        )
     return InputFormat(NetworkInput(wanted, draft=False), wanted, wanted.to_dict())
 
 
-def overruled_by(spec: NetworkSpec, stated: Preprocessing) -> Preprocessing:
+def overridden_by(spec: NetworkSpec, stated: Preprocessing) -> Preprocessing:
     return replace(
         stated.with_resize(spec.resize),
         image_size=spec.image_size or stated.image_size,
@@ -110,14 +114,16 @@ def described(wanted: Preprocessing, oblong: tuple[int, int] | None = None) -> s
         width, height = oblong or (wanted.image_size,) * 2
         return f"the whole image scaled to {width} × {height} px"
     sides = "both sides" if wanted.squash else f"the {'longer' if wanted.pad else 'shorter'} side"
-    return f"{sides} scaled to {wanted.resized_side} px and the central {wanted.image_size} cut out"
+    return (
+        f"{sides} scaled to {wanted.resized_side} px and a central crop of {wanted.image_size} px"
+    )
 
 
 def numbers(values: Sequence[float]) -> str:
     return ",".join(f"{value:.4g}" for value in values)
 
 
-def _say_assumptions(
+def _warn_of_assumptions(
     spec: NetworkSpec, wanted: Preprocessing, fixed_size: bool, oblong: tuple[int, int] | None
 ) -> None:
     assumed = {
@@ -128,10 +134,10 @@ def _say_assumptions(
     flags = " ".join(f"{flag} {value}" for flag, value in assumed.items() if value)
     if not flags and spec.resize is not None:
         return
-    remedy = "Give those and --resize" if flags else "Give --resize"
+    remedy = "Give these options and --resize" if flags else "Give --resize"
     warn(
         f"{spec.name} does not state its preprocessing. Assumed: {described(wanted, oblong)}"
-        f"{flags and f', and {flags}'}. {remedy} if it was trained otherwise."
+        f"{flags and f', and {flags}'}. {remedy} if it was trained differently."
     )
 
 
@@ -152,8 +158,8 @@ def _per_channel(flag: str, value: Any, stated: Preprocessing) -> tuple[float, .
 
 
 @dataclass(frozen=True)
-class _Unusual:
-    """Grey or oblong input."""
+class _GreyOrOblong:
+    """The transform for a network whose input is grey or is not square."""
 
     wanted: Preprocessing
     oblong: tuple[int, int] | None
@@ -173,25 +179,25 @@ class _Unusual:
         return np.moveaxis((pixels - wanted.mean[:channels]) / wanted.std[:channels], -1, 0)
 
 
-def _through(
+def _transform_format(
     transform: Any, nominal: Preprocessing | None, name: str, whole: bool = False
 ) -> InputFormat:
-    """A transform is known by what it makes of one image."""
+    """Check a transform, and identify it by its result for one image."""
     resize = Transformed(transform, whole)
     noise = np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8)
     try:
         with torch.random.fork_rng(devices=[]):
             first, *others = (resize(noise)[0] for _ in range(8))
         if first.ndim != 3 or first.shape[2] > min(first.shape[:2]):
-            raise ValueError("its result is not channels × height × width")
+            raise ValueError("its result does not have the shape channels × height × width")
     except Exception as error:  # It is the user's code.
         raise FerrymanError(
-            f"The transform of {name} failed ({cause_of(error)}). Give one from a Pillow image to "
-            "a (C, H, W) tensor."
+            f"The transform of {name} failed ({cause_of(error)}). Give a function that turns a "
+            "Pillow image into a (C, H, W) tensor."
         ) from error
     if not all(np.array_equal(first, other) for other in others):
         raise FerrymanError(
-            f"The transform of {name} is random, so an image's result would depend on chance. Give "
+            f"The transform of {name} is random, so results would not be repeatable. Give "
             "the transform that you use for evaluation."
         )
     return InputFormat(resize, nominal, hashlib.sha256(first.round(3).tobytes()).hexdigest())

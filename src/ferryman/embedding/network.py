@@ -1,4 +1,4 @@
-"""What every network offers, and how a user names one."""
+"""The interface that every network offers, and how a user names a network."""
 
 import os
 from collections.abc import Callable
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = dict[str, np.ndarray]
 # From a batch (N, C, H, W) of what `resize` gives, to `embeddings`, `logits` and `part`, if any.
 Runner: TypeAlias = Callable[["torch.Tensor"], Arrays]
-AS_STATED = "stated"  # A `resize` that asks for the network's own way.
+AS_STATED = "stated"  # A `resize` that asks for the network's published preprocessing.
 
 
 class Role(Enum):
@@ -34,9 +34,9 @@ class Role(Enum):
 
 
 class NoClassifierError(FerrymanError):
-    def __init__(self, name: str, cause: str = "it is an encoder, with no classifier") -> None:
+    def __init__(self, name: str, cause: str = "it is an encoder without a classifier") -> None:
         super().__init__(
-            f"{name} is not a model that gives each image one class: {cause}. Pass it as "
+            f"{name} is not a model that predicts one class per image: {cause}. Pass it as "
             "--encoder, or make a model from it with `fit`."
         )
 
@@ -47,7 +47,7 @@ class DeviceError(FerrymanError):
 
 @dataclass(frozen=True, eq=False)
 class NetworkSpec:
-    """`what` is a name, a path or an object. The rest overrules what the network states."""
+    """A network as a user names it: a name, a path or an object, and options that override it."""
 
     what: Any
     weights: PathLike | None = None
@@ -57,17 +57,17 @@ class NetworkSpec:
     std: Any = None
     transform: Callable[..., Any] | None = None
     resize: str | None = None
-    channels: int | None = None  # Of the images that it is to embed.
+    channels: int | None = None  # The number of bands in the images to embed.
 
     @classmethod
     def of(cls, given: Any, **options: Any) -> "NetworkSpec":
-        """Also takes what `load_network` returned."""
+        """Return the spec of a name, a path, an object or a `Network`, with these options set."""
         known = given if isinstance(given, cls) else getattr(given, "spec", None)
         spec = known if isinstance(known, cls) else cls(given)
         return replace(spec, **{key: value for key, value in options.items() if value is not None})
 
     def as_published(self, role: Role) -> "NetworkSpec":
-        """As an encoder, another maker's network sees whole images. Its own way is the crop."""
+        """Resolve `resize` for a third-party network: an encoder sees whole images by default."""
         if role is Role.MODEL or self.transform is not None:
             return self
         resize = {None: WHOLE, CROP: AS_STATED}.get(self.resize, self.resize)
@@ -75,7 +75,7 @@ class NetworkSpec:
 
     @property
     def text(self) -> str:
-        """Empty for an object."""
+        """The name or path that was given. It is empty for an object."""
         return os.fspath(self.what) if isinstance(self.what, str | os.PathLike) else ""
 
     @property
@@ -91,7 +91,7 @@ class NetworkSpec:
         if self.weights is not None:
             raise FerrymanError(
                 f"{self.text or 'This network'} has its own weights. Leave out --weights, which "
-                "goes with timm:ARCHITECTURE."
+                "is meant for timm:ARCHITECTURE."
             )
 
 
@@ -101,11 +101,11 @@ class Network(Protocol):
     Attributes
     ----------
     name : str
-        What results call it.
+        Its name in results.
     class_names : list of str or None
         The class of each of its outputs, if they are known.
     preprocessing : Preprocessing or None
-        Its `image_size`, `mean`, `std` and crop. None with a transform of your own.
+        Its `image_size`, `mean`, `std` and crop. It is None if you gave your own transform.
     """
 
     spec: NetworkSpec
@@ -116,27 +116,40 @@ class Network(Protocol):
 
     @property
     def channels(self) -> int:
-        """Of the pixels that it takes: 3, or the number of bands if that is more."""
+        """The number of channels in its input: 3, or the number of bands if that is larger."""
 
     def fingerprint(self, layer: str) -> str:
-        """Equal exactly when the embeddings are."""
+        """Return a digest of the weights, the preprocessing and the layer."""
 
     def runner(self, device: "torch.device", layer: str) -> Runner:
-        """It computes in float32 on every device, so that stored embeddings stay comparable."""
+        """Return a function that runs it in float32, so that all devices give the same result."""
 
     def as_encoder(self) -> "Encoder":
-        """The part that embeds, to store, export or train. Raises if it cannot be one."""
+        """Return the part that embeds, to store, export or train it, or raise an error."""
+
+
+@dataclass(frozen=True)
+class OnnxForm:
+    """A network as an ONNX graph, with the steps before and after it that stay in Python.
+
+    The graph takes `batch_size` images at a time. It is slow to build, so `graph` is a function.
+    """
+
+    graph: Callable[[], Any]
+    before: Callable[["torch.Tensor"], np.ndarray]
+    after: Callable[[list[np.ndarray]], Arrays]
+    batch_size: int = 1
 
 
 def blank_input(resize: NetworkInput | Transformed, channels: int) -> np.ndarray:
-    """One black image (H, W, C), resized for a network."""
+    """Return one black image (H, W, C), resized for a network."""
     return resize(ToDecode(np.zeros((64, 64, channels), np.uint8), Composite(n_bands=channels)))[0]
 
 
 def require_backbone_layer(name: str, layer: str) -> None:
     if layer != "backbone":
         raise FerrymanError(
-            f"{name} has no projection head, since Ferryman did not pretrain it. "
+            f"{name} has no projection head, because Ferryman did not pretrain it. "
             "Use --layer backbone."
         )
 

@@ -1,4 +1,4 @@
-"""What a foreign network's outputs mean. These work on arrays and on tensors alike."""
+"""Interpret the outputs of a third-party network as embeddings and logits."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.embedding.network import Arrays, NoClassifierError
 
 FEATURE_NAMES = ("embeddings", "features", "pooler_output", "image_embeds")
@@ -15,7 +15,7 @@ _SMALLEST_PROBABILITY = 1e-38
 
 
 def score_output(widths: Mapping[str, Any], classes: list[str] | None) -> str:
-    """Which of the outputs, given with their numbers of columns, scores the classes."""
+    """Return the name of the output that scores the classes, given each output's width."""
     named = [name for name in _SCORE_NAMES if name in widths]
     fitting = [name for name, width in widths.items() if classes and width == len(classes)]
     others = [name for name in widths if name not in FEATURE_NAMES]
@@ -23,10 +23,10 @@ def score_output(widths: Mapping[str, Any], classes: list[str] | None) -> str:
 
 
 def pooled(values: Any, aspect: float = 1.0, channels_last: bool = False) -> Any:
-    """One vector per image, from tokens (N, T, C) or a feature map with channels first or last.
+    """Average tokens (N, T, C) or a feature map into one vector per image, as array or tensor.
 
-    The map's own two axes are those with the input's `aspect`, its height over its width. Where
-    both pairs have it, `channels_last` decides.
+    The spatial axes of a map are those with the input's `aspect`, its height over its width. If
+    both pairs of axes have it, `channels_last` decides.
     """
     if values.ndim == 4:
         _, a, b, c = values.shape
@@ -40,12 +40,12 @@ def pooled(values: Any, aspect: float = 1.0, channels_last: bool = False) -> Any
 
 
 def as_logits(scores: np.ndarray, after_sigmoid: bool, name: str) -> np.ndarray:
-    """From logits or probabilities. A single column speaks for the second of two classes."""
+    """Convert logits or probabilities to logits. One column scores the second of two classes."""
     if sum(side > 1 for side in scores.shape[1:]) > 1 or scores.dtype.kind != "f":
         raise NoClassifierError(
             name,
-            f"it gives {scores.dtype} of shape {scores.shape[1:]} for an image, and not one logit "
-            "or probability for each class",
+            f"it gives {scores.dtype} of shape {scores.shape[1:]} per image, and not one logit "
+            "or probability per class",
         )
     scores = scores.reshape(len(scores), -1).astype(float)
     if np.isnan(scores).any() or np.isposinf(scores).any():
@@ -59,7 +59,7 @@ def as_logits(scores: np.ndarray, after_sigmoid: bool, name: str) -> np.ndarray:
 
 
 def in_allowed_batches(run: Callable[[Any], Arrays], batch: Any, least: int, most: int) -> Arrays:
-    """Split and pad, for a network that was exported for certain batch sizes."""
+    """Split and pad a batch for a network that was exported for certain batch sizes."""
     done = []
     for start in range(0, len(batch), most):
         piece = batch[start : start + most]
@@ -75,18 +75,18 @@ def _log(probabilities: np.ndarray) -> np.ndarray:
 def check_outputs(arrays: Arrays, name: str, classes: list[str] | None) -> None:
     if not arrays:
         raise FerrymanError(
-            f"{name} gives only the scores of its classes, so it cannot be an --encoder. "
+            f"{name} gives only class scores, so it cannot be an --encoder. "
             "Pass it as --model, with another network as --encoder."
         )
     if classes and "logits" in arrays and (width := arrays["logits"].shape[1]) != len(classes):
         raise FerrymanError(
-            f"{name} scores {width:,} classes, but {len(classes):,} are named. "
-            "Give --classes a name for each, in order."
+            f"{name} scores {counted(width, 'class', 'classes')}, but {len(classes):,} are named. "
+            "Give --classes one name per class, in order."
         )
 
 
-def left_to_chance(name: str) -> FerrymanError:
+def training_mode_error(name: str) -> FerrymanError:
     return FerrymanError(
-        f"{name} is in training mode, so an image's result would depend on chance or on its batch. "
+        f"{name} is in training mode, so an image's result would be random or depend on its batch. "
         "Call model.eval() and export it again, or remove the layer that draws random numbers."
     )

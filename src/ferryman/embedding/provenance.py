@@ -1,4 +1,4 @@
-"""How the images behind a model or an encoder were read, found out without loading it."""
+"""Find the bands and the range that a model or an encoder was made with, without loading it."""
 
 import json
 import zipfile
@@ -26,7 +26,7 @@ from ferryman.embedding.network import NetworkSpec
 def open_for(
     settings: Settings, *sources: Source, model: Any = None, encoder: Any = None
 ) -> list[Opened]:
-    """Open the sources as the images behind these networks, or these provenances, were."""
+    """Open the sources with the bands and the range that the model or the encoder expects."""
     return open_sources(
         settings,
         *sources,
@@ -37,7 +37,10 @@ def open_for(
 
 
 def provenance_of(named: Any) -> Provenance | None:
-    """None for a network that states nothing. What is wrong with one is said when it is loaded."""
+    """Return how a network's images were read, or None if it does not state that.
+
+    Errors are ignored here, because they are reported when the network is loaded.
+    """
     if named is None or isinstance(named, Provenance):
         return named
     spec = NetworkSpec.of(named)
@@ -71,7 +74,7 @@ def _stated(spec: NetworkSpec) -> Mapping[str, Any]:
 def _embedded_again(
     settings: Settings, encoder: Any, data: Embeddings, composite: Composite
 ) -> Embeddings | None:
-    """With another range, by the encoder that is given or else by the one that `data` names."""
+    """Embed the images behind `data` with another range, or return None if that is impossible."""
     named = str(data.meta.get("encoder"))
     if encoder is None or isinstance(encoder, Provenance):
         if not (named.startswith(("timm:", "hf:")) or Path(named, "encoder.json").is_file()):
@@ -86,7 +89,7 @@ def _embedded_again(
     except FerrymanError:
         return None
     refuse_clipped(images, "the range of the other inputs")
-    announce(f"Embedding the images of {data.name} again with {composite}, as the others were.")
+    announce(f"Embedding the images of {data.name} again with {composite}, like the other inputs.")
     (again,) = embedder.embed_all(
         images, n_views=[0 if data.views is None else data.views.shape[1]]
     )

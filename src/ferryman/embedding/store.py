@@ -1,4 +1,4 @@
-"""Where embeddings collect while they are computed."""
+"""Collect embeddings while they are computed, in memory or in files that allow resuming."""
 
 import hashlib
 import secrets
@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_SAVES = 5
 
 
 class MemoryStore:
-    """`done` rows of `n` are filled, in order."""
+    """Arrays of `n` rows, of which the first `done` are filled."""
 
     def __init__(self, n: int) -> None:
         self.n, self.done = n, 0
@@ -42,14 +42,14 @@ class MemoryStore:
         return self.arrays
 
     def save(self) -> None:
-        """Make the rows so far outlast this process, if this store can."""
+        """Write the rows so far to disk, if this store has files."""
 
     def _allocate(self, key: str, shape: tuple[int, ...], kind: np.dtype) -> np.ndarray:
         return np.empty(shape, kind)
 
 
 class DiskStore(MemoryStore):
-    """Takes no memory, and goes on from an interrupted attempt that had the same `job`."""
+    """Arrays in mapped files. It resumes an interrupted attempt that had the same `job`."""
 
     def __init__(self, n: int, folder: Path, job: str) -> None:
         super().__init__(n)
@@ -87,14 +87,17 @@ class DiskStore(MemoryStore):
         if shutil.disk_usage(self._folder).free < needed:
             raise RunFailedError(
                 f"{self._folder.parent} needs {needed / 1e6:,.0f} MB of free space for the "
-                "embeddings. Free some, or change --out."
+                "embeddings. Free some space, or change --out."
             )
         return np.lib.format.open_memmap(self._folder / f"{key}.npy", "w+", kind, shape)
 
 
 @contextmanager
 def store_beside(out: Path, rank: int, n: int, job: str) -> Iterator[MemoryStore]:
-    """On disk until the block succeeds, unless `out` is a stream or another process is at it."""
+    """Yield a store beside `out`, which is removed once the block succeeds.
+
+    It is in memory if `out` is a stream, or if another process is writing the same file.
+    """
     if is_stream(out):
         yield MemoryStore(n)
         return
@@ -109,7 +112,7 @@ def store_beside(out: Path, rank: int, n: int, job: str) -> Iterator[MemoryStore
 
 
 def job_of(content: str | None, *settings: object) -> str:
-    """Images whose `content` has no fingerprint never count as those of an earlier attempt."""
+    """Return a job's digest. Without a fingerprint of the `content`, it never matches again."""
     digest = hashlib.sha256()
     for part in (content or secrets.token_hex(), *settings):
         digest.update(ascii(part).encode())

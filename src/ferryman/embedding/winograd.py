@@ -10,13 +10,13 @@ from torch.nn import functional
 
 # With fewer channels the transforms cost what is saved. With more, the kernels take much memory.
 _CHANNELS = range(128, 513)
-_LEAST_FILLED = 0.7  # The share of the tiles that the feature map must cover.
+_LEAST_FILLED = 0.7  # The fraction of the tiles that the feature map must cover.
 _POINTS = (0, 1, -1, 2, -0.5)  # These round less than the usual ±2.
 _AT_ONE = 7  # The product at the points (1, 1), which every output adds once.
 
 
 def _powers(count: int) -> np.ndarray:
-    """Evaluates a polynomial at the points and at infinity."""
+    """Return the matrix that evaluates a polynomial at the points and at infinity."""
     return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
 

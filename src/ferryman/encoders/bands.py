@@ -17,10 +17,11 @@ _USUAL, _FLOOR = (0.3, 0.08), 0.02
 
 
 class BandGroups(nn.Module):
-    """Neighbouring groups share one of the `slots` by their mean, so that the width is bounded.
+    """Splits bands into groups of three, and merges the groups' features.
 
-    With `own_width`, only that many of a group's features are the network's output. The rest are
-    inner stages, which are appended for a refiner, as the statistics are once more.
+    Neighbouring groups are averaged into one of the `slots`, so that the width is bounded. With
+    `own_width`, only that many of a group's features are the network's output. The rest come from
+    inner stages, and are appended for a refiner, together with the statistics.
     """
 
     def __init__(
@@ -38,16 +39,16 @@ class BandGroups(nn.Module):
         return cls(count, slots, STATISTICS_WEIGHT, width, own_width)
 
     def describe(self) -> dict[str, Any]:
-        told = {key: getattr(self, key) for key in ("count", "slots", "weight", "own_width")}
-        return told | {"width": self.group_width}
+        stored = {key: getattr(self, key) for key in ("count", "slots", "weight", "own_width")}
+        return stored | {"width": self.group_width}
 
     def part_widths(self, widths: list[int]) -> list[int]:
-        """Those of the merged features, given those of one group, with its own output first."""
+        """Return the widths of the merged parts, given those of one group with its output first."""
         own, *stages = widths
         return [self.slots * own + 2 * self.count, *stages * self.slots, 2 * self.count]
 
     def split(self, images: Tensor) -> Tensor:
-        """(N, count, H, W) as (N × groups, 3, H, W)."""
+        """Rearrange (N, count, H, W) as (N × groups, 3, H, W)."""
         spare = len(grouped(self.count)) - self.count
         rgb = torch.cat([images, *[images[:, -1:]] * spare], dim=1).unflatten(1, (-1, 3))
         rgb = rgb.flatten(0, 1)
@@ -70,7 +71,7 @@ class BandGroups(nn.Module):
 
 
 def band_statistics(images: Tensor) -> Tensor:
-    """Each band's mean and deviation, as logarithms. A pixel that is black in all has no data."""
+    """Return the logarithms of each band's mean and deviation, ignoring all-black pixels."""
     values = images / 255 if images.dtype == torch.uint8 else images
     known = (values.amax(dim=1, keepdim=True) > 0).to(values.dtype)
     n = known.sum(dim=(2, 3), keepdim=True).clamp(min=1)

@@ -1,4 +1,4 @@
-"""Choose a device, and how it computes for the length of a block."""
+"""Choose a device, and set its precision and algorithms for the length of a block."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -23,7 +23,7 @@ def choose_device(name: str | None) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise FerrymanError(
-            f"--device {name!r} is not available here. Leave it out to use the best one present, "
+            f"--device {name!r} is not available here. Leave it out to use the best available one, "
             "or give cpu, mps, cuda or cuda:N."
         ) from error
     return device
@@ -89,6 +89,7 @@ def _setting(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 def describe_hardware(device: torch.device) -> str:
-    name, threads = torch.cpu.get_capabilities()["cpu_name"], torch.get_num_threads()
-    cpu = f"{name}, {threads} thread{'s' * (threads > 1)}"
+    cpu = (
+        f"{torch.cpu.get_capabilities()['cpu_name']}, {counted(torch.get_num_threads(), 'thread')}"
+    )
     return f"{torch.cuda.get_device_name(device)}; {cpu}" if device.type == "cuda" else cpu

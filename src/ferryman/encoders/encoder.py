@@ -16,19 +16,19 @@ from ferryman.encoders.refiner import Refiner
 class Encoder(nn.Module):
     """A torch module from images to embeddings, as `load_encoder` returns it.
 
-    It takes RGB images (N, 3, H, W), `uint8` or float in [0, 1], and normalises them itself. One
-    that was made for more bands takes that many `channels`.
+    It takes RGB images (N, 3, H, W), `uint8` or float in [0, 1], and normalises them itself. An
+    encoder for more than three bands takes that many `channels`.
 
     Attributes
     ----------
     width : int
-        How many numbers an embedding has.
+        The number of values in an embedding.
     preprocessing : Preprocessing
         How to resize images first: `image_size`, `crop_share`, `interpolation` and `squash`.
     backbone : torch.nn.Module
-        The network proper, which takes normalised images.
+        The network itself, which takes normalised images.
     origin : dict
-        How the weights came to be: the method, the data and the initial weights.
+        How the weights were trained: the method, the data and the initial weights.
 
     Examples
     --------
@@ -58,7 +58,7 @@ class Encoder(nn.Module):
         self.bands: BandGroups | None = None
         self.width = width
         self.architecture = architecture  # Enough to build the same network again.
-        self.origin = origin  # How the weights came to be.
+        self.origin = origin
         self.set_preprocessing(preprocessing)
         self.register_buffer("centres", None)
 
@@ -85,8 +85,8 @@ class Encoder(nn.Module):
             return
         if self.bands is not None and self.bands.own_width:
             raise FerrymanError(
-                f"{self.name} was refined on {self.channels} bands together, and takes no other "
-                "number. Pass the encoder that it was refined from."
+                f"{self.name} was refined on {self.channels} bands, and cannot take another "
+                "number of bands. Pass the encoder that it was refined from."
             )
         width = self.width if self.bands is None else self.bands.group_width
         self.bands, self.width = None, width
@@ -108,7 +108,7 @@ class Encoder(nn.Module):
         return features if self.refiner is None else self.refiner(features)
 
     def _set_head(self, head: nn.Module, described: dict[str, Any], joined: float) -> None:
-        """With `joined`, an embedding is the unit features, then that times the unit head."""
+        """Attach a head. With `joined`, its unit output is appended with that weight."""
         self.head, self._joined = head, joined
         self.width = described["widths"][0] + (described["widths"][-1] if joined else 0)
         others = {key: value for key, value in self.architecture.items() if key != "joined"}
@@ -116,7 +116,7 @@ class Encoder(nn.Module):
 
     @property
     def _feature_width(self) -> int:
-        """The width of what a head reads."""
+        """The width of the head's input."""
         return self.architecture["head"]["widths"][0] if self._joined else self.width
 
     def set_refiner(self, refiner: Refiner) -> None:
@@ -138,7 +138,7 @@ class Encoder(nn.Module):
         return normalised.flip(1) if self.preprocessing.bgr else normalised
 
     def project(self, features: Tensor) -> Tensor:
-        """The head's output for an embedding. After DM it lies on the reference's sphere."""
+        """Return the head's output for embeddings. After DM, it lies on the reference's sphere."""
         if self.bands is not None and not self.bands.own_width:
             raise FerrymanError(
                 f"The head of {self.name} takes three bands. Use --layer backbone, or choose three "
@@ -148,7 +148,7 @@ class Encoder(nn.Module):
             return nn.functional.normalize(features[:, -widths[-1] :], dim=1)
         if self.head is None:
             raise FerrymanError(
-                "This encoder has no head, since Ferryman did not pretrain it. "
+                f"{self.name} has no projection head, because Ferryman did not pretrain it. "
                 "Use --layer backbone."
             )
         if self._joined:
@@ -160,7 +160,7 @@ class Encoder(nn.Module):
         return nn.functional.normalize(projected, dim=1) * self.centres[0].norm()
 
     def fingerprint(self, layer: str = "backbone") -> str:
-        """Equal exactly when the weights, the preprocessing and the layer are."""
+        """Return a digest of the weights, the preprocessing and the layer."""
         uses_head = layer == "head" or self._joined
         modules = (self.backbone, self.refiner, self.head if uses_head else None)
         present = (module for module in modules if module is not None)

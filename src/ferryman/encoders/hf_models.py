@@ -1,4 +1,4 @@
-"""Hugging Face vision models, which are loaded whole or not at all."""
+"""Hugging Face models, which are loaded with all of their weights or refused."""
 
 import inspect
 import re
@@ -8,18 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError, listed, missing_extra
+from ferryman.encoders.hubs import failure_explained, hub_answers
 
 _CLASS_TOKEN = re.compile(r"(cls|class)_(token|embed)")
+_TEMPLATES = "a photo of a {}.", "an image of {}.", "{}"
 
 
 @contextmanager
-def hushed_transformers() -> Iterator[Any]:
-    """The library, without its reports and bars for the length of the block."""
+def quiet_transformers() -> Iterator[Any]:
+    """Yield the library, with its reports and progress bars turned off."""
     try:
         import transformers
     except ImportError as error:
@@ -37,7 +40,7 @@ def hushed_transformers() -> Iterator[Any]:
 
 
 def load_whole(loader: Any, source: str | None, name: str, **options: Any) -> Any:
-    """The vision part in float32. transformers itself fills missing weights with random ones."""
+    """Load a model's vision part in float32, and refuse it if any weights are missing."""
     model, report = loader.from_pretrained(
         source,
         dtype=torch.float32,
@@ -60,8 +63,8 @@ def load_whole(loader: Any, source: str | None, name: str, **options: Any) -> An
         nn.init.zeros_(model.get_parameter(key))  # Never used, but it enters the fingerprint.
     if missing := missing - unweighted - tokens:
         raise FerrymanError(
-            f"{name} has no fitting weights for {len(missing):,} of its tensors, such as "
-            f"{listed(sorted(missing), 3)}, which would be random. Save it again with "
+            f"{name} has missing or wrongly shaped weights for {len(missing):,} of its tensors "
+            f"({listed(sorted(missing), 3)}), which would be random. Save it again with "
             "save_pretrained, or correct its config.json."
         )
     return model.eval()
@@ -92,7 +95,7 @@ class TransformersBackbone(nn.Module):
             model.config.mask_ratio = 0.0
 
     @torch.no_grad()
-    def settle_pooling(self, example: Tensor) -> None:
+    def choose_pooling(self, example: Tensor) -> None:
         if any(_CLASS_TOKEN.search(name) for name, _ in self.model.named_parameters()):
             return
         if self.model.config.model_type == "ijepa":  # Its pooler would read the first patch.
@@ -117,14 +120,14 @@ class TransformersBackbone(nn.Module):
         return hidden.mean(dim=1) if self.pooling == "mean" else hidden[:, 0]
 
     def _patch_order(self, images: Tensor) -> Tensor:
-        """ViT-MAE shuffles its patches by random noise, even when it hides none."""
+        """Return noise that keeps the patches in order, because ViT-MAE shuffles them by it."""
         side = self.model.config.patch_size
         patches = (images.shape[2] // side) * (images.shape[3] // side)
         return torch.arange(patches, device=images.device).float().expand(images.shape[0], -1)
 
     def published_weights(self) -> dict[str, Tensor]:
-        """Under the names of published checkpoints, which every later version can still read."""
-        with hushed_transformers(), tempfile.TemporaryDirectory() as folder:
+        """Return the weights under their published names, which later versions can still read."""
+        with quiet_transformers(), tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(Path(folder))
             files = map(safetensors.torch.load_file, Path(folder).glob("*.safetensors"))
             return {key: values.clone() for file in files for key, values in file.items()}
@@ -137,8 +140,8 @@ class TransformersBackbone(nn.Module):
     def restored(
         cls, config: dict[str, Any], weights: dict[str, Tensor], name: str, pooling: str | None
     ) -> "TransformersBackbone":
-        """From published names, or from those that an earlier transformers used inside."""
-        with hushed_transformers() as transformers:
+        """Rebuild a stored model from published names, or an earlier version's internal ones."""
+        with quiet_transformers() as transformers:
             with torch.device("meta"):
                 whole = transformers.AutoConfig.for_model(**config)
                 shell = _vision_part(transformers.AutoModel.from_config(whole))
@@ -149,3 +152,43 @@ class TransformersBackbone(nn.Module):
 
 def _vision_part(model: Any) -> Any:
     return getattr(model, "vision_model", model)
+
+
+class Prompts:
+    """The text model of SigLIP, CLIP or the like, which compares images with class names."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        model.vision_model = None  # The encoder has its own.
+        self._model, self._tokenizer = model, tokenizer
+
+    @classmethod
+    def of(cls, source: str) -> "Prompts | None":
+        """Load it, or return None for a model without a text part."""
+        with quiet_transformers() as transformers, failure_explained(source):
+            place = {"local_files_only": not hub_answers(), "trust_remote_code": False}
+            if not hasattr(transformers.AutoConfig.from_pretrained(source, **place), "text_config"):
+                return None
+            try:
+                tokenizer = transformers.AutoTokenizer.from_pretrained(source, **place)
+            except ImportError as error:
+                raise missing_extra(f"The tokenizer of {source}", "hf") from error
+            model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32, **place)
+            return cls(model.eval(), tokenizer)
+
+    @torch.no_grad()
+    def cosines(self, embeddings: np.ndarray, name: str) -> np.ndarray:
+        """Return each image's similarity to a class name. Sea_lake and SeaLake are two words."""
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", name).lower()
+        length = self._model.config.text_config.max_position_embeddings
+        tokens = self._tokenizer(
+            [template.format(words) for template in _TEMPLATES],
+            padding="max_length",
+            truncation=True,
+            max_length=length,
+            return_tensors="pt",
+        )
+        # SigLIP was trained on its padding, and CLIP never looks past the end.
+        text = self._model.get_text_features(input_ids=tokens["input_ids"]).pooler_output
+        unit = torch.nn.functional.normalize
+        images = getattr(self._model, "visual_projection", torch.clone)(torch.tensor(embeddings))
+        return (unit(images) @ unit(unit(text).mean(dim=0), dim=0)).numpy()

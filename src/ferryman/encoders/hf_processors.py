@@ -28,7 +28,7 @@ class Processing:
 
 
 def preprocessing_of(processor: Any) -> Preprocessing | None:
-    """None if no square crop reproduces it. Its settings alone do not tell what it does."""
+    """Return the square crop that reproduces a processor's output, or None if there is none."""
     process, stated = Processing(processor), processor.to_dict()
     noise = np.random.default_rng(0).integers(256, size=(15, 20, 3), dtype=np.uint8)
     image = Image.fromarray(noise).resize((613, 460), Image.Resampling.BICUBIC)
@@ -46,9 +46,9 @@ def preprocessing_of(processor: Any) -> Preprocessing | None:
 
 
 def squashing_like(process: Processing) -> Preprocessing | None:
-    """The whole image with the size and colours of a processor that resizes in a way of its own.
+    """Return whole-image preprocessing with the size and the colours of a processor.
 
-    None if its output is no square, or if it does more to colours than scale them.
+    The result is None if its output is not square, or if it does more to colours than scale them.
     """
     probe = process(Image.new("RGB", (256, 256), (128,) * 3))
     if probe.ndim != 3 or (size := probe.shape[1]) != probe.shape[2]:
@@ -59,14 +59,14 @@ def squashing_like(process: Processing) -> Preprocessing | None:
 
 
 def colours_stated_by(processor: Any) -> Preprocessing | None:
-    """For more bands than a processor can be tried on."""
+    """Return the stated mean and deviation, for more bands than a processor can be run on."""
     stated = processor.to_dict()
     mean, std = (np.ravel(stated.get(key) or ()).tolist() for key in ("image_mean", "image_std"))
     return Preprocessing(224, tuple(mean), tuple(std)) if len(mean) == len(std) > 1 else None
 
 
 def _colours(process: Processing, stated: dict[str, Any], size: int) -> Preprocessing:
-    """Measured on plain images. The stated values stand where they agree, since they are exact."""
+    """Measure the normalisation on plain images. Stated values are preferred if they agree."""
     black, white, red = (
         np.resize(process(Image.new("RGB", (256, 256), colour))[:, size // 2, size // 2], 3).astype(
             float
@@ -89,11 +89,11 @@ def _colours(process: Processing, stated: dict[str, Any], size: int) -> Preproce
 
 
 def _geometries(stated: dict[str, Any], colours: Preprocessing) -> Iterator[Preprocessing]:
-    """The plain reading of the settings first, then what particular processors make of them."""
+    """Yield the plain meaning of the settings first, then that of particular processors."""
     size, sides = colours.image_size, stated.get("size") or {}
     shorter = sides.get("shortest_edge")
     resized = shorter or sides.get("height") or size
     method = Image.Resampling(int(stated.get("resample", 2))).name.lower()
-    shares = (stated.get("crop_pct"), size / resized, 1.0, size / int(_LEVIT_MARGIN * resized))
-    for share, squash in product(filter(None, shares), (not shorter, bool(shorter))):
-        yield replace(colours, crop_share=min(1.0, share), interpolation=method, squash=squash)
+    fractions = (stated.get("crop_pct"), size / resized, 1.0, size / int(_LEVIT_MARGIN * resized))
+    for fraction, squash in product(filter(None, fractions), (not shorter, bool(shorter))):
+        yield replace(colours, crop_share=min(1.0, fraction), interpolation=method, squash=squash)

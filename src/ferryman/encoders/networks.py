@@ -16,7 +16,7 @@ _LARGEST_SMALL_STEM_SIZE = 112
 
 
 def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
-    """The architecture that `--arch name` means for images of this size."""
+    """Return the architecture that `--arch name` means for images of this size."""
     if name == "convnet":
         return {"family": "convnet", "name": name, "channels": [32, 64, 128, 256]}
     if name == "smallnet":
@@ -56,7 +56,7 @@ def build_backbone(architecture: dict[str, Any]) -> nn.Module:
 
 
 def build_head(widths: list[int], hidden_norm: bool, output_norm: bool) -> nn.Module:
-    """A perceptron through `widths`, with batch normalisation where it is asked for."""
+    """Build a perceptron with these layer widths, and optional batch normalisation."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths[:-1]):
         norm = nn.BatchNorm1d(after) if hidden_norm else nn.Identity()
@@ -68,7 +68,7 @@ def build_head(widths: list[int], hidden_norm: bool, output_norm: bool) -> nn.Mo
 
 
 def output_width(backbone: nn.Module, name: str, image_size: int) -> int:
-    """Run one blank image through, which also shows whether the network accepts its size."""
+    """Run one blank image to find the output's width, and to check that its size is accepted."""
     training = backbone.training
     try:
         with torch.no_grad():

@@ -14,7 +14,14 @@ from ferryman.core.errors import FerrymanError, counted
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone
 from ferryman.encoders.programs import Program
-from ferryman.encoders.stages import Staged, Tap, recording, spatial, stages_and_blocks, token_grid
+from ferryman.encoders.stages import (
+    Layer,
+    Staged,
+    recording,
+    spatial,
+    stages_and_blocks,
+    token_grid,
+)
 
 _FEWEST_TOKENS_PER_SIDE = 4  # With fewer, register tokens could be mistaken for a row of patches.
 
@@ -23,7 +30,7 @@ _FEWEST_TOKENS_PER_SIDE = 4  # With fewer, register tokens could be mistaken for
 class Level:
     """A feature map. Its cell i spans `stride` pixels of the input from `offset + i * stride`."""
 
-    tap: Tap
+    layer: Layer
     stride: int
     offset: float
 
@@ -43,13 +50,13 @@ class Levels:
         network, size = _network_of(encoder), encoder.preprocessing.image_size
         if any(isinstance(part, Program) for part in network.modules()):
             raise no_patches(encoder.name)
-        sides: dict[Tap, int] = {}
+        sides: dict[Layer, int] = {}
         tokens = set()
 
-        def note(tap: Tap, values: Tensor) -> None:
-            sides.pop(tap, None)  # A layer that is used again counts where it is used last.
-            sides[tap] = _as_map(values, size, size).shape[2]
-            tokens.update([tap] * (values.ndim == 3))
+        def note(layer: Layer, values: Tensor) -> None:
+            sides.pop(layer, None)  # A layer that is used again counts where it is used last.
+            sides[layer] = _as_map(values, size, size).shape[2]
+            tokens.update([layer] * (values.ndim == 3))
 
         blank = encoder.mean.new_zeros(2, 3, size, size)
         with torch.no_grad(), recording(network, None, 2, note), _strides(network) as strided:
@@ -58,8 +65,8 @@ class Levels:
         if not stages:
             raise no_patches(encoder.name)
 
-        def level(tap: Tap) -> Level:
-            return Level(tap, *_geometry(sides[tap], size, strided))
+        def level(layer: Layer) -> Level:
+            return Level(layer, *_geometry(sides[layer], size, strided))
 
         last = level(stages[-1])
         if isinstance(network, TransformersBackbone):  # Hidden states may lack the final norm.
@@ -87,13 +94,15 @@ class Levels:
         least = _FEWEST_TOKENS_PER_SIDE if self.blocks else 1
         return max(least, math.ceil(side / self.last.stride)) * self.last.stride
 
-    def grid(self, chosen: list[Level], maps: dict[Tap, Tensor]) -> Tensor:
+    def grid(self, chosen: list[Level], maps: dict[Layer, Tensor]) -> Tensor:
         """Return the mean of blocks, or stages side by side on the finest one's grid."""
         if self.blocks:
-            return torch.stack([maps[level.tap] for level in chosen]).mean(dim=0)
+            return torch.stack([maps[level.layer] for level in chosen]).mean(dim=0)
         fine = finest(chosen)
-        shape = maps[fine.tap].shape[2:]
-        return torch.cat([_resampled(maps[each.tap], each, fine, shape) for each in chosen], dim=1)
+        shape = maps[fine.layer].shape[2:]
+        return torch.cat(
+            [_resampled(maps[each.layer], each, fine, shape) for each in chosen], dim=1
+        )
 
 
 def finest(levels: list[Level]) -> Level:
@@ -110,22 +119,22 @@ def no_patches(name: str) -> FerrymanError:
 @contextmanager
 def recorded_maps(
     encoder: Encoder, levels: list[Level], shape: Sequence[int]
-) -> Iterator[dict[Tap, Tensor]]:
+) -> Iterator[dict[Layer, Tensor]]:
     """Collect the maps (N, C, rows, columns) of a batch (N, H, W) that is embedded in the block.
 
     The maps of an image's band groups are joined as their vectors are.
     """
     (n, height, width), bands, maps = shape, encoder.bands, {}
 
-    def note(tap: Tap, values: Tensor) -> None:
+    def note(layer: Layer, values: Tensor) -> None:
         values = _as_map(values, height, width)
-        maps[tap] = values if bands is None else bands.by_slot(values).flatten(1, 2)
+        maps[layer] = values if bands is None else bands.by_slot(values).flatten(1, 2)
 
     network = _network_of(encoder)
     if (height, width) != (encoder.preprocessing.image_size,) * 2:
         _allow_any_size(network)
-    taps = [*dict.fromkeys(level.tap for level in levels)]
-    with recording(network, taps, n * (1 if bands is None else bands.groups), note):
+    layers = [*dict.fromkeys(level.layer for level in levels)]
+    with recording(network, layers, n * (1 if bands is None else bands.groups), note):
         yield maps
 
 

@@ -27,13 +27,13 @@ _SAVE_AGAIN = "Save it with torch.export.save(torch.export.export(model, (images
 def program_bytes(
     module: nn.Module, shape: list[int], name: str, metadata: dict[str, Any] | None = None
 ) -> bytes:
-    """The module in evaluation mode, on the CPU, for any number of inputs of this shape."""
+    """Export a module in evaluation mode, on the CPU, for any number of inputs of this shape."""
     plain = all(each.is_cpu and each.is_contiguous() for each in module.parameters())
     module = (copy_sharing_weights(module) if plain else copy.deepcopy(module)).cpu().eval()
     module.to(memory_format=torch.contiguous_format)
     file = io.BytesIO()
     try:
-        with hushed_exporter(), torch.random.fork_rng(devices=[]):
+        with quiet_exporter(), torch.random.fork_rng(devices=[]):
             batch = {0: torch.export.Dim.DYNAMIC}
             program = torch.export.export(module, (torch.rand(2, *shape),), dynamic_shapes=(batch,))
             for node in program.graph.nodes:  # These would put this machine's paths into the file.
@@ -42,9 +42,22 @@ def program_bytes(
     except Exception as error:  # The tracer reports through many types.
         raise FerrymanError(
             f"torch.export cannot capture {name} for any batch size ({cause_of(error)}). "
-            "Remove what depends on the values or the number of its inputs."
+            "Remove any code that branches on the values or the number of its inputs."
         ) from error
     return file.getvalue()
+
+
+def onnx_graph(module: nn.Module, example: Tensor) -> Any:
+    """Export a module to ONNX for this one input shape, so that shapes become constants."""
+    import onnx
+
+    module, inputs, file = module.eval(), (example.contiguous(),), io.BytesIO()
+    with quiet_exporter(), torch.no_grad():
+        try:  # The older exporter is five times as quick, but knows fewer networks.
+            torch.onnx.export(module, inputs, file, opset_version=20, dynamo=False)  # type: ignore[arg-type]
+        except Exception:
+            return torch.onnx.export(module, inputs, dynamo=True, verbose=False).model_proto  # type: ignore[union-attr]
+    return onnx.load_from_string(file.getvalue())
 
 
 class Program(nn.Module):
@@ -54,7 +67,7 @@ class Program(nn.Module):
         super().__init__()
         extra = {_METADATA: "{}"}
         try:
-            with hushed_exporter():
+            with quiet_exporter():
                 program = torch.export.load(_without_pickles(content, name), extra_files=extra)
                 # A copy is a plain graph module, which does not refuse `eval`. It must not be
                 # called `graph`, or an export of this module could not be loaded.
@@ -70,7 +83,9 @@ class Program(nn.Module):
         wanted = program.graph_signature.user_inputs
         inputs = [node.meta["val"] for node in program.graph.nodes if node.name in wanted]
         if len(inputs) != 1:
-            raise FerrymanError(f"{name} takes {len(inputs)} inputs. Export it with images alone.")
+            raise FerrymanError(
+                f"{name} takes {len(inputs)} inputs. Export it with the images as its only input."
+            )
         self.shape = [side if isinstance(side, int) else None for side in inputs[0].shape]
         batch = inputs[0].shape[0]
         free = None if isinstance(batch, int) else program.range_constraints[batch.node.expr]
@@ -79,7 +94,9 @@ class Program(nn.Module):
         self.dtype: torch.dtype = inputs[0].dtype
         self.metadata: dict[str, Any] = json.loads(extra[_METADATA])
         self.is_in_training_mode = any(
-            _trains(node) for part in _graphs(program.graph_module) for node in part.graph.nodes
+            _is_training(node)
+            for part in _graphs(program.graph_module)
+            for node in part.graph.nodes
         )
         self._device = inputs[0].device
         # It may have been exported with a keyword, as in pixel_values=images.
@@ -96,7 +113,7 @@ class Program(nn.Module):
         return self.traced(*args, **kwargs)
 
     def _move_graph(self, device: torch.device) -> None:
-        """Tracing wrote its own device into the graph, wherever a tensor is made or checked."""
+        """Replace the device that tracing wrote into the graph wherever a tensor is made."""
         for part in self.traced.modules():
             vars(part).update(
                 {k: v.to(device) for k, v in vars(part).items() if torch.is_tensor(v)}
@@ -120,7 +137,7 @@ def copy_sharing_weights(module: Any) -> Any:
     return copy.deepcopy(module, {id(weights): weights for weights in module.parameters()})
 
 
-def _trains(node: Any) -> bool:
+def _is_training(node: Any) -> bool:
     """Whether this is a batch norm in training mode, or draws random numbers that are used."""
     random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     if not (random or "batch_norm" in str(node.target)) or not node.users:
@@ -136,7 +153,7 @@ def _trains(node: Any) -> bool:
 
 
 def _without_pickles(content: bytes, name: str) -> io.BytesIO:
-    """torch would unpickle parts of the archive, and so run whatever they hold."""
+    """Return the archive without the parts that torch would unpickle, which could run code."""
     clean = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as given, zipfile.ZipFile(clean, "w") as kept:
         for member in given.namelist():
@@ -158,7 +175,7 @@ def _without_pickles(content: bytes, name: str) -> io.BytesIO:
 
 
 def _portable(description: bytes) -> bytes:
-    """For the CPU, and with a plain dictionary in place of an output class of transformers."""
+    """Rewrite a graph for the CPU, with dictionaries for the output classes of transformers."""
     on_cpu = re.sub(_ACCELERATOR, b'{"type": "cpu", "index": null}', description)
     return re.sub(_OUTPUT_CLASS, rb"\1builtins.dict", on_cpu)
 
@@ -168,8 +185,8 @@ def _pickled(entry: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def hushed_exporter() -> Iterator[None]:
-    """The exporters report on their own internals, which a user can do nothing about."""
+def quiet_exporter() -> Iterator[None]:
+    """Silence the exporters' reports on their internals, which a user cannot act on."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch._export")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -10,9 +10,9 @@ from ferryman.encoders.networks import build_head
 
 
 class Refiner(nn.Module):
-    """Three unit vectors side by side: the whitened stages, the network's own output, and a head's.
+    """Concatenates three unit vectors: the whitened stages, the network's output and a head's.
 
-    `own_width` leading inputs are that output. `head` lists the widths of the head, if it has one.
+    The first `own_width` inputs are the network's output. `head` lists the head's widths, if any.
     """
 
     centre: Tensor

@@ -9,9 +9,9 @@ _VARIANCE_FLOOR = 0.01  # Or the filters of the faintest components would only a
 
 
 class WhiteningStem(nn.Module):
-    """The whitened principal components of 3×3 patches, in both signs. Training leaves it alone.
+    """A fixed first layer: the whitened principal components of 3 × 3 patches, in both signs.
 
-    So no gradient is needed where the image is largest, which is where one costs most.
+    It is not trained, so no gradient is needed where the image is largest and one costs most.
     """
 
     filters: Tensor
@@ -21,7 +21,7 @@ class WhiteningStem(nn.Module):
         self.register_buffer("filters", torch.zeros(2 * components, 3, _PATCH, _PATCH))
 
     def fit(self, images: Tensor) -> None:
-        """`images` are normalised as the network will see them."""
+        """Compute the filters from images that are normalised as the network will see them."""
         patches = functional.unfold(images.double(), _PATCH, padding=1, stride=2).mT.flatten(0, 1)
         variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
         leading = (axes / (variances + _VARIANCE_FLOOR).sqrt()).T.flip(0)[: len(self.filters) // 2]
@@ -32,7 +32,7 @@ class WhiteningStem(nn.Module):
 
 
 def smallnet(components: int, layers: list[list[int]]) -> nn.Module:
-    """Each layer is its channels, kernel size and stride."""
+    """Build the network. Each layer is given as its channels, kernel size and stride."""
     parts: list[nn.Module] = [WhiteningStem(components)]
     before = 2 * components
     for after, kernel, stride in layers:

@@ -13,10 +13,10 @@ from ferryman.encoders.hf_models import TransformersBackbone
 
 # A submodule's name. The transformers library renames those, so there it is the number of a hidden
 # state or the name of an output.
-Tap: TypeAlias = str | int
+Layer: TypeAlias = str | int
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _MOST_STAGES = 4
-_BULK = 0.6  # A submodule with this share of all weights is the network proper, not a block of it.
+_BULK = 0.6  # A submodule with this fraction of the weights is the whole network, not a block.
 
 
 class Staged(nn.Module):
@@ -26,7 +26,7 @@ class Staged(nn.Module):
     the output.
     """
 
-    def __init__(self, network: nn.Module, taps: list[Tap], last_mean: bool) -> None:
+    def __init__(self, network: nn.Module, taps: list[Layer], last_mean: bool) -> None:
         super().__init__()
         self.network, self.taps, self.last_mean = network, taps, last_mean
 
@@ -36,7 +36,7 @@ class Staged(nn.Module):
         noise = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             output, seen = _summaries(network, None, noise)
-        taps, blocks = stages_and_blocks({tap: count for tap, (count, _, _) in seen.items()})
+        taps, blocks = stages_and_blocks({layer: count for layer, (count, _, _) in seen.items()})
         if len(taps) < 3 <= len(blocks):  # A transformer is read at three even depths.
             taps = [blocks[round(len(blocks) * third / 3) - 1] for third in (1, 2, 3)]
         mean = seen[taps[-1]][1] if taps else output
@@ -49,7 +49,7 @@ class Staged(nn.Module):
 
     def parts(self, images: Tensor) -> list[Tensor]:
         output, seen = _summaries(self.network, self.taps, images)
-        summaries = [each for tap in self.taps for each in seen[tap][1:]]
+        summaries = [each for layer in self.taps for each in seen[layer][1:]]
         return [output, *summaries[: -1 if self.last_mean else -2]]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -59,27 +59,27 @@ class Staged(nn.Module):
 @contextmanager
 def recording(
     network: nn.Module,
-    taps: Sequence[Tap] | None,
+    layers: Sequence[Layer] | None,
     n_images: int,
-    note: Callable[[Tap, Tensor], Any],
+    note: Callable[[Layer, Tensor], Any],
 ) -> Iterator[None]:
-    """Call `note` with each tap's feature map or tokens whenever the network runs in this block.
+    """Call `note` with each layer's feature map or tokens whenever the network runs in this block.
 
-    If `taps` is None, every place that could be a stage is recorded.
+    If `layers` is None, every place that could be a stage is recorded.
     """
 
-    def record(tap: Tap, values: Any) -> None:
+    def record(layer: Layer, values: Any) -> None:
         values = values[0] if isinstance(values, tuple) else values
         if isinstance(values, Tensor) and values.ndim in (3, 4) and values.shape[0] == n_images:
-            note(tap, values)
+            note(layer, values)
 
     def ask_for_states(_: nn.Module, args: Any, options: dict[str, Any]) -> tuple[Any, Any]:
         return args, options | {"output_hidden_states": True}
 
     def record_states(_: nn.Module, __: Any, output: Any) -> None:
         states = output.hidden_states or ()
-        for tap in range(1, len(states)) if taps is None else taps:
-            record(tap, output[tap] if isinstance(tap, str) else states[tap])
+        for layer in range(1, len(states)) if layers is None else layers:
+            record(layer, output[layer] if isinstance(layer, str) else states[layer])
 
     with ExitStack() as hooks:
         if isinstance(network, TransformersBackbone):
@@ -87,10 +87,10 @@ def recording(
             hooks.enter_context(model.register_forward_pre_hook(ask_for_states, with_kwargs=True))
             hooks.enter_context(model.register_forward_hook(record_states))
         else:
-            for tap in _candidates(network) if taps is None else taps:
-                layer = network.get_submodule(str(tap))
+            for layer in _candidates(network) if layers is None else layers:
+                module = network.get_submodule(str(layer))
                 hooks.enter_context(
-                    layer.register_forward_hook(lambda _, __, out, tap=tap: record(tap, out))
+                    module.register_forward_hook(lambda _, __, out, layer=layer: record(layer, out))
                 )
         yield
 
@@ -113,44 +113,44 @@ def token_grid(tokens: int, height: int, width: int) -> tuple[int, int]:
     return scale * rows, scale * columns
 
 
-def stages_and_blocks(positions: dict[Tap, int]) -> tuple[list[Tap], list[Tap]]:
+def stages_and_blocks(positions: dict[Layer, int]) -> tuple[list[Layer], list[Layer]]:
     """Return the last layer at each resolution, and the longest run of numbered sibling layers.
 
-    `positions` gives each tap's number of positions, in the order of computation.
+    `positions` gives each layer's number of positions, in the order of computation.
     """
-    last_at = {count: tap for tap, count in positions.items()}
+    last_at = {count: layer for layer, count in positions.items()}
     siblings = defaultdict(list)
-    for tap, count in positions.items():
-        if str(tap)[-1].isdecimal():
-            siblings[str(tap).rstrip("0123456789"), count].append(tap)
-    stages = [tap for count, tap in last_at.items() if count > 1]
+    for layer, count in positions.items():
+        if str(layer)[-1].isdecimal():
+            siblings[str(layer).rstrip("0123456789"), count].append(layer)
+    stages = [layer for count, layer in last_at.items() if count > 1]
     return stages[-_MOST_STAGES:], max(siblings.values(), key=len, default=[])
 
 
 def _summaries(
-    network: nn.Module, taps: list[Tap] | None, images: Tensor
-) -> tuple[Tensor, dict[Tap, tuple[int, Tensor, Tensor]]]:
-    """Return the output, and each tap's number of positions, mean and standard deviation."""
-    seen: dict[Tap, tuple[int, Tensor, Tensor]] = {}
+    network: nn.Module, layers: list[Layer] | None, images: Tensor
+) -> tuple[Tensor, dict[Layer, tuple[int, Tensor, Tensor]]]:
+    """Return the output, and each layer's number of positions, mean and standard deviation."""
+    seen: dict[Layer, tuple[int, Tensor, Tensor]] = {}
 
-    def note(tap: Tap, values: Tensor) -> None:
+    def note(layer: Layer, values: Tensor) -> None:
         values, axes = spatial(values, int(images.shape[2]), int(images.shape[3]))
         mean = values.mean(dim=axes, keepdim=True)
         deviation = ((values - mean).square().mean(dim=axes) + 1e-12).sqrt()
-        seen.pop(tap, None)  # A layer that is used again counts where it is used last.
-        seen[tap] = math.prod(values.shape[axis] for axis in axes), mean.flatten(1), deviation
+        seen.pop(layer, None)  # A layer that is used again counts where it is used last.
+        seen[layer] = math.prod(values.shape[axis] for axis in axes), mean.flatten(1), deviation
 
-    with recording(network, taps, images.shape[0], note):
+    with recording(network, layers, images.shape[0], note):
         return network(images), seen
 
 
-def _candidates(network: nn.Module) -> list[Tap]:
+def _candidates(network: nn.Module) -> list[Layer]:
     """Return the names of whole blocks, since a layer inside a block is only a branch."""
 
     def size(module: nn.Module) -> int:
         return sum(weights.numel() for weights in module.parameters())
 
-    def blocks(module: nn.Module, prefix: str) -> Iterator[Tap]:
+    def blocks(module: nn.Module, prefix: str) -> Iterator[Layer]:
         for name, child in module.named_children():
             holds_blocks = not isinstance(module, _CONTAINERS) and any(
                 isinstance(part, _CONTAINERS) for part in child.children()

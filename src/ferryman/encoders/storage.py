@@ -15,11 +15,11 @@ from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone
+from ferryman.encoders.hubs import load_tensors
 from ferryman.encoders.networks import build_backbone, build_head, output_width
 from ferryman.encoders.programs import Program, program_bytes
 from ferryman.encoders.refiner import Refiner
 from ferryman.encoders.stages import Staged
-from ferryman.encoders.weight_files import load_tensors
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
 _BACKBONE, _STAGED, _HF_MODEL, _PROGRAM = "backbone.", "network.", "model.", "program"
@@ -76,7 +76,7 @@ def _graph_of(encoder: Encoder) -> bytes:
 
 
 def lasting_weights(encoder: Encoder) -> dict[str, Tensor]:
-    """The state, under names that do not depend on the version of a library."""
+    """Return the state under names that do not depend on the version of a library."""
     weights = encoder.state_dict()
     if encoder.architecture["family"] != "hf":
         return weights
@@ -103,7 +103,7 @@ def from_description(
     name: str,
     module: nn.Module | None = None,
 ) -> Encoder:
-    """`module` is the user's own backbone, if the weights are for one. It is copied."""
+    """Rebuild an encoder. `module` is the user's own backbone, if any, and is copied."""
     origin = {key: value for key, value in description.items() if key != "format"}
     architecture = origin.pop("architecture")
     preprocessing = Preprocessing.from_dict(origin.pop("preprocessing"))
@@ -144,7 +144,7 @@ def read_encoder(folder: Path, image_size: int | None) -> Encoder:
     except (KeyError, TypeError, OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {WEIGHTS_FILE} or {DESCRIPTION_FILE} is damaged, or they do not belong "
-            f"together ({cause_of(error)}). Restore both from one run."
+            f"together ({cause_of(error)}). Restore both from the same run."
         ) from error
 
 
@@ -159,8 +159,8 @@ def _backbone(
     kind, _, place = architecture["name"].partition(":")
     if kind == "local-dir" and not Path(place, "config.json").is_file():
         raise FerrymanError(
-            f"{name} names its architecture by the folder {place}, which is gone. Put that "
-            f"folder's config.json back, or write the architecture's timm name into "
+            f"{name} names its architecture by the folder {place}, which no longer exists. Restore "
+            f"that folder's config.json, or write the architecture's timm name into "
             f"{DESCRIPTION_FILE}."
         )
     backbone = build_backbone(architecture) if module is None else copy.deepcopy(module)

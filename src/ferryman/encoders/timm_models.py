@@ -11,15 +11,14 @@ from torch import Tensor
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.encoders.hubs import hub_answers
-from ferryman.encoders.weight_files import load_weights, read_weights, unwrapped
+from ferryman.encoders.hubs import hub_answers, load_weights, read_weights, unwrapped
 
 _HUB, _FOLDER = "hf-hub:", "local-dir:"
 
 
 @dataclass(frozen=True)
 class TimmModel:
-    """`architecture` builds the same network again, without the hub or the folder."""
+    """A loaded network. `architecture` can rebuild it without the hub or the folder."""
 
     module: Any
     architecture: dict[str, Any]
@@ -68,7 +67,7 @@ def _stored_weights(name: str) -> dict[str, Tensor]:
 def _loaded_whole(
     name: str, weights: dict[str, Tensor], n_classes: int, options: dict[str, Any]
 ) -> Any:
-    """timm leaves missing weights random, unless it has neither a head nor a stem to adapt."""
+    """Load weights strictly. timm does so only if it has neither a head nor a stem to adapt."""
     overlay = {"source": "", "state_dict": weights, "num_classes": n_classes, "custom_load": False}
     overlay |= {"first_conv": None} if options.get("in_chans", 3) != 3 else {}
     try:
@@ -81,7 +80,7 @@ def _loaded_whole(
         fault = str(error).splitlines()[1].strip()[:200].rstrip(". ")
         raise FerrymanError(
             f"The weights of {name.partition(':')[2]} do not fit its architecture, part of which "
-            f"would stay random ({fault}). Save it again whole, or correct its config.json."
+            f"would stay random ({fault}). Save the whole model again, or correct its config.json."
         ) from error
 
 
@@ -102,7 +101,7 @@ def stated_preprocessing(module: Any) -> Preprocessing:
 
 
 def stated_classes(module: Any, published: bool) -> list[str] | None:
-    """ImageNet's classes go unsaid, but only `published` weights can be taken to have them."""
+    """Return a network's class names. Only `published` weights default to ImageNet's."""
     names = module.pretrained_cfg.get("label_names")
     if isinstance(names, dict):
         return [str(names[key]) for key in sorted(names, key=int)]
@@ -111,7 +110,7 @@ def stated_classes(module: Any, published: bool) -> list[str] | None:
     if published and (subset := timm.data.infer_imagenet_subset(module)):
         described = timm.data.ImageNetInfo(subset)
         names = [described.index_to_description(i) for i in range(described.num_classes())]
-        if len(names) == 1_000:  # Those that it repeats are told apart wherever they come from.
+        if len(names) == 1_000:  # The caller renames the repeated names among these.
             return names
         counts, synsets = Counter(names), described.label_names()
         return [f"{n} ({s})" if counts[n] > 1 else n for n, s in zip(names, synsets, strict=True)]
@@ -119,7 +118,7 @@ def stated_classes(module: Any, published: bool) -> list[str] | None:
 
 
 def _configuration(name: str) -> tuple[dict[str, Any], str, dict[str, Any]]:
-    """What is stated of the weights, the architecture's name, and its arguments."""
+    """Return the weights' configuration, the architecture's name and its arguments."""
     if name.startswith(_FOLDER):
         return timm.models._hub.load_model_config_from_path(name.removeprefix(_FOLDER))
     if name.startswith(_HUB):
@@ -137,7 +136,7 @@ def _has_fixed_size(arch: str) -> bool:
 def _shape_of(
     weights: dict[str, Tensor], arch: str, options: dict[str, Any]
 ) -> tuple[dict[str, Tensor], int, dict[str, int]]:
-    """The weights without wrappers, their number of classes, and their channels unless three."""
+    """Return the weights without prefixes, their number of classes and any unusual channels."""
     with torch.device("meta"):
         shell = timm.create_model(arch, **options)
     weights = unwrapped(weights, shell)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ferryman.core.errors import require_choice
+from ferryman.core.errors import counted, require_choice
 from ferryman.core.options import Option
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import Quiet
@@ -14,7 +14,7 @@ from ferryman.workflows.verb import verb
 
 @dataclass(frozen=True)
 class CachedSet:
-    """An unfinished entry has only its `bytes`."""
+    """One entry in the cache. An unfinished entry has only its `bytes`."""
 
     source: str | None
     n: int | None
@@ -25,17 +25,17 @@ class CachedSet:
 
 @dataclass
 class CacheResult(Result):
-    """What `cache` found or removed.
+    """The entries that `cache` found or removed.
 
     Attributes
     ----------
     action : str
-        As given.
+        Either 'list' or 'clear'.
     folder : Path
-        Where the cache is.
+        The folder that holds the cache.
     entries : list of CachedSet
-        For each its `kind`, `n`, `image_size` and `bytes`, and its `source`: the data behind
-        pixels, or the network behind embeddings.
+        Each has a `kind`, a number of images `n`, an `image_size`, its `bytes` and a `source`. The
+        source is the data set for decoded images, and the network for embeddings.
     """
 
     action: str
@@ -44,7 +44,7 @@ class CacheResult(Result):
 
     def summary(self) -> list[str | Table]:
         total = sum(entry.bytes for entry in self.entries) / 1e6
-        verb = "Removed from" if self.action == "clear" else "In"
+        amount = f"{counted(len(self.entries), 'entry', 'entries')} ({total:,.0f} MB)"
         rows = [
             [
                 e.kind,
@@ -56,24 +56,28 @@ class CacheResult(Result):
             for e in self.entries
         ]
         table = [Table(["kind", "source", "images", "px", "MB"], rows)] if rows else []
-        return [f"{verb} {self.folder}: {len(rows)} sets, {total:,.0f} MB", *table]
+        if self.action == "clear":
+            return [f"Removed {amount} from {self.folder}.", *table]
+        return [f"The cache in {self.folder} holds {amount}.", *table]
 
 
 @verb("list")
 def cache(
-    action: Annotated[str, Option("list or clear.", "list|clear", required=True)] = "list",
+    action: Annotated[
+        str, Option("Whether to list or to clear it.", "list|clear", required=True)
+    ] = "list",
     *,
     quiet: Quiet = False,
 ) -> CacheResult:
     """List or clear the embeddings and decoded images kept on disk.
 
-    The environment variable FERRYMAN_CACHE chooses the folder. FERRYMAN_CACHE_MB bounds the
-    embeddings in it, at 2,048 by default, and 0 keeps none.
+    The environment variable FERRYMAN_CACHE chooses the folder. FERRYMAN_CACHE_MB limits the
+    size of the cached embeddings. The default is 2,048 MB, and 0 turns their caching off.
 
     Returns
     -------
     CacheResult
-        The sets that are there, or that were removed.
+        The entries that are in the cache, or that were removed.
 
     Examples
     --------
@@ -91,7 +95,7 @@ def cache(
         if action == "list" or entry.remove_unless_busy():
             result.entries.append(found)
         else:
-            warn(f"{entry.folder} is being built, and was left alone.")
+            warn(f"{entry.folder} was not removed, because another command is writing it.")
     if cache_path().exists():
         held = (file := CacheFile()).contents()
         if action == "list" or file.clear():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option, PathLike
 from ferryman.core.progress import silenced
 from ferryman.core.results import NOT_IN_JSON, Result, Table
@@ -22,22 +22,23 @@ if TYPE_CHECKING:
 
 @dataclass
 class EmbedResult(Result):
-    """What `embed` made. Other verbs take it as their data.
+    """The result of `embed`. Other verbs accept it as their data.
 
     Attributes
     ----------
     embeddings : ndarray of shape (n, dim)
-        One row an image.
+        One row per image.
     n, dim : int
-        Their number and width.
+        The number of images, and the number of values per embedding.
     fingerprint : str
-        Equal exactly when the weights, the preprocessing and the layer are.
+        A digest of the weights, the preprocessing and the layer. Only embeddings with the same
+        fingerprint can be compared.
     out : Path or None
-        As given.
+        The file that was written, if any.
     data : Embeddings
         Everything that the file holds, such as `ids`, `labels` and `class_names`.
     engine : {'float32', 'int8', 'float16'}
-        The network's arithmetic.
+        The precision that the network ran in.
     """
 
     n: int
@@ -53,7 +54,7 @@ class EmbedResult(Result):
 
     def summary(self) -> list[str | Table]:
         place = f" into {self.out}" if self.out else ""
-        return [f"Embedded {self.n:,} images as {self.dim} numbers each{place}."]
+        return [f"Embedded {counted(self.n, 'image')}{place}, with {self.dim:,} values per image."]
 
 
 @verb("photos/ --encoder run --out photos.npz")
@@ -67,7 +68,8 @@ def embed(
     image_size: o.ImageSize = None,
     layer: o.Layer = "backbone",
     n_views: Annotated[
-        int, Option("Also store this many views: the plain one, then random ones.", "N", least=0)
+        int,
+        Option("Also embed this many views per image. All but the first are random.", "N", least=0),
     ] = 0,
     devices: o.Devices = 1,
     labels: o.Labels = None,
@@ -78,8 +80,8 @@ def embed(
 ) -> EmbedResult:
     """Turn images into embeddings.
 
-    They remember where their images are. If writing to `out` is interrupted, repeat the call to
-    go on where it stopped.
+    The embeddings record where their images are. If a call that writes to `out` is interrupted,
+    repeat it to resume where it stopped.
 
     Returns
     -------
@@ -115,23 +117,23 @@ def embed(
         (images,) = open_images(settings, source, encoder=provenance_of(encoder))
         if len(images) < team.size:
             raise FerrymanError(
-                f"{images.name} has fewer images than there are processes. Use fewer."
+                f"{images.name} has fewer images than there are processes. Use fewer processes."
             )
         embedder.settle_engine(images)  # On the whole set, so that all processes agree.
         own = images.take(np.arange(len(images))[team.share(len(images))])
-        (share,) = embedder.prepare(own, n_views=[n_views])
+        (shard,) = embedder.prepare(own, n_views=[n_views])
         store = None
         if out:
             made_by = embedder.inference.engine.written_into(embedder.meta)
-            job = job_of(share.fingerprint, made_by, settings.seed, n_views, *share.images.ids)
-            store = stack.enter_context(store_beside(out, team.rank, len(share.images), job))
-        embedded = embedder.wrap(collect(share, store), share.images)
-        if team.size > 1 and (shares := team.to_leader((embedded, collected()))):
-            embedded = joined([each for each, _ in shares])
-            warn(*(warning for _, noticed in shares for warning in noticed))
+            job = job_of(shard.fingerprint, made_by, settings.seed, n_views, *shard.images.ids)
+            store = stack.enter_context(store_beside(out, team.rank, len(shard.images), job))
+        embedded = embedder.wrap(collect(shard, store), shard.images)
+        if team.size > 1 and (shards := team.to_leader((embedded, collected()))):
+            embedded = joined([each for each, _ in shards])
+            warn(*(warning for _, noticed in shards for warning in noticed))
         if out and team.leads:
             save_embeddings(remembering(embedded, images, out), out)
         team.largest(0)  # No progress is dropped before the file is whole.
     embedded = remembering(embedded, images, None)
-    told = len(embedded), embedded.width, embedded.meta["fingerprint"], out
-    return EmbedResult(*told, embedded, engine_of(embedded.meta))
+    fingerprint, engine = embedded.meta["fingerprint"], engine_of(embedded.meta)
+    return EmbedResult(len(embedded), embedded.width, fingerprint, out, embedded, engine)

@@ -10,9 +10,9 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 _TRANSFORM = (
-    "From a Pillow image to the network's finished input (C, H, W), in place of `image_size`, "
-    "`resize`, `mean` and `std`. Being code, it cannot be stored in a model, exported or trained "
-    "with."
+    "A function from a Pillow image to the network's input (C, H, W). It replaces `image_size`, "
+    "`resize`, `mean` and `std`. A network with a transform cannot be stored in a model, exported "
+    "or trained."
 )
 
 
@@ -27,7 +27,9 @@ def load_network(
     ],
     *,
     classes: o.Classes = None,
-    image_size: Annotated[int | None, Option("The side of its square input.", least=8)] = None,
+    image_size: Annotated[
+        int | None, Option("The pixels per side of its square input.", least=8)
+    ] = None,
     mean: o.Mean = None,
     std: o.Std = None,
     transform: Annotated[Any, Option(_TRANSFORM, takes="callable")] = None,
@@ -36,14 +38,15 @@ def load_network(
 ) -> Network:
     """Describe a network of your own, for any verb's `model` or `encoder`.
 
-    What you leave out is read from the network where it states it. What then has to be assumed
-    is said in a warning. A module is never changed: each verb runs a copy of it as it is then.
+    Options that you leave out are read from the network if it states them. Otherwise a warning
+    says what was assumed. Your module is never changed: each verb runs its own copy, made when the
+    verb is called.
 
     Returns
     -------
     Network
-        With its `name`, `class_names` and `preprocessing`. As an encoder, a network with classes
-        gives the features before its head, and one without gives its output.
+        It has a `name`, `class_names` and `preprocessing`. As an encoder, a network with classes
+        gives the features before its head, and a network without classes gives its output.
 
     Examples
     --------

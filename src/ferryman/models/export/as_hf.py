@@ -10,7 +10,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.warnings import warn
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hf_models import TransformersBackbone, hushed_transformers, load_whole
+from ferryman.encoders.hf_models import TransformersBackbone, load_whole, quiet_transformers
 from ferryman.encoders.hf_processors import preprocessing_of
 from ferryman.models.export.folders import library_folder, own_encoder
 from ferryman.models.export.graph import Exported
@@ -21,7 +21,7 @@ def write(module: Exported, out: Path) -> float:
     backbone: Any = encoder.backbone
     _fit_positions(backbone.model, encoder.preprocessing.image_size)
     with (
-        hushed_transformers() as transformers,
+        quiet_transformers() as transformers,
         library_folder(out) as folder,
         torch.random.fork_rng(devices=[]),
     ):
@@ -35,7 +35,7 @@ def write(module: Exported, out: Path) -> float:
             )
         model = load_whole(transformers.AutoModel, str(folder), str(out))
         again = TransformersBackbone(model, backbone.pooling)
-        _say_how_to_call(again, module, out)
+        _warn_how_to_call(again, module, out)
         return module.difference(Encoder(again, encoder.width, stated, encoder.architecture, {}))
 
 
@@ -54,7 +54,7 @@ def _processor(transformers: Any, wanted: Preprocessing) -> Any:
 
 @torch.no_grad()
 def _fit_positions(model: Any, size: int) -> None:
-    """ViT refuses any size but its configuration's, unless each call asks it to interpolate."""
+    """Resize ViT's position embeddings, since it refuses other sizes than its configuration's."""
     if model.config.model_type in ("vit", "deit") and model.config.image_size != size:
         layer = model.embeddings
         others = layer.position_embeddings.shape[1] - layer.patch_embeddings.num_patches
@@ -65,7 +65,7 @@ def _fit_positions(model: Any, size: int) -> None:
 
 
 @torch.no_grad()
-def _say_how_to_call(backbone: TransformersBackbone, module: Exported, out: Path) -> None:
+def _warn_how_to_call(backbone: TransformersBackbone, module: Exported, out: Path) -> None:
     if backbone.pooling:
         warn(f"{out} has no class token. The embedding is last_hidden_state.mean(dim=1).")
     elif getattr(backbone.model, "pooler", True) is None:

@@ -16,7 +16,7 @@ from ferryman.models.export.graph import Exported
 
 
 def write(module: Exported, out: Path, images: ImageSet) -> tuple[float, float]:
-    """The embeddings' largest difference and their relative error, on a sample."""
+    """Write ONNX in int8. Return the embeddings' largest and relative errors on a sample."""
     if module.encoder is None:
         raise FerrymanError("This model has no encoder to convert. Leave out --int8.")
     name = module.encoder.name
@@ -26,11 +26,12 @@ def write(module: Exported, out: Path, images: ImageSet) -> tuple[float, float]:
             for pixels in samples([images], NetworkInput(module.encoder.preprocessing), seed=0)
         )
     except ValueError as error:
-        raise FerrymanError(f"{images.name} is too small for --int8: {error}.") from error
+        raise FerrymanError(
+            f"{images.name} cannot be used to calibrate --int8: {error}."
+        ) from error
     announce(f"Converting {name} to int8.")
     program = traced(module)
-    from ferryman.embedding.fast.int8 import session_for
-    from ferryman.embedding.fast.quantising import quantised
+    from ferryman.embedding.int8 import quantised, session_for
 
     try:
         model = quantised(program.model_proto, calibration[:, None].numpy())
@@ -46,12 +47,12 @@ def write(module: Exported, out: Path, images: ImageSet) -> tuple[float, float]:
     with torch.no_grad():
         exact = module.embed(check).numpy()
     (coarse,) = session.run(["embeddings"], {module.input_name: check.numpy()})
-    harm = relative_error({"embeddings": exact}, {"embeddings": coarse})
-    if not harm <= TOLERANCE:
+    int8_error = relative_error({"embeddings": exact}, {"embeddings": coarse})
+    if not int8_error <= TOLERANCE:
         raise RunFailedError(
-            f"{name} does not stand int8: {told(harm)}, and {TOLERANCE:.0%} is allowed. Nothing "
-            "was written. Leave out --int8."
+            f"{name} loses too much accuracy in int8: {told(int8_error)}, and at most "
+            f"{TOLERANCE:.0%} is allowed. Nothing was written. Leave out --int8."
         )
     with atomic_path(out) as staged:
         staged.write_bytes(graph)
-    return float(abs(coarse - exact).max()), harm
+    return float(abs(coarse - exact).max()), int8_error

@@ -11,7 +11,7 @@ from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.errors import FerrymanError, RunFailedError, cause_of, missing_extra
 from ferryman.core.names import is_unicode
 from ferryman.core.warnings import warn
-from ferryman.encoders.programs import hushed_exporter
+from ferryman.encoders.programs import quiet_exporter
 from ferryman.models.export.graph import Exported
 
 _LARGEST_SINGLE_FILE = 1_500 * 2**20
@@ -42,7 +42,7 @@ def traced(module: Exported) -> Any:
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("An ONNX export", "onnx")
     try:
-        with hushed_exporter():
+        with quiet_exporter():
             program: Any = torch.onnx.export(
                 module,
                 (module.example(2),),

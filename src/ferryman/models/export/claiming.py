@@ -1,4 +1,4 @@
-"""What an export may replace: an earlier export."""
+"""Recognise an earlier export, which is all that an export may replace."""
 
 import json
 import zipfile
@@ -24,7 +24,7 @@ def _is_program(path: Path) -> bool:
 
 
 def _is_config(path: Path) -> bool:
-    """These folders carry no mark, so it takes a bare backbone, described as `export` does."""
+    """Whether a folder holds a bare backbone that is described as `export` describes one."""
     config = json.loads(path.read_bytes())
     if "pretrained_cfg" in config:
         published = {"tag", "license"} & config["pretrained_cfg"].keys()

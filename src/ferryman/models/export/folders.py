@@ -14,23 +14,24 @@ from ferryman.models.export.graph import Exported
 
 
 def own_encoder(module: Exported, family: str) -> Encoder:
-    """A copy of the encoder, if that library can build its architecture."""
+    """Return a copy of the encoder, or raise an error if that library cannot represent it."""
     encoder, remedy = module.encoder, "Use --format torch or onnx."
     if encoder is None or module.model:
-        raise FerrymanError(f"--format {family} has no place for a fitted classifier. {remedy}")
+        raise FerrymanError(f"--format {family} cannot store a fitted classifier. {remedy}")
     if encoder.architecture["family"] != family:
         raise FerrymanError(
             f"The architecture of {encoder.name} is not one of {family}'s. {remedy}"
         )
     if encoder.bands is not None:
-        raise FerrymanError(f"{family} has no place for more than three bands. {remedy}")
+        raise FerrymanError(f"--format {family} cannot store more than three bands. {remedy}")
     if encoder.refiner:
         raise FerrymanError(
             f"{family} has no place for what `refine` added to {encoder.name}. {remedy}"
         )
     if encoder._joined:
         raise FerrymanError(
-            f"{family} has no place for the head in {encoder.name}'s embeddings. {remedy}"
+            f"--format {family} cannot store the head, which is part of the embeddings of "
+            f"{encoder.name}. {remedy}"
         )
     if "stem" in encoder.architecture:
         raise FerrymanError(

@@ -1,5 +1,6 @@
-"""Turn an ONNX graph's heavy layers into int8. Heads and classifiers stay as they are."""
+"""Convert a network's ONNX graph to int8, and run it with onnxruntime."""
 
+import hashlib
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,17 +11,53 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 from onnx import numpy_helper
 from onnxruntime import quantization
+
+from ferryman.embedding.inference import Engine
+from ferryman.embedding.network import Arrays, Network, OnnxForm, Runner
+from ferryman.embedding.outputs import in_allowed_batches
 
 # Weights get 7 bits, since x86 without VNNI saturates on the sum of two full products.
 _LEVELS = 64
 _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool", "Concat")
 
 
+def converted(form: OnnxForm, images: torch.Tensor) -> bytes:
+    size = form.batch_size
+    batches = (
+        np.arange(start, start + size) % len(images) for start in range(0, len(images), size)
+    )
+    examples = (form.before(images[rows]) for rows in batches)
+    return quantised(form.graph(), examples).SerializeToString()
+
+
+def int8_engine(form: OnnxForm, graph: bytes) -> Engine:
+    def runners(network: Network, device: torch.device, layer: str, most: int) -> list[Runner]:
+        session, size = session_for(graph, torch.get_num_threads() // most), form.batch_size
+        name = session.get_inputs()[0].name
+
+        def run(images: np.ndarray) -> Arrays:
+            return form.after(session.run(None, {name: np.ascontiguousarray(images)}))
+
+        return [lambda batch: in_allowed_batches(run, form.before(batch), size, size)] * most
+
+    return Engine("int8", runners, hashlib.sha256(graph).hexdigest()[:16])
+
+
+def session_for(graph: bytes, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 def quantised(model: Any, examples: Iterable[np.ndarray]) -> Any:
-    """Convolutions are calibrated on the examples. A transformer's ranges follow each input."""
-    with tempfile.TemporaryDirectory() as scratch, _hushed():
+    """Convert a graph's convolutions or attention blocks to int8, but not its heads.
+
+    Convolutions are calibrated on the examples. A transformer's ranges follow each input.
+    """
+    with tempfile.TemporaryDirectory() as scratch, _quiet_quantiser():
         path = Path(scratch, "network.onnx")
         model = _simplified(model, path)
         weights = {each.name: each for each in model.graph.initializer}
@@ -71,14 +108,14 @@ def balanced(weights: np.ndarray) -> np.ndarray:
 
 
 def _rounded_to_sum(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Whole numbers that add up to `totals` along the last axis, by the largest remainders."""
+    """Round values so that they add up to `totals` on the last axis, by largest remainders."""
     floors = np.floor(values)
     places = np.argsort(floors - values).argsort()
     return floors + (places < (totals - floors.sum(axis=-1))[..., None])
 
 
 def _simplified(model: Any, path: Path) -> Any:
-    """With constants and batch norms folded, every node named and every shape known."""
+    """Fold constants and batch norms, name every node and infer every shape."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath, options.log_severity_level = str(path), 4
@@ -95,7 +132,7 @@ def _simplified(model: Any, path: Path) -> Any:
 
 
 def _layers(model: Any, kind: str, weights: dict[str, Any]) -> list[Any]:
-    """Those with weights that work on a map or on tokens, and not on one vector an image."""
+    """Return the layers with weights that work on a map or on tokens, and not on one vector."""
     flat = {v.name for v in model.graph.value_info if len(v.type.tensor_type.shape.dim) == 2}
     return [
         node
@@ -105,7 +142,7 @@ def _layers(model: Any, kind: str, weights: dict[str, Any]) -> list[Any]:
 
 
 def _trunk(model: Any, convolutions: list[Any]) -> list[str]:
-    """The convolutions, and the nodes that can keep their results in int8."""
+    """Return the convolutions, and the nodes that can keep their results in int8."""
     names, made = {node.name for node in convolutions}, set[str]()
     for node in model.graph.node:
         fed = node.input[:1] if node.op_type == "Clip" else node.input
@@ -124,8 +161,8 @@ class _Examples(quantization.CalibrationDataReader):
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
-    """The library logs to the root logger, which would also give that a handler for good."""
+def _quiet_quantiser() -> Iterator[None]:
+    """Silence the library, which logs to the root logger and would add a handler to it."""
     root, nowhere = logging.getLogger(), logging.NullHandler()
 
     def foreign(record: logging.LogRecord) -> bool:

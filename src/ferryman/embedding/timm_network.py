@@ -9,9 +9,9 @@ from typing import Any
 
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.warnings import warn
-from ferryman.embedding.class_names import class_names, told_apart
+from ferryman.embedding.class_names import class_names, disambiguated
 from ferryman.embedding.encoder_network import around_encoder
-from ferryman.embedding.input_format import described, input_format, numbers, overruled_by
+from ferryman.embedding.input_format import described, input_format, numbers, overridden_by
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
 from ferryman.embedding.network import (
     Network,
@@ -21,17 +21,17 @@ from ferryman.embedding.network import (
     warn_of_unused_head,
 )
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hubs import failure_explained
+from ferryman.encoders.hubs import failure_explained, load_weights, read_weights
 from ferryman.encoders.networks import output_width
-from ferryman.encoders.weight_files import load_weights, read_weights
 
 
-def open_network(spec: NetworkSpec, role: Role) -> Network | None:
+def open_timm(spec: NetworkSpec, role: Role) -> Network | None:
+    """Open a timm network, or return None if the spec names another kind of network."""
     if isinstance(getattr(spec.what, "pretrained_cfg", None), dict):
         module = copy.deepcopy(spec.what).cpu().float().eval()
         if file := spec.weights_file:
             load_weights(module, read_weights(file), file, type(module).__name__)
-        return _as_it_is(module, spec, role, states_preprocessing=False)
+        return _module_network(module, spec, role, states_preprocessing=False)
     if (name := _timm_name(spec.text)) is None:
         return None
     from ferryman.encoders.timm_models import load_timm, stated_preprocessing
@@ -49,10 +49,10 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     channels, height, width = _input_shape(loaded.module)
     states_preprocessing = own_config or spec.weights is None
     if role is Role.MODEL or channels != 3 or height != width:
-        return _as_it_is(loaded.module, spec, role, states_preprocessing)
+        return _module_network(loaded.module, spec, role, states_preprocessing)
     if not states_preprocessing:
         stated = _assumed(spec.as_published(role), stated)
-    stated = overruled_by(spec.as_published(role), stated)
+    stated = overridden_by(spec.as_published(role), stated)
     size = output_width(loaded.module, spec.name, stated.image_size)
     origin = {"method": None, "init": spec.name}
     encoder = Encoder(loaded.module, size, stated, loaded.architecture, origin)
@@ -75,7 +75,9 @@ def _is_timm_folder(place: str) -> bool:
     return False
 
 
-def _as_it_is(module: Any, spec: NetworkSpec, role: Role, states_preprocessing: bool) -> Network:
+def _module_network(
+    module: Any, spec: NetworkSpec, role: Role, states_preprocessing: bool
+) -> Network:
     import timm
 
     from ferryman.encoders.timm_models import stated_classes, stated_preprocessing
@@ -91,7 +93,7 @@ def _as_it_is(module: Any, spec: NetworkSpec, role: Role, states_preprocessing: 
         own = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     shape = (channels, height, width) if height != width else (channels, None, None)
     own_names = stated_classes(module, states_preprocessing)
-    names = class_names(spec.classes) or (own_names and told_apart(own_names))
+    names = class_names(spec.classes) or (own_names and disambiguated(own_names))
     return ModuleNetwork(
         spec,
         role,
@@ -103,16 +105,16 @@ def _as_it_is(module: Any, spec: NetworkSpec, role: Role, states_preprocessing: 
 
 
 def _assumed(spec: NetworkSpec, usual: Preprocessing) -> Preprocessing:
-    """The architecture's usual preprocessing, which a user's own weights need not share."""
+    """Assume the architecture's usual preprocessing for a user's own weights, and warn of it."""
     if spec.transform is not None:
         return usual
     if spec.image_size:
         usual = replace(usual, crop_share=1.0, interpolation="bilinear", squash=False, pad=())
-    wanted = overruled_by(spec, usual)
+    wanted = overridden_by(spec, usual)
     warn(
         f"{spec.name} does not state its preprocessing. Assumed: {described(wanted)}, with "
         f"--mean {numbers(wanted.mean)} --std {numbers(wanted.std)}. Give --image-size, --resize, "
-        "--mean and --std if it was trained otherwise."
+        "--mean and --std if it was trained differently."
     )
     return usual
 

@@ -15,12 +15,12 @@ import torch
 from ferryman.core.errors import FerrymanError, cause_of, missing_extra
 from ferryman.embedding import outputs
 from ferryman.embedding.exported_files import exported_classes, exported_format
-from ferryman.embedding.lowering import Lowered
 from ferryman.embedding.network import (
     Arrays,
     DeviceError,
     Network,
     NetworkSpec,
+    OnnxForm,
     Role,
     Runner,
     require_backbone_layer,
@@ -38,7 +38,8 @@ _AFTER_HEAD = {
 }
 
 
-def open_network(spec: NetworkSpec, role: Role) -> Network | None:
+def open_onnx(spec: NetworkSpec, role: Role) -> Network | None:
+    """Open an ONNX file, or return None if the spec names another kind of network."""
     path = Path(spec.text)
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return None
@@ -66,11 +67,13 @@ class OnnxNetwork:
         self.class_names = exported_classes(spec, metadata, role)
         graph = model.graph
         if any(node.op_type in _RANDOM for node in graph.node):
-            raise outputs.left_to_chance(self.name)
+            raise outputs.training_mode_error(self.name)
         constants = {each.name for each in graph.initializer}
         inputs = [each for each in graph.input if each.name not in constants]
         if len(inputs) != 1:
-            raise FerrymanError(f"{path} takes {len(inputs)} inputs. Export it with images alone.")
+            raise FerrymanError(
+                f"{path} takes {len(inputs)} inputs. Export it with the images as its only input."
+            )
         self._input, shape = inputs[0].name, _shape(inputs[0])
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(inputs[0].type.tensor_type.elem_type)
         self._channels_last = len(shape) == 4 and _ends_in_channels(shape)
@@ -84,8 +87,10 @@ class OnnxNetwork:
         widths = {each.name: (_shape(each) or [None])[-1] for each in graph.output}
         scores = outputs.score_output(widths, self.class_names)
         has_head = role is Role.MODEL or self.class_names is not None
-        tapped, self._after_sigmoid = _before_head(graph, scores) if has_head else (scores, False)
-        features = next((name for name in outputs.FEATURE_NAMES if name in widths), tapped)
+        before_head, self._after_sigmoid = (
+            _head_input(graph, scores) if has_head else (scores, False)
+        )
+        features = next((name for name in outputs.FEATURE_NAMES if name in widths), before_head)
         if features and features not in widths:
             graph.output.add(name=features)
         wanted = {"embeddings": features, "logits": scores if role is Role.MODEL else None}
@@ -139,7 +144,7 @@ class OnnxNetwork:
 
         return run
 
-    def lowered(self, layer: str, example: torch.Tensor) -> Lowered:
+    def onnx_form(self, layer: str, example: torch.Tensor) -> OnnxForm:
         import onnx
 
         def graph() -> Any:
@@ -151,7 +156,7 @@ class OnnxNetwork:
             model.graph.output.extend(wanted)
             return model
 
-        return Lowered(graph, self._images, self._arrays, self._batch_sizes[0])
+        return OnnxForm(graph, self._images, self._arrays, self._batch_sizes[0])
 
     def _images(self, batch: torch.Tensor) -> np.ndarray:
         images = self._format.normalised(batch).cpu().numpy()
@@ -190,8 +195,8 @@ class OnnxNetwork:
         return onnxruntime.InferenceSession(self._content, options, providers)
 
 
-def _before_head(graph: Any, scores: str) -> tuple[str | None, bool]:
-    """The input of the last layer with weights, and whether a sigmoid follows that layer."""
+def _head_input(graph: Any, scores: str) -> tuple[str | None, bool]:
+    """Return the input of the last layer with weights, and whether a sigmoid follows it."""
     makers = {output: node for node in graph.node for output in node.output}
     after_sigmoid, node = False, makers.get(scores)
     while node is not None and node.op_type in _AFTER_HEAD:
@@ -216,7 +221,7 @@ def _shape(value: Any) -> list[int | None]:
 
 
 def _parsed(text: str) -> Any:
-    """Exporters write their metadata as JSON or as Python."""
+    """Parse a value of the metadata, which exporters write as JSON or as Python."""
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError):
             return parse(text)

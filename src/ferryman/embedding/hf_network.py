@@ -34,13 +34,14 @@ from ferryman.encoders.hubs import failure_explained, hub_answers
 from ferryman.encoders.networks import output_width
 
 
-def open_network(spec: NetworkSpec, role: Role) -> Network | None:
+def open_hf(spec: NetworkSpec, role: Role) -> Network | None:
+    """Open a Hugging Face model, or return None if the spec names another kind of network."""
     in_memory = hasattr(spec.what, "save_pretrained") and isinstance(spec.what, nn.Module)
     is_folder = bool(spec.text) and Path(spec.text, "config.json").is_file()
     if not (in_memory or is_folder or spec.text.startswith("hf:")):
         return None
     spec.refuse_weights()
-    with hf_models.hushed_transformers() as transformers, failure_explained(spec.name):
+    with hf_models.quiet_transformers() as transformers, failure_explained(spec.name):
         model, processor = (_copied if in_memory else _loaded)(transformers, spec, role)
         format = _format(spec.as_published(role), model, processor)
     if role is Role.MODEL:
@@ -50,10 +51,10 @@ def open_network(spec: NetworkSpec, role: Role) -> Network | None:
     backbone = hf_models.TransformersBackbone(model).eval()
     if format.preprocessing is None or first_channels(model):
         network = ModuleNetwork(spec, role, backbone, format)
-        backbone.settle_pooling(network.example())
+        backbone.choose_pooling(network.example())
         return network
     width = output_width(backbone, spec.name, format.preprocessing.image_size)
-    backbone.settle_pooling(torch.zeros(1, 3, *[format.preprocessing.image_size] * 2))
+    backbone.choose_pooling(torch.zeros(1, 3, *[format.preprocessing.image_size] * 2))
     _check_repeatable(backbone, format.preprocessing.image_size, spec.name)
     name = spec.name.removeprefix("hf:")
     architecture = {"family": "hf", "name": name, "config": model.config.to_dict()}
@@ -68,7 +69,7 @@ def _require_one_class_per_image(config: Any, name: str) -> None:
     if config.problem_type == "regression":
         raise NoClassifierError(name, "it predicts numbers (its problem_type is regression)")
     if config.problem_type == "multi_label_classification" and config.num_labels > 1:
-        raise NoClassifierError(name, "it gives an image several labels (it is multi-label)")
+        raise NoClassifierError(name, "it predicts several labels per image (it is multi-label)")
 
 
 class _Logits(nn.Module):
@@ -145,4 +146,6 @@ def _stated_classes(config: Any) -> list[str] | None:
 def _check_repeatable(backbone: nn.Module, size: int, name: str) -> None:
     image = torch.rand(1, 3, size, size)
     if not torch.allclose(backbone(image), backbone(image), atol=1e-5, equal_nan=True):
-        raise FerrymanError(f"{name} embeds one image differently each time. Choose another model.")
+        raise FerrymanError(
+            f"{name} embeds the same image differently each time. Choose another model."
+        )

@@ -1,1 +1,0 @@
-"""One file for each kind of network. Its `open_network` gives None for any other kind."""
