@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from ferryman import FerrymanError
 from ferryman.core.composite import Composite
 from ferryman.embedding.features import FeatureExtractor
 from ferryman.embedding.network import NetworkSpec
+from ferryman.encoders.devices import full_float32
 from tests.helpers import SMALL_HEAD, TINY, encoded, pictures
 from tests.networks import STATED, Small, tiny_dinov2
 
@@ -167,6 +169,25 @@ def test_bad_input_is_explained(extractor, images, message):
         extractor(images)
 
 
-def test_importing_does_not_load_torch():
-    code = "import sys, ferryman.embedding.features; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_importing_loads_no_torch_and_even_the_first_call_opens_no_file(run):
+    code = """
+import sys, numpy
+from ferryman.core.composite import Composite
+from ferryman.embedding.features import FeatureExtractor
+assert "torch" not in sys.modules
+extractor = FeatureExtractor(sys.argv[1], Composite())
+sys.addaudithook(lambda event, args: event == "open" and print(args[0]))
+extractor([numpy.zeros((480, 640, 3), "uint8"), numpy.zeros((20, 20))], patches=True)
+"""
+    done = subprocess.run([sys.executable, "-c", code, run], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_tf32_stays_off_until_the_last_of_overlapping_calls_ends():
+    convolutions, first, second = torch.backends.cudnn.conv, ExitStack(), ExitStack()
+    before = convolutions.fp32_precision
+    first.enter_context(full_float32()), second.enter_context(full_float32())
+    first.close()
+    assert convolutions.fp32_precision == "ieee" != before
+    second.close()
+    assert convolutions.fp32_precision == before

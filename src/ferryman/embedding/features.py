@@ -100,6 +100,9 @@ class FeatureExtractor:
         layer: str = "backbone",
         device: str | None = None,
     ) -> None:
+        # What a call needs is imported now too, so that it reads no file.
+        import ferryman.embedding.frames
+        import ferryman.encoders.patches  # noqa: F401
         from ferryman.embedding.inference import Inference
         from ferryman.embedding.resolving import resolve
 
