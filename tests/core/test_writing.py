@@ -23,7 +23,7 @@ def shown(folder):
     return {name: path.read_text() for name, path in named.items() if name[0] != "."}
 
 
-def litter(folder):
+def leftovers(folder):
     return [path for path in folder.rglob("*") if path.name[0] == "." or path.is_symlink()]
 
 
@@ -145,7 +145,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_folder_and_the_next_write_tidies(tm
             raise ZeroDivisionError
         assert shown(box) == seen[-1], number
         replace_folder(box)
-        assert shown(box) == after and not litter(tmp_path), number
+        assert shown(box) == after and not leftovers(tmp_path), number
     assert before in seen and after in seen
 
 
@@ -179,16 +179,7 @@ def test_a_killed_write_is_cleared_and_one_in_progress_is_not(tmp_path):
         assert killed_at(-1, die_writing) and len([*tmp_path.iterdir()]) == 2
         assert not killed_at(-1, lambda: write_text(tmp_path / "file", "quick"))
         assert len([*tmp_path.iterdir()]) == 2 and shown(tmp_path) == {"file": "quick"}
-    assert shown(tmp_path) == {"file": "slow"} and not litter(tmp_path)
-
-
-def test_what_an_earlier_release_left_is_cleared_and_the_users_files_return(tmp_path):
-    write_files(tmp_path / ".box.0123abcd.ferryman-partial", OLD)
-    write_files(tmp_path / ".box.4567abcd.ferryman-partial", {"a": "half"})
-    (tmp_path / ".file.0123abcd.ferryman-partial").write_text("half")
-    replace_folder(tmp_path / "box")
-    write_text(tmp_path / "file", "new")
-    assert shown(tmp_path / "box") == NEW and not litter(tmp_path)
+    assert shown(tmp_path) == {"file": "slow"} and not leftovers(tmp_path)
 
 
 def test_inputs_are_known_by_any_name(tmp_path):

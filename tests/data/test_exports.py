@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ferryman import FerrymanError
-from ferryman.data.choice import Choice
 from ferryman.data.id_index import picture_name
 from ferryman.data.label_editing import LabelFile
-from ferryman.data.label_files import read_labels
+from ferryman.data.selection import Selection
+from ferryman.data.tables.label_files import read_labels
 from tests.data.test_layouts import saved
 from tests.helpers import write_files
 
@@ -85,8 +85,9 @@ def workbook(**sheets):
 def read(tmp_path):
     def classes_and_warnings(content, ids=IDS, column=None, **beside):
         write_files(tmp_path, {"l": content} | {f"{k}.txt": v for k, v in beside.items()})
-        labels, names, warnings = read_labels(tmp_path / "l", ids, Choice("l", label_column=column))
-        return [[*names, None][label] for label in labels], " ".join(warnings)
+        samples, warnings = read_labels(tmp_path / "l", ids, Selection("l", label_column=column))
+        names = [*samples.targets.class_names, None]
+        return [names[label] for label in samples.targets.labels], " ".join(warnings)
 
     return classes_and_warnings
 
@@ -155,8 +156,8 @@ def test_a_list_takes_its_names_from_the_synsets_beside_it(read):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (tasks(annotation("bee", was_cancelled=True)), "6 cancelled annotations"),
-        (cvat('<tag label="{c}"/><box label="bee"/>'), "6 shapes of type 'box'"),
+        (tasks(annotation("bee", was_cancelled=True)), "cancelled annotations (6)"),
+        (cvat('<tag label="{c}"/><box label="bee"/>'), "shapes of type 'box' (6)"),
         (table("id,breed", "{id},{c}"), "from column 'breed'"),
         (table(None, "{name}\t{c}\t0\t2\t20\t22"), "from column '2'"),
         ("gone.jpg,ant\n" + table(None, "{id},{c}"), "line 1 ('gone.jpg')"),
@@ -196,7 +197,7 @@ def test_several_labels_are_refused(read, content):
 
 def test_two_columns_that_match_differently_are_asked_about(read):
     for header in ("left,right,label", "image,file,label"):
-        with pytest.raises(FerrymanError, match="Head that column 'id'"):
+        with pytest.raises(FerrymanError, match="holds the ids 'id'"):
             read(table(header, "{next},{id},{c}"))
     assert read(table("note,id,label", "{next},{id},{c}"))[0] == CLASSES
 
@@ -235,7 +236,7 @@ def test_numbered_images_are_not_confused_with_other_numbers(read):
 def test_a_few_images_are_found_in_a_long_table(read):
     others = "".join(f"q{n},ant\n" for n in range(5_000))
     classes, said = read("code,label\n" + others + table(None, "{stem},{c}", IDS[:1]) + others)
-    assert classes == ["ant"] + [None] * 5 and "10,000 rows match no image" in said
+    assert classes == ["ant"] + [None] * 5 and "10,000 rows that no image matches" in said
 
 
 def test_one_row_of_several_labels_is_found_in_a_long_list(read):

@@ -3,8 +3,8 @@
 import pytest
 
 from ferryman import FerrymanError, load_images
-from ferryman.data.choice import Choice, ColumnRule
 from ferryman.data.loading import read_images
+from ferryman.data.selection import ColumnRule, Selection
 from tests.data.test_exports import CLASSES, NAMES, STEMS, cvat, datumaro, fiftyone, table
 from tests.helpers import write_files
 
@@ -50,7 +50,7 @@ def test_folders_that_are_no_classes(tmp_path, folders, options, classes):
 @pytest.mark.parametrize(
     ("folders", "classes", "said"),
     [
-        ("images masks", [None], "left out 1 masks"),
+        ("images masks", [None], "left out 1 mask,"),
         ("ant/images ant/masks bee/images bee/masks", ["ant", "bee"], "'ant/masks/"),
         ("docs images/ant images/bee", [None, "ant", "bee"], "'docs'"),
         ("images/ant images/bee masks/ant", ["ant", "bee"], "'masks/ant/"),
@@ -66,7 +66,7 @@ def test_embeddings_still_find_images_that_were_read_across_wrapped_domains(tmp_
     write_files(tmp_path, files := in_folders("a/images/ant a/images/bee b/images/ant"))
     with pytest.raises(FerrymanError, match="--domain"):
         load_images(tmp_path)
-    assert read_images(tmp_path, Choice("", column_rule=ColumnRule.UNREAD)).ids == [*files]
+    assert read_images(tmp_path, Selection("", column_rule=ColumnRule.UNREAD)).ids == [*files]
 
 
 def pictures_in(folder):

@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferryman import FerrymanError
-from ferryman.data.choice import Choice
 from ferryman.data.label_editing import LabelFile, as_stored
-from ferryman.data.label_files import read_labels
+from ferryman.data.selection import Selection
+from ferryman.data.tables.label_files import read_labels
 
 IDS = ["a/1.png", "a/2.png", "=3.png", "caf\udce9.png"]
 
 
 def as_fit_reads(path):
-    labels, names, _ = read_labels(path, IDS, Choice(""))
+    targets = read_labels(path, IDS, Selection(""))[0].targets
+    labels, names = targets.labels, targets.class_names
     return {row: names[label] for row, label in enumerate(labels) if label >= 0}
 
 

@@ -69,9 +69,9 @@ def test_stray_rows_are_reported_with_their_line(labelled):
     ("content", "message"),
     [
         (CLEAN + "d/a.png,other\n", "line 2 labels.*line 6"),
-        (CLEAN + "d/a.png,x,y\n", "line 6: more cells"),
+        (CLEAN + "d/a.png,x,y\n", "line 6: this row has more cells"),
         ("id,label\nx,1\n", "no row matches"),
-        ("d/a.png\nd/b.png\n", "no table of images and labels"),
+        ("d/a.png\nd/b.png\n", "not a table of images and labels"),
         ('id,label\nd/a.png,"x\nd/b.png,y\n', "line 2.*quotes"),
         ('d/a.png,"x\nd/b.png,y\n', "line 1.*quotes"),
         ("id,colour\nd/a.png,1\n", "--label-column"),
@@ -83,7 +83,7 @@ def test_ambiguous_files_name_the_cause(labelled, content, message):
 
 
 def test_the_size_limit(labelled, monkeypatch):
-    monkeypatch.setattr("ferryman.data.label_files.LABEL_FILE_BYTES", 10)
+    monkeypatch.setattr("ferryman.data.tables.label_files.LABEL_FILE_BYTES", 10)
     with pytest.raises(FerrymanError, match="over the limit"):
         labelled(CLEAN)
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import ferryman
 from ferryman import FerrymanError, load_images
-from ferryman.data.choice import Choice
-from ferryman.data.label_files import read_labels
 from ferryman.data.loading import read_images
+from ferryman.data.selection import Selection
+from ferryman.data.tables.label_files import read_labels
 from tests.data.test_exports import workbook
 from tests.data.test_folder_names import classes_of
 from tests.data.test_layouts import LABELS, LAYOUTS, PIXELS, saved, tarred, zipped
@@ -60,7 +60,7 @@ def test_every_file_is_used_or_named(tmp_path_factory, layout, extras, litter, p
     files, _, options = LAYOUTS[layout]
     files = as_bytes(files) | {name: EXTRAS[name] for name in extras} | dict.fromkeys(litter, PNG)
     folder = write_files(tmp_path_factory.mktemp("source"), {"a": pack(files)} if pack else files)
-    images = read_images(folder / "a" if pack else folder, Choice("source", **options))
+    images = read_images(folder / "a" if pack else folder, Selection("source", **options))
     said = " ".join(images.warnings)
     assert len(images) == 6 + ("stray.png" in images.ids)
     assert all(name in images.ids or repr(name) in said for name in extras)
@@ -86,7 +86,8 @@ def test_every_row_is_used_or_named(tmp_path_factory, others, header, mark, marg
     content = workbook(labels=text, spare="x") if mark == "xlsx" else text
     path = write_files(tmp_path_factory.mktemp("rows"), {"l": content}) / "l"
     ids = [name for name, _ in rows if not name.startswith("gone")]
-    labels, names, warnings = read_labels(path, ids, Choice(""))
+    samples, warnings = read_labels(path, ids, Selection(""))
+    labels, names = samples.targets.labels, samples.targets.class_names
     found, said = {i: names[k] for i, k in zip(ids, labels, strict=True) if k >= 0}, str(warnings)
     assert all(found[name] == c if name in ids else name in said for name, c in rows)
     assert ("spare" in said) == (mark == "xlsx")
@@ -97,7 +98,7 @@ def test_every_member_of_a_shard_is_used_or_named(tmp_path_factory, keys, masked
     members = {f"{k}.{f}": v for k in keys for f, v in (("png", PNG), ("cls", b"%d" % len(k)))}
     spare = {"other.cls": b"0"} | {f"{key}.seg.png": PNG for key in sorted(keys)[:masked]}
     folder = write_files(tmp_path_factory.mktemp("shards"), {"0.tar": tarred(members | spare)})
-    images = read_images(folder, Choice(""))
+    images = read_images(folder, Selection(""))
     found = dict(zip(images.ids, classes_of(images), strict=True))
     assert {key: found[key] for key in keys} == {key: str(len(key)) for key in keys}
     assert all(name[:-4] in found or name in images.warnings[0] for name in spare)
@@ -163,7 +164,7 @@ def test_a_parquet_column_for_each_class(tmp_path):
 
 def test_any_number_of_bands_is_let_through(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.ones((6, 8, 8, 13), "u2"), y=HOT)
-    assert read_images(tmp_path / "a.npz", Choice("")).raw(0).shape == (8, 8, 13)
+    assert read_images(tmp_path / "a.npz", Selection("")).raw(0).shape == (8, 8, 13)
 
 
 def test_further_arrays_of_an_embedding_file_are_named(tmp_path):

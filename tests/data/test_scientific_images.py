@@ -86,7 +86,7 @@ def test_one_band_is_grey_and_two_are_red_and_green(read):
     assert (read(content, bands=5, range="0,4080")[0] == rgb(CUBE[..., 4])).all()
     two = read(content, bands="2,1", range="0,4080")[0]
     assert (two[..., :2] == CUBE[..., [1, 0]]).all() and not two[..., 2].any()
-    with pytest.raises(FerrymanError, match=r"a\.tif.*band 14, and it has 13"):
+    with pytest.raises(FerrymanError, match=r"a\.tif.*band 14, but it has only 13"):
         read(content, bands=14)[0]
 
 
@@ -345,7 +345,7 @@ HUGE = {
 @pytest.mark.parametrize("layout", HUGE)
 def test_a_huge_tiff_is_averaged_block_by_block(read, layout, monkeypatch):
     monkeypatch.setattr("ferryman.data.rasters.from_tiff._MOST_VALUES_AT_ONCE", 2**20)
-    monkeypatch.setattr("ferryman.data.rasters.tiff_blocks._BLOCK_BYTES", 2**18)
+    monkeypatch.setattr("ferryman.data.rasters.from_tiff._BLOCK_BYTES", 2**18)
     values = RNG.integers(1, 4096, (1539, 1602, 3), np.uint16)
     values[:3, :2] = 0
     stored = np.moveaxis(values, 2, 0) if layout == "planes" else values

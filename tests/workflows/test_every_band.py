@@ -35,7 +35,7 @@ def write(folder, values, labels):
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, run):
+def workspace(tmp_path_factory, run):
     folder = tmp_path_factory.mktemp("bands")
     write(folder / "train", *cubes())
     write(folder / "test", *cubes(seed=1))
@@ -45,8 +45,8 @@ def desk(tmp_path_factory, run):
 
 
 @pytest.fixture(autouse=True)
-def _at_the_desk(desk, monkeypatch):
-    monkeypatch.chdir(desk)
+def _in_the_folder(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
 
 
 def accuracy(model, data="test", **options):

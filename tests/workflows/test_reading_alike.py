@@ -28,9 +28,9 @@ def tiles(folder, pixels, labels):
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory):
+def workspace(tmp_path_factory):
     """Each set as tiles, and as the PNGs that those should become."""
-    folder, (pixels, labels) = tmp_path_factory.mktemp("desk"), pictures(60)
+    folder, (pixels, labels) = tmp_path_factory.mktemp("workspace"), pictures(60)
     pixels[:, 0, :4], pixels[:, 1, :4] = 0, 255
     for name, images in {"source": pixels, "dim": pictures(60, seed=1)[0] // 3}.items():
         tiles(folder / name, images, labels)
@@ -39,14 +39,14 @@ def desk(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _at_the_desk(desk, monkeypatch):
-    monkeypatch.chdir(desk)
+def _in_the_folder(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
 
 
 @pytest.fixture(scope="module")
-def models(desk, run):
-    ferryman.fit(desk / "source", encoder=run, out=desk / "model", **AUTO)
-    ferryman.fit(desk / "source-png", encoder=run, out=desk / "model-png")
+def models(workspace, run):
+    ferryman.fit(workspace / "source", encoder=run, out=workspace / "model", **AUTO)
+    ferryman.fit(workspace / "source-png", encoder=run, out=workspace / "model-png")
 
 
 def confidences(data, model, tmp_path, **options):

@@ -1,4 +1,4 @@
-"""A setting for processes that are Ferryman's own. A library call leaves it alone."""
+"""Tuning of the memory allocator, for Ferryman's own processes and never for a library call."""
 
 import ctypes
 import platform

@@ -1,56 +1,116 @@
-"""Outputs that can be written to but never replaced: pipes, devices and open descriptors."""
+"""Write files and folders so that a reader sees the old version or the new one, never a part.
+
+Everything is first written to a stage, which is a hidden folder next to its destination, and then
+renamed into place. A stage is locked while it is in use, so the next write can tell which stages a
+killed process left behind. Streams (pipes, devices and open descriptors) cannot be replaced, so the
+finished file is copied into them.
+"""
 
 import json
 import os
-import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ferryman.core.errors import RunFailedError
 from ferryman.core.locks import held
-from ferryman.core.switching import NEW, settle, switch
 
 _MOST_LINKS = 40
 PARTIAL_SUFFIX = ".ferryman-partial"
 _STAGE_SUFFIX, _LOCK = f".stage{PARTIAL_SUFFIX}", "lock"
+_NEW, _OLD, _CURRENT = "new", "old", "shown"
 
 
-def is_stream(path: Path) -> bool:
-    if _descriptor(path) is not None:
-        return not path.is_dir()
-    return path.exists() and not (path.is_file() or path.is_dir())
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
 
 
-def pour(file: Path, stream: Path) -> None:
-    """A descriptor is used as it is, since opening its file again would undo a shell's >>."""
-    number = _descriptor(stream)
-    with (
-        file.open("rb") as source,
-        stream.open("wb") if number is None else open(number, "wb", closefd=False) as sink,
-    ):
-        shutil.copyfileobj(source, sink)
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "backslashreplace"))
 
 
-def _descriptor(path: Path) -> int | None:
-    """The N of /dev/fd/N, if that is what `path` is or links to, as /dev/stdout does."""
-    descriptors = os.path.realpath("/dev/fd")
-    for _ in range(_MOST_LINKS):
-        if path.name.isdecimal() and os.path.realpath(path.parent) == descriptors:
-            return int(path.name)
-        if not path.is_symlink():
-            break
-        path = path.parent / path.readlink()
-    return None
+def write_json(path: Path, document: Any) -> None:
+    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
 @contextmanager
-def stage_in(folder: Path) -> Iterator[Path]:
-    """Yield a private folder that is removed afterwards, and clear those of killed writes."""
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, whose file replaces `path` once the block has succeeded.
+
+    Other files that the block writes next to it are moved next to `path` first, unless `path` is a
+    stream.
+    """
+    stream, real = is_stream(path), Path(os.path.realpath(path))
+    with (
+        _errors_naming(path),
+        _stage_in(Path(tempfile.gettempdir()) if stream else real.parent) as stage,
+    ):
+        (stage / _NEW).mkdir()
+        yield (partial := stage / _NEW / path.name)
+        if stream:
+            _copy_to_stream(partial, path)
+            return
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        for other in set(partial.parent.iterdir()) - {partial}:
+            with atomic_path(path.with_name(other.name)) as beside:
+                shutil.move(other, beside)
+        _keep_permissions(real, partial)
+        partial.replace(real)
+
+
+@contextmanager
+def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
+    """Yield an empty folder, whose files all appear in `path` at once after the block.
+
+    Files named in `replaces` are removed in the same step. Other files in `path` are kept.
+    """
+    real = Path(os.path.realpath(path))
+    clear_stages(real.parent)  # Where a first write of this folder was prepared.
+    with _errors_naming(path), _stage_in(real if real.is_dir() else real.parent) as stage:
+        (new := stage / _NEW).mkdir()
+        yield new
+        if not real.exists():
+            with suppress(OSError):  # Another process may just have made it.
+                new.rename(real)
+        if new.exists():
+            _move_in(new, real, replaces)
+
+
+@contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Report a failure under the name of the output, and not of the hidden file."""
+    try:
+        yield
+    except (OSError, RunFailedError) as failure:
+        error = failure if isinstance(failure, OSError) else failure.__cause__
+        if not isinstance(error, OSError):
+            raise
+        remedy = "Any earlier version is intact. Free some space or choose another location."
+        if is_stream(path):
+            remedy = "Check where it leads, or choose a regular file."
+        raise RunFailedError(
+            f"{path} could not be written: {error.strerror or error}. {remedy}"
+        ) from error
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    with suppress(OSError):
+        status = old.stat()
+        for owner in (status.st_uid, -1):  # Only root may give a file away.
+            with suppress(OSError, AttributeError):
+                os.chown(new, owner, status.st_gid)
+        shutil.copymode(old, new)
+
+
+@contextmanager
+def _stage_in(folder: Path) -> Iterator[Path]:
+    """Yield a new, locked stage in `folder`, and remove it afterwards."""
     folder.mkdir(parents=True, exist_ok=True)
     clear_stages(folder)
     while True:
@@ -69,91 +129,25 @@ def stage_in(folder: Path) -> Iterator[Path]:
 
 
 def clear_stages(folder: Path) -> None:
-    for name in _partial_names(folder):
+    """Remove the stages that killed writes left in `folder`. Those in use are kept."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return
+    for name in names:
         if name.endswith(_STAGE_SUFFIX):
             with suppress(OSError), held(folder / name / _LOCK) as won:
                 if won:
                     _remove(folder / name)
 
 
-def unstaged_leftovers(path: Path) -> list[Path]:
-    """What earlier releases left beside `path`: half a file, or a folder that was moved aside."""
-    theirs = re.compile(re.escape(f".{path.name}.") + "[0-9a-f]+" + re.escape(PARTIAL_SUFFIX))
-    return [path.with_name(name) for name in _partial_names(path.parent) if theirs.fullmatch(name)]
-
-
-def _partial_names(folder: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if name.endswith(PARTIAL_SUFFIX)]  # noqa: PTH208
-    except OSError:
-        return []
-
-
 def _remove(stage: Path) -> None:
-    settle(stage)
+    _finish_switch(stage)
     shutil.rmtree(stage, ignore_errors=True)
 
 
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield `path`'s name in an empty folder. It replaces `path` once the block has succeeded.
-
-    Other files that the block puts there go beside `path` first, unless that is a stream.
-    """
-    stream, real = is_stream(path), Path(os.path.realpath(path))
-    with (
-        _explained(path),
-        stage_in(Path(tempfile.gettempdir()) if stream else real.parent) as stage,
-    ):
-        (stage / NEW).mkdir()
-        yield (partial := stage / NEW / path.name)
-        if stream:
-            pour(partial, path)
-            return
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        for other in set(partial.parent.iterdir()) - {partial}:
-            with atomic_path(path.with_name(other.name)) as beside:
-                shutil.move(other, beside)
-        _keep_permissions(real, partial)
-        partial.replace(real)
-    for leftover in unstaged_leftovers(real):
-        with suppress(OSError):
-            leftover.unlink()
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic_path(path) as partial:
-        partial.write_bytes(content)
-
-
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
-
-
-def write_json(path: Path, document: Any) -> None:
-    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
-
-
-@contextmanager
-def atomic_folder(path: Path, replaces: Collection[str]) -> Iterator[Path]:
-    """Yield an empty folder whose files all appear in `path` at once, as those of `replaces` go."""
-    real = Path(os.path.realpath(path))
-    clear_stages(real.parent)  # Where a first write of this folder was prepared.
-    with _explained(path), stage_in(real if real.is_dir() else real.parent) as stage:
-        (new := stage / NEW).mkdir()
-        yield new
-        if not real.exists():
-            with suppress(OSError):  # Another process may just have made it.
-                new.rename(real)
-        if new.exists():
-            _move_in(new, real, replaces)
-    for leftover in unstaged_leftovers(real):
-        with suppress(OSError):
-            _rescue(leftover, real, replaces)
-
-
 def _move_in(new: Path, folder: Path, replaces: Collection[str]) -> None:
+    """Move the files of `new` into an existing folder. Links in it are written through."""
     with held(folder / f".lock{PARTIAL_SUFFIX}", wait=True), ExitStack() as linked:
         clear_stages(folder)
         names = {*replaces, *(file.name for file in new.iterdir())}
@@ -164,43 +158,90 @@ def _move_in(new: Path, folder: Path, replaces: Collection[str]) -> None:
                 names.remove(file.name)
             else:
                 _keep_permissions(place, file)
-        with stage_in(folder) as stage:
+        with _stage_in(folder) as stage:
             stage.chmod(0o755)  # For a moment, the folder's readers come through it.
-            new.rename(stage / NEW)
-            switch(stage, sorted(names))
+            new.rename(stage / _NEW)
+            _switch_files(stage, sorted(names))
 
 
-def _rescue(moved_aside: Path, folder: Path, replaces: Collection[str]) -> None:
-    """The user's own files return. If one of their names has been taken since, it stays aside."""
-    for entry in list(moved_aside.iterdir()):
-        if entry.name in replaces or entry.name.endswith(PARTIAL_SUFFIX):
-            (shutil.rmtree if entry.is_dir() else os.unlink)(entry)
-        elif not os.path.lexists(folder / entry.name):
-            entry.rename(folder / entry.name)
-    moved_aside.rmdir()
+def _switch_files(stage: Path, names: Iterable[str]) -> None:
+    """Change several files of a folder in one step. `_finish_switch` must always follow.
 
-
-def _keep_permissions(old: Path, new: Path) -> None:
-    with suppress(OSError):
-        status = old.stat()
-        for owner in (status.st_uid, -1):  # Only root may give a file away.
-            with suppress(OSError, AttributeError):
-                os.chown(new, owner, status.st_gid)
-        shutil.copymode(old, new)
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """A failure names the output, and not the hidden file that it happened to."""
+    The stage holds the folders `new` and `old`, and a link to the current one. Each file first
+    becomes a link through that link, so that redirecting it changes them all. Those of `names` that
+    `new` lacks disappear.
+    """
+    (stage / _OLD).mkdir()
     try:
-        yield
-    except (OSError, RunFailedError) as failure:
-        error = failure if isinstance(failure, OSError) else failure.__cause__
-        if not isinstance(error, OSError):
-            raise
-        remedy = "Any earlier version is intact. Free some space or choose another place."
-        if is_stream(path):
-            remedy = "Check what it leads to, or choose a file."
-        raise RunFailedError(
-            f"{path} could not be written: {error.strerror or error}. {remedy}"
-        ) from error
+        _point_link(stage, stage / _CURRENT, _OLD)
+    except OSError:  # Without links the files are away for a moment, but still never mixed.
+        for name in names:
+            if os.path.lexists(stage.parent / name):
+                (stage.parent / name).rename(stage / _OLD / name)
+        (stage / _NEW).rename(stage / _CURRENT)
+        return
+    for name in names:
+        if os.path.lexists(place := stage.parent / name):
+            try:
+                os.link(place, stage / _OLD / name, follow_symlinks=False)
+            except OSError:  # A folder can have no second name.
+                place.rename(stage / _OLD / name)
+        _point_link(stage, place, Path(stage.name, _CURRENT, name))
+    _point_link(stage, stage / _CURRENT, _NEW)
+
+
+def _finish_switch(stage: Path) -> None:
+    """Turn the links of a switch back into plain files. It can be repeated after a kill."""
+    if not (stage / _OLD).is_dir():
+        return
+    source = stage / (_CURRENT if (stage / _CURRENT).exists() else _OLD)
+    links = [
+        place
+        for place in stage.parent.iterdir()
+        if place.is_symlink() and place.readlink() == Path(stage.name, _CURRENT, place.name)
+    ]
+    for link in links:
+        if (source / link.name).is_file():
+            (source / link.name).replace(link)
+        else:
+            link.unlink()
+    for entry in list(source.iterdir()):
+        if not os.path.lexists(stage.parent / entry.name):
+            entry.rename(stage.parent / entry.name)
+    shutil.rmtree(stage / _OLD)
+
+
+def _point_link(stage: Path, link: Path, target: Path | str) -> None:
+    if os.name != "posix":
+        raise OSError("links cannot be replaced in one step")
+    (stage / "link").symlink_to(target)
+    (stage / "link").replace(link)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe, a device or an open descriptor, which cannot be replaced."""
+    if _descriptor(path) is not None:
+        return not path.is_dir()
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _copy_to_stream(file: Path, stream: Path) -> None:
+    """Copy a file into a stream. Opening a descriptor's file again would undo a shell's >>."""
+    number = _descriptor(stream)
+    with (
+        file.open("rb") as source,
+        stream.open("wb") if number is None else open(number, "wb", closefd=False) as sink,
+    ):
+        shutil.copyfileobj(source, sink)
+
+
+def _descriptor(path: Path) -> int | None:
+    """The N of /dev/fd/N, if that is what `path` is or links to, as /dev/stdout does."""
+    descriptors = os.path.realpath("/dev/fd")
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) == descriptors:
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None

@@ -12,12 +12,13 @@ _KEYS = ("bands", "range", "n_bands", "default_range")
 
 @dataclass(frozen=True)
 class Composite:
-    """The default is that of ordinary pictures: grey or RGB, with 8 bits.
+    """How stored bands become the network's input. The default reads 8-bit grey or RGB.
 
-    `bands` count from 1, and None is all of them. `range` is a low and a high value, or such a
-    pair for each band. `n_bands` is how many bands every file must have. A `default_range` was
-    settled without an option, and leaves 8-bit images as they are. With `first_bands`, images are
-    read as they were before band counts were stored: by their first bands and their type's range.
+    `bands` count from 1, and None means all of them. `range` is a low and a high value, or such a
+    pair for each band. `n_bands` is the number of bands that every file must have. A
+    `default_range` was measured and not given, and leaves 8-bit images as they are. `first_bands`
+    marks work that was stored without a band count, whose images are read by their first bands and
+    the range of their type.
     """
 
     bands: tuple[int, ...] | None = None
@@ -28,6 +29,7 @@ class Composite:
 
     @classmethod
     def asked(cls, options: Mapping[str, Any]) -> "Composite":
+        """The composite that the options --bands and --range ask for."""
         bands, limits = options.get("bands"), options.get("range")
         return cls(
             None if bands is None else _bands(bands),
@@ -36,7 +38,7 @@ class Composite:
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Composite":
-        """From what `to_dict` left among other keys."""
+        """The composite that `to_dict` stored, possibly among other keys."""
         return replace(
             cls.asked(stored),
             n_bands=stored.get("n_bands"),
@@ -61,24 +63,24 @@ class Composite:
 
     @property
     def channels(self) -> int:
-        """Of the network's input. Up to three bands become RGB."""
+        """The number of channels of the network's input. Up to three bands become RGB."""
         return max(3, len(self.shown))
 
     @property
     def limits(self) -> list[tuple[float, float]]:
-        """One pair for all bands, or one for each."""
+        """The range as (low, high) pairs: one for all bands, or one per band."""
         values = self.range or ()
         return list(zip(values[::2], values[1::2], strict=True))
 
     def group(self, number: int) -> "Composite":
-        """That of one of the RGB images in which a network sees more than three bands."""
+        """The composite of one of the RGB images into which more than three bands are split."""
         positions = grouped(len(self.shown))[3 * number : 3 * number + 3]
         pairs = [self.limits[p] for p in positions] if self.limits[1:] else self.limits
         limits = tuple(value for pair in pairs for value in pair)
         return replace(self, bands=tuple(self.shown[p] for p in positions), range=limits or None)
 
     def reads_like(self, other: "Composite") -> bool:
-        """Whether the pixels that the two gave can be compared."""
+        """Whether pixels that were read with the two composites can be compared."""
         counts = {each.n_bands for each in (self, other)}
         same_bands = self.bands == other.bands or self.shown == other.shown
         if not self.bands and len(counts) > 1 and counts not in ({None, 1}, {None, 3}):
@@ -92,11 +94,11 @@ class Composite:
         return bool(self.bands or self.range or self.n_bands)
 
     def __str__(self) -> str:
-        """As options that would give the same."""
-        told = [f"--{k} {','.join(f'{n:.12g}' for n in v)}" for k, v in self.options().items()]
+        """The options that would give this composite."""
+        options = [f"--{k} {','.join(f'{n:.12g}' for n in v)}" for k, v in self.options().items()]
         if self.n_bands and self.n_bands > 1 and not self.bands:
-            return " and ".join([f"all {self.n_bands} bands", *told])
-        return " ".join(told) or "neither --bands nor --range"
+            return " and ".join([f"all {self.n_bands} bands", *options])
+        return " ".join(options) or "neither --bands nor --range"
 
 
 def n_groups(bands: int) -> int:
@@ -117,7 +119,7 @@ def _bands(given: Any) -> tuple[int, ...]:
     numbers = _numbers(given)
     if not numbers or not all(n >= 1 and n.is_integer() for n in numbers):
         raise FerrymanError(
-            f"--bands is {given!r}. Give band numbers, counted from 1, as in 4,3,2."
+            f"--bands is {given!r}. Give band numbers, counted from 1, such as 4,3,2."
         )
     return tuple(map(int, numbers))
 
@@ -127,8 +129,8 @@ def _range(given: Any) -> tuple[float, ...]:
     pairs = zip(numbers[::2], numbers[1::2], strict=False)
     if not numbers or len(numbers) % 2 or not all(-math.inf < a < b < math.inf for a, b in pairs):
         raise FerrymanError(
-            f"--range is {given!r}. Give auto, or the values for black and for white, the lower "
-            "first, as in 0,4095."
+            f"--range is {given!r}. Give auto, or the value for black and then a higher one for "
+            "white, such as 0,4095."
         )
     return tuple(numbers)
 

@@ -24,4 +24,5 @@ def csv_rows(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[S
 
 
 def as_text(cell: object) -> object:
+    """The cell, with an apostrophe before it if a spreadsheet would take it for a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

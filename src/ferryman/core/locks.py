@@ -1,4 +1,4 @@
-"""Locks between processes, which a kill releases and which leave no file behind."""
+"""The lock between processes. A kill releases it, and a normal exit leaves no file behind."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,24 +7,28 @@ from pathlib import Path
 
 @contextmanager
 def held(file: Path, *, wait: bool = False) -> Iterator[bool | None]:
-    """Yield whether the lock was won, or None where the file system cannot tell."""
+    """Hold the lock `file` during the block, waiting for it if `wait` is set.
+
+    It yields True if the lock was acquired, False if another process holds it, and None on a file
+    system without locks. The block runs in every case.
+    """
     from filelock import FileLock, Timeout
 
     lock = FileLock(file)
-    won: bool | None = True
+    acquired: bool | None = True
     try:
         lock.acquire(blocking=wait)
         while not file.exists():  # Its last holder removed it just as it was opened here.
             lock.release()
             lock.acquire(blocking=wait)
     except (Timeout, FileNotFoundError):
-        won = False
+        acquired = False
     except (OSError, NotImplementedError):
-        won = None
+        acquired = None
     try:
-        yield won
+        yield acquired
     finally:
-        if won:
+        if acquired:
             with suppress(OSError):
                 file.unlink()
             lock.release()

@@ -10,18 +10,18 @@ _UNDECODED = re.compile("[\udc80-\udcff]+")
 
 
 def readable(text: str) -> str:
-    """With such bytes read as UTF-8, as an ASCII locale does not, or else as Latin-1."""
+    """The text with undecoded bytes read as UTF-8 or, failing that, as Latin-1."""
     return text if text.isascii() else _UNDECODED.sub(_decoded, text)
 
 
 def is_unicode(path: object) -> bool:
-    """Libraries that are written in Rust or C++ open only such names."""
+    """Whether a path is valid Unicode, which libraries written in Rust or C++ require."""
     return not _UNDECODED.search(str(path))
 
 
 @contextmanager
 def openable(path: Path) -> Iterator[Path]:
-    """Yield `path`, or a link to it if those libraries could not open it."""
+    """Yield `path`, or a temporary link to it if its name is not valid Unicode."""
     if is_unicode(path):
         yield path
         return

@@ -1,4 +1,9 @@
-"""The one rule for what a verb may replace, and tests of a file's kind by its content."""
+"""Protect a user's files from being overwritten by a verb's output.
+
+A verb claims each output before it starts work. It may replace its own earlier output, which it
+recognises by content with a `Kind`, such as `json_with` or `csv_with`. Anything else needs
+--overwrite, and an input is never replaced.
+"""
 
 import csv
 import json
@@ -10,7 +15,7 @@ from typing import TypeAlias
 from ferryman.core.atomic import is_stream
 from ferryman.core.errors import FerrymanError, listed
 
-# Whether a file is of the kind that a verb writes. One that raises means no.
+# Tests whether a file is of the kind that a verb writes. An exception counts as False.
 Kind: TypeAlias = Callable[[Path], object]
 _LARGEST_HEADER = 10**8  # The limit of safetensors itself.
 
@@ -20,13 +25,13 @@ def claim_file(
 ) -> None:
     """Refuse `path` unless it is new, empty, a stream or of this `kind`, or `overwrite` is set.
 
-    `inputs` are the verb's arguments as given. They are refused even then, and so is a file of
-    another kind inside one.
+    `inputs` are the verb's arguments as given. An input, or a file of another kind inside one, is
+    refused even with `overwrite`.
     """
     check_writable(path, flag=flag)
     if not path.is_file():
         return
-    places = list(_places(inputs))
+    places = list(_input_paths(inputs))
     _refuse_input(path, places, flag)
     if is_stream(path) or not path.stat().st_size or is_of_kind(path, kind):
         return
@@ -50,15 +55,15 @@ def claim_folder(
     flag: str = "--out",
     only: str = "",
 ) -> None:
-    """Claim each of the `files` that a verb writes there. Any others are kept.
+    """Claim each of the `files` that a verb writes in `folder`. Other files are kept.
 
-    A folder that is read as a whole, such as "a model", must be `only` that: it is no input, and
-    if it holds anything, then also the first of `files`.
+    `only` describes a folder that is read as a whole, such as "a model". Such a folder must not be
+    an input, and if it is not empty, it must hold the first of `files`.
     """
     check_writable(folder, folder=True, flag=flag)
     if not folder.exists():
         return
-    places = list(_places(inputs))
+    places = list(_input_paths(inputs))
     if only:
         _refuse_input(folder, places, flag)
     for name, kind in files.items():
@@ -67,11 +72,12 @@ def claim_folder(
     if unmarked and (others := _visible_names(folder)):
         raise FerrymanError(
             f"{folder} is not {only}, and holds other files: {listed(others, 3)}. Change {flag}, "
-            "or pass --overwrite to write beside them."
+            "or pass --overwrite to write next to them."
         )
 
 
 def check_writable(path: Path, *, folder: bool = False, flag: str = "--out") -> None:
+    """Refuse a path at which no file, or with `folder` no folder, can be written."""
     if path.exists() and path.is_dir() != folder:
         found, wanted = ("file", "folder") if folder else ("folder", "file")
         raise FerrymanError(f"{path} is a {found}, but the output is a {wanted}. Change {flag}.")
@@ -86,21 +92,10 @@ def check_writable(path: Path, *, folder: bool = False, flag: str = "--out") -> 
 
 
 def refuse_to_replace_input(path: Path, inputs: Iterable[object]) -> None:
-    """For a file or folder that goes whole, with all that it holds."""
-    for place in _places(inputs) if path.exists() else ():
+    """Refuse to delete a file or folder that is an input or contains one."""
+    for place in _input_paths(inputs) if path.exists() else ():
         if _lies_in(place, path):
             raise FerrymanError(f"{place} is also an input, which would be lost. Change --out.")
-
-
-def is_of_kind(path: Path, kind: Kind) -> bool:
-    try:
-        return path.is_file() and bool(kind(path))
-    except Exception:  # A file of any other kind can fail a reader in any way.
-        return False
-
-
-def _visible_names(folder: Path) -> list[str]:
-    return sorted(p.name for p in folder.iterdir() if not p.name.startswith(".") and p.exists())
 
 
 def _refuse_input(path: Path, places: list[Path], flag: str) -> None:
@@ -114,7 +109,7 @@ def _lies_in(path: Path, place: Path) -> bool:
     return any(map(place.samefile, named))
 
 
-def _places(inputs: Iterable[object]) -> Iterator[Path]:
+def _input_paths(inputs: Iterable[object]) -> Iterator[Path]:
     """The files and folders that arguments name, also in a list, a network or hf:FOLDER."""
     texts = set()
     for given in inputs:
@@ -126,8 +121,19 @@ def _places(inputs: Iterable[object]) -> Iterator[Path]:
     return map(Path, filter(os.path.exists, sorted(texts)))
 
 
+def _visible_names(folder: Path) -> list[str]:
+    return sorted(p.name for p in folder.iterdir() if not p.name.startswith(".") and p.exists())
+
+
+def is_of_kind(path: Path, kind: Kind) -> bool:
+    try:
+        return path.is_file() and bool(kind(path))
+    except Exception:  # A file of any other kind can fail a reader in any way.
+        return False
+
+
 def json_with(*keys: str) -> Kind:
-    """An object with these keys and our format number."""
+    """The kind of a JSON object with these keys and a format number."""
 
     def test(path: Path) -> bool:
         with path.open("rb") as file:
@@ -140,7 +146,7 @@ def json_with(*keys: str) -> Kind:
 
 
 def csv_with(headers: Collection[list[str]], untouched: Callable[[list[str]], object]) -> Kind:
-    """One of these headers, no cell beyond it, and only rows that are `untouched` by a person."""
+    """The kind of a CSV file with one of these headers, whose rows are all `untouched`."""
 
     def test(path: Path) -> bool:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -153,7 +159,7 @@ def csv_with(headers: Collection[list[str]], untouched: Callable[[list[str]], ob
 
 
 def opening_with(*texts: str) -> Kind:
-    """Text that has all of these near its start."""
+    """The kind of a text file that has all of these texts near its start."""
 
     def test(path: Path) -> bool:
         with path.open("rb") as file:
@@ -164,7 +170,7 @@ def opening_with(*texts: str) -> Kind:
 
 
 def png_titled(title: str) -> Kind:
-    """A PNG whose text chunk `Title` is this."""
+    """The kind of a PNG file with this `Title`."""
 
     def test(path: Path) -> bool:
         from PIL import Image
@@ -176,12 +182,12 @@ def png_titled(title: str) -> Kind:
 
 
 def beside(name: str, kind: Kind) -> Kind:
-    """For a file that says nothing of itself: its neighbour `name` is of this `kind`."""
+    """The kind of a file that is recognised only by its neighbour `name`, of this `kind`."""
     return lambda path: is_of_kind(path.with_name(name), kind)
 
 
 def is_arrays(path: Path) -> bool:
-    """Safetensors with our format number, where other programs put "pt" or nothing."""
+    """Whether a safetensors file has a format number, where other programs put "pt"."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(min(length, _LARGEST_HEADER)))

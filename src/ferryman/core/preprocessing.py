@@ -1,4 +1,4 @@
-"""How an encoder wants its images."""
+"""The size, crop and normalisation that an encoder expects of its images."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -22,7 +22,7 @@ class Preprocessing:
     pad: tuple[int, ...] = ()  # Scale the longer side to that length, and fill with this colour.
 
     def to_dict(self) -> dict[str, Any]:
-        """Fingerprints are made from this, so a newer key appears only where it matters."""
+        """The stored form. Newer keys appear only when set, since fingerprints depend on it."""
         return {key: value for key, value in asdict(self).items() if key not in _NEWER or value}
 
     @classmethod
@@ -39,7 +39,7 @@ class Preprocessing:
         return self.squash and self.crop_share == 1
 
     def with_resize(self, resize: str | None) -> "Preprocessing":
-        """For `CROP`, a crop that it has already is kept."""
+        """A copy that follows --resize. With `CROP`, an existing crop is kept."""
         if resize == WHOLE:
             return replace(self, squash=True, crop_share=1.0, pad=())
         if resize == CROP and (self.is_whole or self.pad):

@@ -1,11 +1,12 @@
 """The table behind a set of images or embeddings: ids, targets and any other columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ferryman.core.labels import UNLABELLED
+from ferryman.core.columns import Columns, overlay, stack_rows, take_rows
+from ferryman.core.labels import UNLABELLED, relabel
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +27,49 @@ class ClassTargets:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """One row per image. `columns` are the others that the data or its label file had, as text."""
+    """One row per image: its id, its target, and the other columns of the data or label file.
+
+    The columns from which the ids and targets were read are not among `columns`, and a column
+    never becomes a target afterwards.
+    """
 
     ids: list[str]
     targets: ClassTargets
-    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    columns: Columns = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, labels: np.ndarray, class_names: list[str], ids: Sequence[str] | None = None
+        cls,
+        labels: np.ndarray,
+        class_names: list[str],
+        ids: Sequence[str] | None = None,
+        columns: Columns | None = None,
     ) -> "Samples":
-        """Without `ids`, the images are numbered."""
+        """Samples with one class per image. Without `ids`, the images are numbered."""
         named = map(str, range(len(labels))) if ids is None else ids
-        return cls(list(named), ClassTargets(labels, class_names))
+        return cls(list(named), ClassTargets(labels, class_names), columns or {})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Samples"], class_names: list[str]) -> "Samples":
+        """The rows of all parts in turn, with their labels as positions in `class_names`."""
+        labels = [relabel(p.targets.labels, p.targets.class_names, class_names) for p in parts]
+        ids = [image_id for part in parts for image_id in part.ids]
+        columns = stack_rows([part.columns for part in parts], [*map(len, parts)])
+        return cls(ids, ClassTargets(np.concatenate(labels), class_names), columns)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray) -> "Samples":
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        return Samples([self.ids[row] for row in rows], self.targets.take(rows), columns)
+        ids = [self.ids[row] for row in rows]
+        return Samples(ids, self.targets.take(rows), take_rows(self.columns, rows))
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "Samples":
         return replace(self, targets=ClassTargets(labels, class_names))
+
+    def with_columns(self, columns: Columns) -> "Samples":
+        """A copy with further columns, whose values replace those under the same name."""
+        return replace(self, columns=overlay(self.columns, columns))
 
 
 class HasSamples:

@@ -7,7 +7,7 @@ from ferryman.core.errors import FerrymanError, listed
 
 
 def decode_text(content: bytes, source: str) -> tuple[str, bool]:
-    """The text, and whether it was Unicode. Nothing tells one old code page from another."""
+    """The decoded text, and whether it was Unicode. Old code pages cannot be told apart."""
     for encoding in (json.detect_encoding(content), "cp1252"):
         try:
             return content.decode(encoding).rstrip("\x1a\x00"), encoding != "cp1252"
@@ -17,6 +17,7 @@ def decode_text(content: bytes, source: str) -> tuple[str, bool]:
 
 
 def not_unicode(source: str, classes: Iterable[str]) -> str:
+    """The warning for a file that was read as Windows-1252."""
     shown = listed(sorted(classes, key=str.isascii))
     return (
         f"{source} is not Unicode, so it was read as Windows-1252 (Western European)"

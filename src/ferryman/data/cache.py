@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ferryman.core.atomic import write_json
 from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.core.formats import FORMAT, read_versioned_json
+from ferryman.core.locks import held
 
 
 def cache_folder() -> Path:
@@ -23,7 +22,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Entry:
-    """One set at one size. It counts as built once its index exists, which is written last."""
+    """The pixels of one set at one size. It is complete once its index, written last, exists."""
 
     folder: Path
 
@@ -44,7 +43,7 @@ class Entry:
         return sum(path.stat().st_size for path in self.folder.iterdir())
 
     def index(self) -> dict[str, Any] | None:
-        """None unless the entry is whole."""
+        """The entry's description, or None if it is incomplete."""
         try:
             index = read_versioned_json(self.folder / "index.json")
             values = index["n"] * index["size"] ** 2 * index.get("channels", 3)
@@ -54,11 +53,12 @@ class Entry:
         return index if whole and self.shapes.exists() else None
 
     def begin(self, needed: int) -> None:
+        """Start an empty entry, if the disk has room for `needed` bytes."""
         self.remove()
         self.folder.mkdir(parents=True)
         if (free := shutil.disk_usage(self.folder).free) < needed:
             raise RunFailedError(
-                f"The cache in {self.folder.parent} needs {needed / 1e9:.1f} GB, and "
+                f"The cache in {self.folder.parent} needs {needed / 1e9:.1f} GB, but only "
                 f"{free / 1e9:.1f} GB are free. Run `ferryman cache clear`, lower --image-size, "
                 "or set FERRYMAN_CACHE to a folder on another disk."
             )
@@ -70,20 +70,17 @@ class Entry:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     @contextmanager
-    def locked(self, wait: bool = True) -> Iterator[None]:
+    def locked(self, wait: bool = True) -> Iterator[bool]:
+        """Yield whether the entry may be changed, which is always so with `wait`."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(
-            self.folder.with_name(f".{self.folder.name}.lock"), timeout=-1 if wait else 0
-        ):
-            yield
+        with held(self.folder.with_name(f".{self.folder.name}.lock"), wait=wait) as acquired:
+            yield acquired is not False
 
     def remove_unless_busy(self) -> bool:
-        try:
-            with self.locked(wait=False):
+        with self.locked(wait=False) as is_free:
+            if is_free:
                 self.remove()
-        except Timeout:
-            return False
-        return True
+        return is_free
 
 
 def entries() -> list[Entry]:

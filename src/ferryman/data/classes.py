@@ -15,6 +15,7 @@ Data = TypeVar("Data", bound=ImageSet | Embeddings)
 
 
 def classes_of(*sets: Embeddings | ImageSet) -> list[str]:
+    """The names of the classes that have an image in any of the sets."""
     return natural_order(
         {n for data in sets for n in present_classes(data.labels, data.class_names)}
     )
@@ -26,6 +27,7 @@ def class_counts(data: Embeddings | ImageSet) -> dict[str, int]:
 
 
 def with_classes_as_in(known: Sequence[str], data: Data) -> Data:
+    """The data with its class names spelt as in `known`."""
     labels, names = labels_as_in(known, data.labels, data.class_names)
     if getattr(data, "logits", None) is not None and len(names) < len(data.class_names):
         return data
@@ -33,7 +35,7 @@ def with_classes_as_in(known: Sequence[str], data: Data) -> Data:
 
 
 def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
-    """Logits are dropped, since their columns follow the old list."""
+    """The data with labels as positions in `classes`, and without its outdated logits."""
     labels = relabel(data.labels, data.class_names, classes)
     return replace(data, logits=None).with_labels(labels, classes)
 
@@ -41,11 +43,11 @@ def on_classes(data: Embeddings, classes: list[str]) -> Embeddings:
 def check_shared_classes(
     first: Embeddings | ImageSet, *others: Embeddings | ImageSet, otherwise: str = ""
 ) -> None:
-    """Each labelled set must share a class with `first`. `otherwise` is a further remedy."""
+    """Refuse a labelled set that shares no class with `first`. `otherwise` adds a remedy."""
     known = classes_of(first)
     for other in others:
         if known and (named := classes_of(other)) and not set(known) & set(named):
             raise FerrymanError(
-                f"{first.name} ({listed(known, 4)}) and {other.name} ({listed(named, 4)}) share no "
-                f"class. Classes are matched by name: spell them alike{otherwise}."
+                f"{first.name} ({listed(known, 4)}) and {other.name} ({listed(named, 4)}) share "
+                f"no class. Classes are matched by name, so use the same names in both{otherwise}."
             )

@@ -1,4 +1,4 @@
-"""Make 8-bit RGB images of a raster's bands, and note what that leaves out."""
+"""Turn a raster's bands into 8-bit RGB images, and note what is lost on the way."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ferryman.core.composite import Composite, grouped, n_groups
+from ferryman.core.errors import counted
 from ferryman.data.rasters.from_pillow import upright
-from ferryman.data.rasters.no_data import gaps_in, stated_gaps
-from ferryman.data.rasters.raster import Raster, UnreadableImageError
+from ferryman.data.rasters.raster import Raster, UnreadableImageError, gaps_in, stated_gaps
 
 BACKGROUND = (255, 255, 255)
 _SAMPLED_SIDE = 128
@@ -26,8 +26,8 @@ class Omitted:
 
 
 def composed(raster: Raster, composite: Composite, omitted: Omitted) -> list[Image.Image]:
-    """One image, or one for each three bands if there are more."""
-    shown, has_alpha = shown_bands(raster, composite)
+    """One RGB image or, for more than three bands, one image per three bands."""
+    shown, has_alpha = _shown_bands(raster, composite)
     values = raster.read([*shown, *[raster.colours] * has_alpha])
     if composite.first_bands and not composite.bands:
         omitted.bands = raster.bands > values.shape[2] or raster.other_pages > 0
@@ -44,19 +44,19 @@ def composed(raster: Raster, composite: Composite, omitted: Omitted) -> list[Ima
     return images
 
 
-def shown_bands(raster: Raster, composite: Composite) -> tuple[list[int], bool]:
+def _shown_bands(raster: Raster, composite: Composite) -> tuple[list[int], bool]:
     """The bands to read, counted from 0, and whether the next is opacity."""
     wanted, picture = composite.n_bands, [*range(raster.colours)]
     if composite.first_bands and not composite.bands:
         return picture, raster.alpha
     if raster.other_pages and not composite.bands:
         raise UnreadableImageError(
-            "it holds pictures of different sizes, so save each as a file, or choose among the "
-            "largest with --bands"
+            "it holds images of different sizes, so save each as its own file, or choose among "
+            "the largest with --bands"
         )
     as_picture = raster.is_picture and wanted in (None, raster.colours)
     if wanted != raster.bands and not as_picture and (wanted or not composite.bands):
-        raise other_band_count(raster.bands, composite)
+        raise _other_band_count(raster.bands, composite)
     if not composite.bands:
         return (picture, raster.alpha) if as_picture else ([*range(raster.bands)], False)
     if as_picture and raster.colours == 1 and wanted is None and composite.bands == (1, 2, 3):
@@ -64,7 +64,7 @@ def shown_bands(raster: Raster, composite: Composite) -> tuple[list[int], bool]:
     return [band - 1 for band in composite.bands], False
 
 
-def other_band_count(found: int, composite: Composite) -> UnreadableImageError:
+def _other_band_count(found: int, composite: Composite) -> UnreadableImageError:
     wanted = composite.n_bands or "1 or 3"
     return UnreadableImageError(
         f"it has {found} band{'s, pages or frames' * (found > 1)} and not {wanted}, so choose "
@@ -75,13 +75,13 @@ def other_band_count(found: int, composite: Composite) -> UnreadableImageError:
 def _in_eight_bits(
     values: np.ndarray, raster: Raster, composite: Composite, omitted: Omitted
 ) -> np.ndarray:
-    """No data is black."""
+    """The values scaled to 8 bits, with black where there is no data."""
     gaps = gaps_of(values, raster, composite)
     ranged = composite.range and not (composite.default_range and values.dtype == np.uint8)
     low, high = np.array(composite.limits if ranged else [raster.full_range], float).T
     if low.size not in (1, values.shape[2]):
         raise UnreadableImageError(
-            f"--range has {low.size} pairs of values, for {values.shape[2]} bands"
+            f"--range has {low.size} pairs of values, but it has {counted(values.shape[2], 'band')}"
         )
     if gaps is not None:
         values = np.where(gaps, low if ranged else low.astype(values.dtype), values)
@@ -121,7 +121,7 @@ def gaps_of(values: np.ndarray, raster: Raster, composite: Composite) -> np.ndar
 
 
 def _refuse_unknown_depth(values: np.ndarray, raster: Raster) -> None:
-    """Where no range was settled, a few bits in a wide type might be dark or might be full."""
+    """Refuse low values in a wide type without a range: they may be dark, or have few bits."""
     low, high = raster.full_range
     if high - low > 255 and (most := sampled(values).max()) - low < (high - low) / 4:
         raise UnreadableImageError(
@@ -131,7 +131,7 @@ def _refuse_unknown_depth(values: np.ndarray, raster: Raster) -> None:
 
 
 def _is_clipped(values: np.ndarray, low: np.ndarray, high: np.ndarray, by_default: bool) -> bool:
-    """NaN does not count. A blank frame is a fault of the camera, and says nothing of its range."""
+    """Whether most values are outside the range. NaN and blank frames do not count."""
     known = values[values == values]
     if not known.size or known.min() == known.max():
         return False
@@ -143,7 +143,7 @@ def _is_clipped(values: np.ndarray, low: np.ndarray, high: np.ndarray, by_defaul
 
 
 def _as_rgb(pixels: np.ndarray) -> list[Image.Image]:
-    """One band is grey, and two are red and green."""
+    """The bands as RGB images. One band becomes grey, and two become red and green."""
     bands = pixels.shape[2]
     if bands == 1:
         return [Image.fromarray(pixels[..., 0]).convert("RGB")]
@@ -159,7 +159,7 @@ def sampled(pixels: np.ndarray) -> np.ndarray:
 
 
 def levels_of(pixels: np.ndarray) -> tuple[float, float]:
-    """Hot and dead pixels do not count."""
+    """The darkest and lightest value, ignoring hot and dead pixels."""
     ordered = np.sort(sampled(pixels), axis=None, kind="stable")
     return float(ordered[len(ordered) // 200]), float(ordered[-1 - len(ordered) // 200])
 
@@ -180,8 +180,8 @@ def _by_type(values: np.ndarray, raster: Raster, clip: bool = False) -> np.ndarr
         clip or raster.own_scale or low - _SLACK <= values.min() <= values.max() <= high + _SLACK
     ):
         raise UnreadableImageError(
-            f"its {values.dtype.name} values do not all lie between {low:g} and {high:g}, so it "
-            "needs --range LOW,HIGH, or its values from before any normalising"
+            f"its {values.dtype.name} values do not all lie between {low:g} and {high:g}, so pass "
+            "--range LOW,HIGH, or use the values from before normalising"
         )
     return _eight_bit(np.nan_to_num(values), np.array([low]), np.array([high]))
 
@@ -197,6 +197,6 @@ def _scaled(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray
 
 
 def was_rounded(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
-    """Floats and 16-bit files often hold what were 8-bit values, and then nothing is lost."""
+    """Whether 8 bits lose anything. Floats and 16-bit files often hold only 8-bit values."""
     scaled = _scaled(sampled(values), low, high)
     return bool((np.abs(scaled - scaled.round().clip(0, 255)) > _SLACK).any())

@@ -13,8 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from ferryman.core.composite import Composite
 from ferryman.core.errors import cause_of
 from ferryman.data.composing import Omitted, composed, levels_of, on_background
-from ferryman.data.rasters.from_array import FloatsTo255, array_raster
-from ferryman.data.rasters.from_band_files import BandFiles, stacked_raster
+from ferryman.data.rasters.from_array import BandFiles, FloatsTo255, array_raster, stacked_raster
 from ferryman.data.rasters.from_dicom import dicom_raster, is_dicom
 from ferryman.data.rasters.from_pillow import (
     PAGES,
@@ -53,12 +52,15 @@ class Decoded:
 
 
 def decode(raw: RawImage, at_least: int | None = None) -> Image.Image:
-    """The image to show: all of a picture, or the first three of more bands."""
+    """The image as RGB. Of more than three bands, it shows the first three."""
     return decode_bands(raw, at_least).groups[0]
 
 
 def decode_bands(raw: RawImage, at_least: int | None = None, draft: bool = True) -> Decoded:
-    """A huge TIFF, and with `draft` a JPEG, may come out smaller, with sides `at_least` long."""
+    """Decode every band.
+
+    A huge TIFF, and with `draft` a JPEG, may be reduced, but keeps `at_least` pixels per side.
+    """
     job = raw if isinstance(raw, ToDecode) else ToDecode(raw, Composite())
     with _opened(job, at_least, as_raster=bool(job.composite)) as image:
         if isinstance(image, Raster):
@@ -80,7 +82,7 @@ def raster_of(job: ToDecode, at_least: int | None = None) -> Iterator[Raster]:
 
 
 def is_recognised(file: IO[bytes]) -> bool:
-    """Whether it has the header of an image."""
+    """Whether a file has the header of an image."""
     try:
         return is_dicom(file) or bool(_identified(file, Composite(), 1))
     except Exception as error:
@@ -128,20 +130,24 @@ def _identified(
     if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
         file.seek(0)
         return array_raster(np.lib.format.read_array(file))
-    from ferryman.data.rasters import from_tiff
+    from ferryman.data.rasters.from_tiff import (
+        is_picture,
+        is_printable,
+        main_pages,
+        open_tiff,
+        tiff_raster,
+    )
 
-    if (tiff := from_tiff.open_tiff(file)) is None:
+    if (tiff := open_tiff(file)) is None:
         file.seek(0)
         plug_in = "HEIC needs a plug-in: pip install pillow-heif"
         raise UnreadableImageError(plug_in if b"ftyphei" in file.read(12) else _NO_IMAGE)
     as_bands = bool(composite)
     if not composite.first_bands:
-        as_bands = (
-            bool(composite.bands) or composite.n_bands == 4 or not from_tiff.is_printable(tiff)
-        )
-    if not from_tiff.is_picture(tiff, as_bands):
-        return from_tiff.tiff_raster(tiff, at_least)
-    pages = len(from_tiff.main_pages(tiff)[0])
+        as_bands = bool(composite.bands) or composite.n_bands == 4 or not is_printable(tiff)
+    if not is_picture(tiff, as_bands):
+        return tiff_raster(tiff, at_least)
+    pages = len(main_pages(tiff)[0])
     image = open_picture(file, ("TIFF",))
     image.info[PAGES] = pages
     return image

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ferryman.data.decoding import ToDecode, UnreadableImageError, decode_bands
-from ferryman.data.rasters.from_array import FloatsTo255
-from ferryman.data.rasters.from_band_files import BandFiles
+from ferryman.data.decoding import ToDecode, decode_bands
+from ferryman.data.rasters.from_array import BandFiles, FloatsTo255
+from ferryman.data.rasters.raster import UnreadableImageError
 
 
 def content_digest(raw: ToDecode) -> bytes:
-    """Images with equal digests decode to equal pixels."""
+    """A digest of an image's content. Images with equal digests decode to equal pixels."""
     stored = raw.stored
     if isinstance(stored, Path):
         try:

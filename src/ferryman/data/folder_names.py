@@ -1,20 +1,24 @@
-"""Which folders only wrap images, and which hold those that have no label yet."""
+"""What the name of a folder means.
+
+A wrapper is a folder such as `images` or `data`, which only holds the images and is not a class,
+split or domain. A folder such as `unlabeled` holds images that have no label yet.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from ferryman.data.choice import split_called
+from ferryman.data.selection import split_called
 
 Folders = tuple[str, ...]
-_HOLDS = r"(?:images?|imgs?|data|photos|pictures|pics|files)"
+_CONTENTS = r"(?:images?|imgs?|data|photos|pictures|pics|files)"
 _UNLABELLED = re.compile(
     r"(?:(?:un|non?|not|without|to|to be|needs?) ?(?:label+(?:ed|s|ing)?|annotat(?:ed?|ions?))"
-    rf"|unsorted|no class)(?: {_HOLDS})?(?: ?\d+)?"
+    rf"|unsorted|no class)(?: {_CONTENTS})?(?: ?\d+)?"
 )
 _WRAPPER = re.compile(
     r"(?:(?:all|raw|original|jpeg|jpg|png) ?)?(?:images|imgs|data ?set|data)"
-    rf"|label+ed(?: {_HOLDS})?|(?:\w+ )*images ?(?:part ?)?\d+"
+    rf"|label+ed(?: {_CONTENTS})?|(?:\w+ )*images ?(?:part ?)?\d+"
 )
 # These are classes or domains too often to be taken for wrappers where they have neighbours.
 _LONE_WRAPPER = re.compile(
@@ -22,7 +26,7 @@ _LONE_WRAPPER = re.compile(
     r"|raw|default|datasets|dcim|media|obj train data"
 )
 _COMPANION = re.compile(r"masks?|segmentations?|annotations?|labels?|ground ?truths?", re.I)
-_SPLIT_WRAPPER = re.compile(rf"([a-z]+) {_HOLDS}|{_HOLDS} ([a-z]+)")
+_SPLIT_WRAPPER = re.compile(rf"([a-z]+) {_CONTENTS}|{_CONTENTS} ([a-z]+)")
 
 
 def _words(name: str) -> str:
@@ -47,10 +51,10 @@ def _split_wrapped(name: str) -> str | None:
 def unwrapped(
     counts: Mapping[Folders, int], split: str | None, domain: str | None
 ) -> dict[Folders, Folders]:
-    """Each path without its wrappers. `counts` are the images in each, and the rest the choice.
+    """Each folder path without its wrappers. `counts` gives the number of images per path.
 
-    A path is cut short where it leaves the wrapper that holds the bulk, as `masks` does beside
-    `images`. Such a folder is no class either.
+    A path ends early where it branches off next to the wrapper that holds most images, as `masks`
+    does next to `images`. Such a folder is not a class either.
     """
     below: dict[Folders, Counter[str]] = defaultdict(Counter)
     for path, count in counts.items():
@@ -83,7 +87,7 @@ def unwrapped(
         others = [name for name in names if name not in wrappers]
         if not wrappers or chosen & {*names}:
             continue
-        if others and (domain or not _stand_aside(others, wrappers, above, below)):
+        if others and (domain or not _are_extras(others, wrappers, above, below)):
             continue
         for name in wrappers:
             word = split and _split_wrapped(name)
@@ -101,10 +105,10 @@ def unwrapped(
     return {path: plain(path) for path in counts}
 
 
-def _stand_aside(
+def _are_extras(
     others: list[str], wrappers: list[str], above: Folders, below: Mapping[Folders, Counter[str]]
 ) -> bool:
-    """Whether a wrapper's neighbours are mere extras, and not its fellow classes or domains."""
+    """Whether the folders next to a wrapper are mere extras, and not classes or domains."""
     peers = [name for name in others if not _COMPANION.fullmatch(name)]
     wrapped = {inner for name in wrappers for inner in below.get((*above, name), ())}
     if any(split_called(n) or wrapped & {*below.get((*above, n), ())} for n in peers):

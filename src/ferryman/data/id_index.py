@@ -1,17 +1,19 @@
 """Find images from the ways that people and labelling tools write their ids."""
 
 import base64
+import filecmp
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from ferryman.data.grids import FILE_ENDING
-from ferryman.data.id_folders import IdFolders
+from ferryman.data.folder_names import is_wrapper
+from ferryman.data.selection import split_called
+from ferryman.data.tables.table import FILE_ENDING
 
 _Spelling = Callable[[str], str]
 _NUMBER = re.compile(r"(^|/)0*(\d+)([.,]0+)?$")
@@ -21,11 +23,57 @@ _UPLOAD = re.compile(r"([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?-(.+)")
 _ROBOFLOW = re.compile(r"(.+)\.rf\.\w{16,}(?:\.\w+)?")
 
 
-class IdIndex:
-    """The stricter ways are tried first."""
+class _PathPrefixes:
+    """Decides whether a path that is longer than an id leads to that image or to a namesake.
 
-    def __init__(self, ids: Sequence[str], folders: IdFolders | None = None) -> None:
-        self.ids, self._folders = ids, folders
+    `root` is what the ids are relative to, and `table` is the label file. A folder may have been
+    moved or renamed since the file was written, so a different name counts as the same folder
+    unless there is evidence against it.
+    """
+
+    def __init__(self, root: Path, table: Path) -> None:
+        self._root, self._table = root.absolute(), table.absolute()
+        named = self._root if self._root.is_dir() else self._root.with_suffix("")
+        self._parts = [part.casefold() for part in named.resolve().parts]
+        self._own_is_named = False
+        self._known: dict[str, bool] = {}
+
+    def learn_prefixes(self, prefixes: Iterable[str]) -> None:
+        """Note whether the table names this very folder, since any other is then different."""
+        if any(self._first_difference(prefix) is None for prefix in set(prefixes)):
+            self._own_is_named, self._known = True, {}
+
+    def leads_here(self, prefix: str, image_id: str) -> bool:
+        if prefix not in self._known:
+            self._known[prefix] = self._leads_here(prefix, image_id)
+        return self._known[prefix]
+
+    def _leads_here(self, prefix: str, image_id: str) -> bool:
+        if (difference := self._first_difference(prefix)) is None:
+            return True
+        own = self._root / image_id
+        for base in (self._table.parent, *self._root.parents) if own.is_file() else ():
+            if (named := base / prefix / image_id).is_file():
+                return filecmp.cmp(named, own, shallow=False)
+        return not (self._own_is_named or _are_siblings(*difference))
+
+    def _first_difference(self, prefix: str) -> tuple[str, str] | None:
+        """The innermost folders that differ. Only the end of an absolute path is compared."""
+        absolute = bool(re.match(r"/|\w+:", prefix))
+        theirs = [part.casefold() for part in prefix.split("/") if part not in ("", ".", "..")]
+        for named, own in zip(theirs[::-1], self._parts[::-1], strict=False):
+            if named != own:
+                return named, own
+            if absolute and not is_wrapper(own):
+                break
+        return None
+
+
+class IdIndex:
+    """Finds the positions of the images that a text names, trying stricter matches first."""
+
+    def __init__(self, ids: Sequence[str], prefixes: _PathPrefixes | None = None) -> None:
+        self.ids, self._prefixes = ids, prefixes
         self._tidy = [*map(_tidy_path, ids)]
         self._tables: dict[_Spelling, tuple[dict[str, int], dict[str, list[int]]]] = {}
 
@@ -34,25 +82,26 @@ class IdIndex:
 
     @classmethod
     def for_table(cls, ids: Sequence[str], root: Path | None, table: Path) -> "IdIndex":
-        """`root` is where the ids start, if that is known."""
-        return cls(ids, None if root is None else IdFolders(root, table))
+        """An index for a label file. `root` is what the ids are relative to, if known."""
+        return cls(ids, None if root is None else _PathPrefixes(root, table))
 
-    def notice(self, keys: Sequence[str]) -> None:
-        """Learn from a sample of a column which folders it speaks of."""
-        if self._folders:
+    def learn_prefixes(self, keys: Sequence[str]) -> None:
+        """Learn from a sample of a column which folders it refers to."""
+        if self._prefixes:
             paths = (_tidy_path(key) for key in keys if "/" in key or "\\" in key)
             prefixes = (self._before(key, i) for key in paths for i in self._by_ending(key))
-            self._folders.notice(filter(None, prefixes))
+            self._prefixes.learn_prefixes(filter(None, prefixes))
 
     def as_written(self, key: str) -> list[int]:
-        """A path may be longer or shorter than the id, and lack its ending."""
+        """Matches for a path, which may be longer or shorter than the id, or lack its ending."""
         found = self._by_ending(key := _tidy_path(key))
-        if not (self._folders and "/" in key):
+        if not (self._prefixes and "/" in key):
             return found
         return [
             i
             for i in found
-            if not (prefix := self._before(key, i)) or self._folders.leads_here(prefix, self.ids[i])
+            if not (prefix := self._before(key, i))
+            or self._prefixes.leads_here(prefix, self.ids[i])
         ]
 
     def _before(self, key: str, image: int) -> str:
@@ -78,7 +127,7 @@ class IdIndex:
         return []
 
     def _renamed(self, key: str) -> list[int]:
-        """As a URL, as a picture from `select`, or as a tool calls either after an upload."""
+        """Matches for a URL, a picture from `select`, or a file that a tool has renamed."""
         if "%" in key or "?" in key:
             picture, key = self._picture(key), _in_url(key)
             if found := picture or self.as_written(key):
@@ -140,8 +189,15 @@ def picture_name(image_id: str) -> str:
     return f"{quote(image_id, safe=' ', errors='surrogateescape')[-180:]}.png"
 
 
+def _are_siblings(first: str, second: str) -> bool:
+    """Whether two folders are different members of a series: day1 and day2, train and test."""
+    splits = {split_called(first), split_called(second)}
+    numbered = {re.sub(r"\d+", "0", name) for name in (first, second)}
+    return len(numbered) == 1 or (len(splits) == 2 and None not in splits)
+
+
 def _in_url(url: str) -> str:
-    """Label Studio puts a local file after `d=`, and one in the cloud after `fileuri=`."""
+    """The file in a URL. Label Studio puts it after `d=`, or after `fileuri=` for the cloud."""
     path, _, query = url.partition("?")
     if inner := re.search(r"(?:^|&)(d|fileuri)=([^&]+)", query):
         path = inner[2]
@@ -152,7 +208,7 @@ def _in_url(url: str) -> str:
 
 
 def _as_uploaded(name: str) -> str:
-    """Label Studio drops from a name what a URL would have to escape."""
+    """A name as Label Studio stores it, without characters that a URL would have to escape."""
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
@@ -170,7 +226,7 @@ def _tidy_path(path: str) -> str:
 
 
 def _number(key: str) -> str:
-    """A spreadsheet turns the id 007 into 7 or 7.0."""
+    """An id without leading zeros or a final .0, since a spreadsheet turns 007 into 7 or 7.0."""
     return _NUMBER.sub(r"\1\2", key) if key[-1:].isdecimal() else key
 
 

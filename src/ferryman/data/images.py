@@ -4,34 +4,37 @@ import bisect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
+from ferryman.core.columns import Columns
 from ferryman.core.composite import Composite, n_groups
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import relabel
+from ferryman.core.labels import spelt_as
 from ferryman.core.samples import HasSamples, Samples
-from ferryman.core.spellings import spelt_as
-from ferryman.data.decoding import RawImage, Stored, ToDecode, UnreadableImageError, decode
+from ferryman.data.decoding import RawImage, Stored, ToDecode, decode
+from ferryman.data.rasters.raster import UnreadableImageError
 
 
 @dataclass(frozen=True, eq=False)
 class ImageSet(HasSamples):
     """Images that are decoded on demand, as `load_images` returns them.
 
-    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3). Of more than three bands
-    it shows the first three, while a verb that is given the whole set reads them all.
+    Item i is an upright, full-size RGB `uint8` array of shape (H, W, 3). If an image has more than
+    three bands, the item shows the first three, but a verb that is given the set reads them all.
 
     Attributes
     ----------
     ids : list of str
-        One for each image, as label files and results name it.
+        The name of each image in label files and results.
     labels : ndarray of shape (n,)
         Positions in `class_names`, with -1 for no label.
     class_names : list of str
-        The classes.
+        The names of the classes.
     warnings : list of str
-        What was noticed while reading.
+        The warnings that arose while the images were opened.
 
     Examples
     --------
@@ -57,8 +60,10 @@ class ImageSet(HasSamples):
         try:
             return np.array(decode(self._to_decode(index)))
         except UnreadableImageError as error:
+            # A cause that names an option is its own remedy.
+            remedy = "" if "--" in str(error) else " Replace or remove it."
             raise FerrymanError(
-                f"{self.name}: {self.ids[index]} cannot be read: {error}. Replace or remove it."
+                f"{self.name}: {self.ids[index]} cannot be read: {error}.{remedy}"
             ) from error
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -73,7 +78,7 @@ class ImageSet(HasSamples):
         return raw if isinstance(raw, ToDecode) else ToDecode(raw, self._composite)
 
     def read_with(self, composite: Composite) -> "ImageSet":
-        """Also where it was joined from sets that had their own."""
+        """A copy that is read with this composite, even if it was joined from several sets."""
 
         def fetch(row: int) -> Stored:
             raw = self._fetch(row)
@@ -82,6 +87,7 @@ class ImageSet(HasSamples):
         return replace(self, _fetch=fetch, _composite=composite)
 
     def stamp(self) -> str | None:
+        """A text that changes whenever the pixels may have. None for images without files."""
         if self._stamp is None:
             return None
         return self._stamp() + f" {self._composite!r}"
@@ -94,18 +100,24 @@ class ImageSet(HasSamples):
         )
 
     def with_ids(self, wanted: Iterable[str]) -> "ImageSet":
-        """Only those images, in this set's order."""
+        """The images with these ids, in this set's order."""
         kept = set(wanted)
         return self.take(np.flatnonzero([image_id in kept for image_id in self.ids]))
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "ImageSet":
         return replace(self, samples=self.samples.with_labels(labels, class_names))
 
+    def with_columns(self, columns: Columns) -> "ImageSet":
+        return replace(self, samples=self.samples.with_columns(columns))
+
     def renamed(self, ids: list[str]) -> "ImageSet":
         return replace(self, samples=replace(self.samples, ids=ids))
 
     def with_warnings(self, warnings: list[str]) -> "ImageSet":
         return replace(self, warnings=[*self.warnings, *warnings])
+
+
+Opened: TypeAlias = ImageSet | Embeddings
 
 
 def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
@@ -117,9 +129,9 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
         sets[number] = part.with_labels(part.labels, spelt_as(part.class_names, known))
         known += [name for name in sets[number].class_names if name not in known]
     starts = np.cumsum([0, *map(len, sets)]).tolist()
-    ids = [image_id for part in sets for image_id in part.ids]
-    if len(set(ids)) < len(ids):
-        ids = [f"{part.name}/{image_id}" for part in sets for image_id in part.ids]
+    samples = Samples.concatenate([part.samples for part in sets], known)
+    if len(set(samples.ids)) < len(samples):
+        samples = replace(samples, ids=[f"{part.name}/{i}" for part in sets for i in part.ids])
 
     def fetch(index: int) -> RawImage:
         which = bisect.bisect_right(starts, index) - 1
@@ -128,10 +140,9 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     def stamp() -> str:
         return "+".join(str(part.stamp()) for part in sets)
 
-    labels = np.concatenate([relabel(part.labels, part.class_names, known) for part in sets])
     return ImageSet(
         name,
-        Samples.of(labels, known, ids),
+        samples,
         fetch,
         [warning for part in sets for warning in part.warnings],
         _stamp=stamp if all(part._stamp for part in sets) else None,
@@ -140,7 +151,7 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
 
 
 def by_band_groups(images: ImageSet) -> ImageSet:
-    """With more than three bands, each three of them as an image of its own, in order."""
+    """Split each image of more than three bands into consecutive images of three bands each."""
     composite = images._composite
     if (count := n_groups(composite.channels)) == 1:
         return images

@@ -1,4 +1,4 @@
-"""Change labels in a CSV file that others may edit too, and leave all else in it as it is."""
+"""Change the labels in a CSV file that others may edit too, and leave the rest as it is."""
 
 import codecs
 import csv
@@ -8,22 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from ferryman.core.atomic import write_bytes
 from ferryman.core.csv_files import as_text
 from ferryman.core.errors import FerrymanError
+from ferryman.core.locks import held
 from ferryman.core.text import decode_text
-from ferryman.data.choice import Choice
-from ferryman.data.grids import cell_text
-from ferryman.data.headers import find_sheet
-from ferryman.data.id_columns import id_column
 from ferryman.data.id_index import IdIndex
-from ferryman.data.label_cells import label_in, labels_in_cells
-from ferryman.data.label_columns import label_column, no_label_column
-from ferryman.data.label_files import match_rows, sheet_warnings
 from ferryman.data.limits import check_table_size
-from ferryman.data.table_formats import raw_rows
+from ferryman.data.selection import Selection
+from ferryman.data.tables.formats import raw_rows
+from ferryman.data.tables.headers import find_table
+from ferryman.data.tables.id_columns import id_column
+from ferryman.data.tables.label_columns import (
+    label_column,
+    label_in,
+    labels_in_cells,
+    no_label_column,
+)
+from ferryman.data.tables.label_files import match_rows, table_warnings
+from ferryman.data.tables.table import cell_text
 
 
 def as_stored(name: str) -> str | None:
@@ -32,9 +35,10 @@ def as_stored(name: str) -> str | None:
 
 
 class LabelFile:
-    """`labels` maps images, by their positions in `ids`, to classes, in the file's order.
+    """A CSV label file that is open for editing.
 
-    `blank` are the images that it lists without a label.
+    `labels` maps images, by their positions in `ids`, to classes, in the order of the file. `blank`
+    are the images that the file lists without a label.
     """
 
     labels: dict[int, str]
@@ -47,7 +51,7 @@ class LabelFile:
     ) -> None:
         self.path, self._ids = path, ids
         self._index = IdIndex.for_table(ids, root, path)
-        self._choice = Choice(str(path), label_column=label_column)
+        self._selection = Selection(str(path), label_column=label_column)
         if path.suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl", ".parquet"):
             raise self._not_text()
         self._seen: bytes | None = None
@@ -55,7 +59,7 @@ class LabelFile:
         self.refresh()
 
     def refresh(self) -> bool:
-        """Take in what another program has written. A file that is gone is written anew."""
+        """Read the file again if another program changed it, and return whether it did."""
         with suppress(FileNotFoundError):
             check_table_size(self.path, self.path.stat().st_size)
             if (content := self.path.read_bytes()).strip() and content != self._seen:
@@ -65,12 +69,13 @@ class LabelFile:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Refresh and change inside this block, since another process may be doing the same."""
+        """Lock the file. Refresh and change it inside this block, as other processes do."""
         real = self.path.resolve()
-        with FileLock(real.with_name(f".{real.name}.lock")):
+        with held(real.with_name(f".{real.name}.lock"), wait=True):
             yield
 
     def change(self, changes: Mapping[int, str | None]) -> None:
+        """Set the labels of these images and save the file. None removes a label."""
         with self._saving():
             for image, name in changes.items():
                 if name is not None and image not in self._listed:
@@ -88,7 +93,7 @@ class LabelFile:
                     self._rows.remove(*self._listed.pop(image))
 
     def rename(self, old: str, new: str) -> None:
-        """Also in the rows of images that are not among `ids`."""
+        """Rename a class and save the file, also in rows of images that are not in `ids`."""
         with self._saving():
             for row in self._rows[self._body :]:
                 cell = cell_text("".join(row[self._label :][:1]))
@@ -118,36 +123,36 @@ class LabelFile:
 
     def _load(self, content: bytes) -> None:
         source = str(self.path)
-        sheet = find_sheet(content, source, self._index)
-        if (delimiter := sheet.grid.delimiter) is None:
+        table = find_table(content, source, self._index)
+        if (delimiter := table.raw.delimiter) is None:
             raise self._not_text()
-        ids, doubts = id_column(sheet, self._index, source, self._choice.label_column)
+        ids, about_ids = id_column(table, self._index, source, self._selection.label_column)
         # A column is never written to on a guess.
-        if (position := label_column(sheet, ids.position, source, self._choice)) is None:
-            raise no_label_column(sheet, source, self._choice)
-        labels = labels_in_cells(sheet, position, source)[0]
-        self._meanings = dict(zip(sheet.cells(position), labels, strict=True))
+        if (position := label_column(table, ids.position, source, self._selection)) is None:
+            raise no_label_column(table, source, self._selection)
+        labels = labels_in_cells(table, position, source)[0]
+        self._meanings = dict(zip(table.cells(position), labels, strict=True))
         # It refuses the rows that `fit` would refuse.
-        matched, strays = match_rows(ids, labels, source) if labels else ({}, [])
-        self.warnings = [*sheet_warnings(sheet, labels, source), *doubts, *strays]
+        matched, about_rows = match_rows(ids, labels, source) if labels else ({}, [])
+        self.warnings = [*table_warnings(table, labels, source), *about_ids, *about_rows]
         text, _ = decode_text(content, source)
         rows = dict(raw_rows(text, delimiter, source))
         self._listed: dict[int, list[list[str]]] = defaultdict(list)
-        for line, image in zip(sheet.lines, ids.images.tolist(), strict=True):
+        for line, image in zip(table.lines, ids.images.tolist(), strict=True):
             if image >= 0:
                 self._listed[image].append(rows[line])
         self.labels = {image: name for image, row in matched.items() if (name := labels[row])}
         self.blank = [image for image in matched if image not in self.labels]
         self._rows, self._added, self._seen = [*rows.values()], set[int](), content
-        self._body = [*rows].index(sheet.lines[0]) if labels else len(rows)
+        self._body = [*rows].index(table.lines[0]) if labels else len(rows)
         self._id, self._label = ids.position, position
-        self._width, self._delimiter = len(sheet.columns), delimiter
+        self._width, self._delimiter = len(table.columns), delimiter
         self._ending = "\r\n" if "\r" in text else "\n"
         # Excel needs the mark to take a file for UTF-8 that was in another encoding before.
         self._mark = b"" if text.encode() == content else codecs.BOM_UTF8
 
     def _not_text(self) -> FerrymanError:
         return FerrymanError(
-            f"{self.path} cannot be written to, since it is no CSV file. Save it as CSV, and pass "
-            "that as --labels."
+            f"{self.path} cannot be edited, since it is not a CSV file. Save it as CSV, and pass "
+            "that file as --labels."
         )

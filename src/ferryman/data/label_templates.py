@@ -1,7 +1,8 @@
 """The label file that `select` writes for a person to fill in, and how its images were chosen.
 
-A sheet for an audit carries each image's weight in a column. One for training keeps to its two
-columns, so its images are listed in a file beside it.
+An accuracy estimate must know how the labelled images were sampled. A template for an audit gives
+each image's weight in a column. A template for training keeps to two columns, and its images are
+listed in a file of notes next to it.
 """
 
 import os
@@ -15,86 +16,25 @@ import numpy as np
 from ferryman.core.atomic import is_stream, write_json
 from ferryman.core.csv_files import csv_rows
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind, json_with, opening_with
 from ferryman.core.warnings import warn
-from ferryman.data.headers import find_sheet
-from ferryman.data.id_columns import id_column
 from ferryman.data.id_index import IdIndex
-from ferryman.data.label_files import NPY, label_bytes, match_rows
 from ferryman.data.origin import root_of
+from ferryman.data.tables.headers import find_table
+from ferryman.data.tables.id_columns import id_column
+from ferryman.data.tables.label_files import NPY, label_bytes, match_rows
 
 WEIGHT_COLUMN = "sampling_weight"
-_ENDING = ".training.json"
+_NOTES_ENDING = ".training.json"
 _is_blank = csv_with([["id", "label"], ["id", "label", WEIGHT_COLUMN]], lambda row: not row[1])
-
-
-def remember_training_choice(sheet: Path, ids: Sequence[str] = (), **notes: Any) -> None:
-    """`notes` are what else `label` needs to go on."""
-    write_json(_beside(sheet), {"format": FORMAT, "ids": ids, **notes})
-
-
-def notes_beside(sheet: Path) -> dict[str, Any]:
-    """Those of a sheet that was deleted do not hold for a new one of its name."""
-    found = (
-        read_versioned_json(_beside(sheet)) if sheet.exists() and _beside(sheet).exists() else {}
-    )
-    return {key: value for key, value in found.items() if key != "format"}
-
-
-def forget_training_choice(sheet: Path) -> None:
-    _beside(sheet).unlink(missing_ok=True)
-
-
-def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
-    """Which labelled rows `select` picked for training. The sheet may have been renamed."""
-    chosen = np.zeros(len(data), bool)
-    if not isinstance(labels, str | os.PathLike) or (labelled := data.labels >= 0).all():
-        return chosen
-    sheet = Path(labels)
-    for path in sheet.parent.glob(f"*{_ENDING}"):
-        ids = read_versioned_json(path).get("ids", [])
-        found = np.isin(data.ids, ids) & labelled
-        # Another choice's images may turn up by chance, but hardly more often than others do.
-        if found.sum() > len(ids) * (1 + labelled.mean()) / 2 or found.sum() == labelled.sum():
-            chosen |= found
-    return chosen
-
-
-def sampling_weights(labels: object, data: Embeddings) -> np.ndarray | None:
-    """How many images each labelled one stands for, if its sheet says. One added later is 1."""
-    if not isinstance(labels, str | os.PathLike) or Path(labels).is_dir():
-        return None
-    if (content := label_bytes(Path(labels))).startswith(NPY):
-        return None
-    source, index = os.fspath(labels), IdIndex.for_table(data.ids, root_of(data), Path(labels))
-    sheet = find_sheet(content, source, index)
-    if WEIGHT_COLUMN not in sheet.columns:
-        return None
-    cells, weights = sheet.column(WEIGHT_COLUMN), np.ones(len(data))
-    rows, _ = match_rows(id_column(sheet, index, source)[0], [None] * len(cells), source)
-    for image, row in rows.items():
-        try:
-            weights[image] = float(cells[row].replace(",", ".") or 1)
-        except ValueError:
-            weights[image] = np.nan
-        if not 0 < weights[image] < np.inf:
-            raise FerrymanError(
-                f"{labels}, {sheet.where(row)}: the {WEIGHT_COLUMN} {cells[row]!r} is not a "
-                "positive number. Restore the column as `ferryman select` wrote it."
-            )
-    return weights
-
-
-def _beside(sheet: Path) -> Path:
-    return sheet.with_name(sheet.name + _ENDING)
 
 
 @dataclass(frozen=True)
 class LabelTemplate:
-    """`done` marks the images that need no label."""
+    """A template that is about to be written. `done` marks the images that need no label."""
 
     data: Embeddings
     done: np.ndarray
@@ -103,13 +43,18 @@ class LabelTemplate:
 
     @classmethod
     def around(cls, data: Embeddings, keeps_labels: bool, budget: int) -> "LabelTemplate":
+        """A template for `budget` more labels, besides those that the data already has."""
         done = data.labels != UNLABELLED
         if done.all() and not keeps_labels:
-            warn(f"{data.name} is wholly labelled. The choice ignores its labels.")
+            warn(
+                f"Every image of {data.name} already has a label. The selection ignores those "
+                "labels."
+            )
             done = ~done
         if budget > (waiting := int((~done).sum())):
             raise FerrymanError(
-                f"--budget is {budget}, but {waiting:,} images lack a label. Lower it."
+                f"--budget is {budget}, but only {counted(waiting, 'image lacks', 'images lack')} "
+                "a label. Lower it."
             )
         return cls(data, done, keeps_labels, budget)
 
@@ -118,7 +63,7 @@ class LabelTemplate:
         return np.flatnonzero(~self.done)
 
     def write(self, out: Path, ids: list[str], weights: np.ndarray | None) -> None:
-        """With `weights` it is for an audit, where an earlier label stands for its image alone."""
+        """Write the template. With `weights` it is for an audit, and earlier labels weigh 1."""
         data, earlier = self.data, np.flatnonzero(self.done & self.keeps_labels)
         rows = [[data.ids[row], data.class_names[data.labels[row]]] for row in earlier]
         rows += [[image_id, ""] for image_id in ids]
@@ -132,18 +77,84 @@ class LabelTemplate:
             write(rows)
 
 
-def claim_template(sheet: Path, overwrite: bool, inputs: Iterable[object]) -> None:
+def claim_template(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
+    """Refuse to replace a template in which someone has filled in labels."""
     try:
-        claim_file(sheet, _is_blank, overwrite, inputs)
+        claim_file(path, _is_blank, overwrite, inputs)
     except FerrymanError as error:
-        if not is_of_kind(sheet, opening_with("id", "label")):
+        if not is_of_kind(path, opening_with("id", "label")):
             raise
         raise FerrymanError(
-            f"{error} With a new --out, --labels {sheet} carries its labels over."
+            f"{error} To keep its labels, choose a new --out and pass --labels {path}."
         ) from None
-    if not is_stream(sheet):
-        claim_notes(sheet, overwrite, "--out")
+    if not is_stream(path):
+        claim_notes(path, overwrite, "--out")
 
 
-def claim_notes(sheet: Path, overwrite: bool, flag: str) -> None:
-    claim_file(Path(f"{sheet}.training.json"), json_with("ids"), overwrite, flag=flag)
+def claim_notes(path: Path, overwrite: bool, flag: str) -> None:
+    claim_file(_notes_path(path), json_with("ids"), overwrite, flag=flag)
+
+
+def sampling_weights(labels: object, data: Embeddings) -> np.ndarray | None:
+    """How many images each labelled one represents, or None if the file has no weights.
+
+    A row that was added later has the weight 1.
+    """
+    if not isinstance(labels, str | os.PathLike) or Path(labels).is_dir():
+        return None
+    if (content := label_bytes(Path(labels))).startswith(NPY):
+        return None
+    source, index = os.fspath(labels), IdIndex.for_table(data.ids, root_of(data), Path(labels))
+    table = find_table(content, source, index)
+    if WEIGHT_COLUMN not in table.columns:
+        return None
+    cells, weights = table.column(WEIGHT_COLUMN), np.ones(len(data))
+    rows, _ = match_rows(id_column(table, index, source)[0], [None] * len(cells), source)
+    for image, row in rows.items():
+        try:
+            weights[image] = float(cells[row].replace(",", ".") or 1)
+        except ValueError:
+            weights[image] = np.nan
+        if not 0 < weights[image] < np.inf:
+            raise FerrymanError(
+                f"{labels}, {table.where(row)}: the {WEIGHT_COLUMN} {cells[row]!r} is not a "
+                "positive number. Restore the column as `ferryman select` wrote it."
+            )
+    return weights
+
+
+def remember_training_choice(path: Path, ids: Sequence[str] = (), **notes: Any) -> None:
+    """Write the notes of a label file. `notes` are what else `label` needs to continue."""
+    write_json(_notes_path(path), {"format": FORMAT, "ids": ids, **notes})
+
+
+def forget_training_choice(path: Path) -> None:
+    _notes_path(path).unlink(missing_ok=True)
+
+
+def notes_beside(path: Path) -> dict[str, Any]:
+    """The notes of a label file. Those of a deleted file do not apply to a new one."""
+    found = (
+        read_versioned_json(_notes_path(path))
+        if path.exists() and _notes_path(path).exists()
+        else {}
+    )
+    return {key: value for key, value in found.items() if key != "format"}
+
+
+def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
+    """Which labelled rows `select` chose for training, even if the file was renamed."""
+    chosen = np.zeros(len(data), bool)
+    if not isinstance(labels, str | os.PathLike) or (labelled := data.labels >= 0).all():
+        return chosen
+    for notes in Path(labels).parent.glob(f"*{_NOTES_ENDING}"):
+        ids = read_versioned_json(notes).get("ids", [])
+        found = np.isin(data.ids, ids) & labelled
+        # The images of an unrelated template are labelled about as often as any others.
+        if found.sum() > len(ids) * (1 + labelled.mean()) / 2 or found.sum() == labelled.sum():
+            chosen |= found
+    return chosen
+
+
+def _notes_path(path: Path) -> Path:
+    return path.with_name(path.name + _NOTES_ENDING)

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused, each well above real use."""
+"""The sizes above which input is refused. Each is well above what real data needs."""
 
 from ferryman.core.errors import FerrymanError
 
@@ -19,8 +19,8 @@ EXPANSION_ALLOWANCE = 2**28
 def check_expansion(source: object, expanded: int, compressed: int) -> None:
     if expanded > max(EXPANSION_ALLOWANCE, EXPANSION_FACTOR * compressed):
         raise FerrymanError(
-            f"{source} expands to over {EXPANSION_FACTOR} times its size, which is the limit. "
-            "If you trust it, unpack it and pass the result."
+            f"{source} expands to over {EXPANSION_FACTOR} times its size, which is the limit. If "
+            "you trust it, unpack it yourself and pass the result."
         )
 
 
@@ -41,6 +41,6 @@ def check_table_objects(source: object, count: int) -> None:
 
 def _too_large(source: object, limit: str) -> FerrymanError:
     return FerrymanError(
-        f"{source} is over the limit of {limit} for a label file. Keep only the id and label "
-        "columns and the rows of these images, as CSV, or pass the labels as an array in Python."
+        f"{source} is over the limit of {limit} for a label file. Save only the columns and rows "
+        "that you need as CSV, or pass the labels as an array in Python."
     )

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ferryman.core.embeddings import named_labels
 from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import named_labels
 from ferryman.core.samples import Samples
 from ferryman.data.decoding import RawImage
 from ferryman.data.images import ImageSet
@@ -34,8 +34,8 @@ def from_memory(items: Any, name: str) -> ImageSet:
         items = [items]  # That is how torch holds an image.
     if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or not len(items):
         raise FerrymanError(
-            f"{name} is {type(items).__name__}, which holds no images. Pass a path, an array of "
-            "images, or a data set with a length."
+            f"{name} is of type {type(items).__name__}, and holds no images. Pass a path, an "
+            "array of images, or a data set with a length."
         )
     n = len(items)
     labels: Any = [None] * n

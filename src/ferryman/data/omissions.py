@@ -1,21 +1,21 @@
-"""Tell what decoding a whole set has left out."""
+"""Warnings about what decoding lost in a whole set: bands, grey levels or clipped values."""
 
 from collections import Counter, defaultdict
 
 import numpy as np
 
 from ferryman.core.composite import Composite
-from ferryman.core.errors import listed
+from ferryman.core.errors import counted, listed
 from ferryman.data.composing import Omitted
 
 _SHOWN = 3
 _SEE = "`ferryman inspect --out sheet.png` shows the result."
-_FIT_AGAIN = "The run, model or embeddings were made that way. Make them again to use everything."
+_REDO = "The run, model or embeddings were made that way. Create them again to use all of the data."
 _FEW_LEVELS, _FEW_LEVELS_IN_A_RANGE = 128, 16
 
 
 class Omissions:
-    """Add each image once it is decoded."""
+    """Collects what was lost in each decoded image."""
 
     def __init__(self, composite: Composite) -> None:
         self._composite = composite
@@ -31,17 +31,18 @@ class Omissions:
         self._levels += [omitted.levels] if omitted.levels else []
 
     def told(self) -> list[str]:
-        """One sentence for each kind, with its remedy."""
-        said = {
-            "bands": f"more bands or pages than the first, which alone are read. {_FIT_AGAIN}",
+        """One message per kind of loss, with its remedy."""
+        texts = {
+            "bands": f"more bands or pages than the first ones, and only those are read. {_REDO}",
             "levels": self._narrow_range(),
             "clipped": f"most values outside {Composite(range=self._composite.range)}, and will "
-            f"look black or white. Unless they truly do, pass another --range. {_SEE}",
+            f"look black or white. If that is wrong, pass another --range. {_SEE}",
         }
         return [
-            f"{count:,} image{'s' * (count > 1)} ({'such as ' * (count > _SHOWN)}"
-            f"{listed(self._examples[kind])}) {'have' if count > 1 else 'has'} {text}"
-            for kind, text in said.items()
+            f"{counted(count, 'image')} "
+            f"({'such as ' * (count > _SHOWN)}{listed(self._examples[kind])}) "
+            f"{'have' if count > 1 else 'has'} {text}"
+            for kind, text in texts.items()
             if (count := self._counts[kind]) and text
         ]
 
@@ -54,9 +55,9 @@ class Omissions:
         looks = "dark" if high < 64 else "white" if low > 192 else "flat"
         if composite.range and high - low < _FEW_LEVELS_IN_A_RANGE:
             return (
-                f"{used} with {Composite(range=composite.range)}, and will look {looks}. Unless "
-                f"they truly do, pass another --range. {_SEE}"
+                f"{used} with {Composite(range=composite.range)}, and will look {looks}. If that "
+                f"is wrong, pass another --range. {_SEE}"
             )
         if composite.first_bands and not composite.range and high - low < _FEW_LEVELS:
-            return f"more than 8 bits, but keep {used}, and will look {looks}. {_FIT_AGAIN}"
+            return f"more than 8 bits, of which {used} remain, and will look {looks}. {_REDO}"
         return None

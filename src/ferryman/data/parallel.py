@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.progress import progress
 from ferryman.data.composing import Omitted
-from ferryman.data.decoding import ToDecode, UnreadableImageError, decode
+from ferryman.data.decoding import ToDecode, decode
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
+from ferryman.data.rasters.raster import UnreadableImageError
 
 T = TypeVar("T")
 _CHUNK = 32
@@ -32,10 +33,11 @@ def map_images(
     failures: dict[int, str],
     omissions: Omissions | None = None,
 ) -> Iterator[T]:
-    """Yield `work` of each readable image, in order. `failures` collects the others' causes.
+    """Yield the result of `work` for each readable image, in order.
 
-    Threads suffice, since Pillow decodes and resizes outside the interpreter lock. Reading stays
-    on this thread, in order, which is what archives and parquet files are quick at.
+    `failures` collects the cause for each other row. Threads suffice, since Pillow decodes and
+    resizes outside the interpreter lock. Files are read on this thread and in order, which is
+    fastest for archives and parquet files.
     """
 
     def attempt(function: Callable, argument: object, row: int) -> object:
@@ -72,7 +74,7 @@ def map_images(
 
 
 def map_all(images: ImageSet, work: Callable[[ToDecode], T]) -> Iterator[T]:
-    """As `map_images`, for images that were found readable."""
+    """As `map_images`, for images that were already checked, so that any failure is an error."""
     failures: dict[int, str] = {}
     for made in map_images(images, work, None, failures):
         if failures:  # A file changed after the check, and rows would no longer line up.
@@ -83,7 +85,7 @@ def map_all(images: ImageSet, work: Callable[[ToDecode], T]) -> Iterator[T]:
 
 def describe_failures(images: ImageSet, failures: dict[int, str]) -> str:
     shown = "; ".join(f"{images.ids[row]} ({failures[row]})" for row in sorted(failures)[:5])
-    return f"{len(failures):,} of {len(images):,} images cannot be read: {shown}"
+    return f"{len(failures):,} of {counted(len(images), 'image')} cannot be read: {shown}"
 
 
 def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -> ImageSet:
@@ -95,8 +97,8 @@ def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -
         remedy = "" if len(failures) == len(images) else ", or pass --skip-unreadable"
         if all("--" in cause for cause in failures.values()):  # The cause names its own remedy.
             raise FerrymanError(
-                f"{problem}. They are read with {images._composite}, which follows the options, "
-                f"the model or most of the images. Pass other options{remedy}."
+                f"{problem}. The images are read with {images._composite}, as the options, the "
+                f"model or most of the images require. Pass other options{remedy}."
             )
         raise FerrymanError(
             f"{problem}. Replace or remove them{remedy}. `ferryman inspect` lists them all."
@@ -106,11 +108,11 @@ def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -
 
 
 def readable(images: ImageSet, skip: bool) -> ImageSet:
-    """Check every image, at the least size that still reads all of its bytes."""
+    """Check every image by decoding it at the smallest size that still reads all of its bytes."""
     failures, omissions = dict[int, str](), Omissions(images._composite)
     deque(map_images(images, lambda raw: decode(raw, 1).mode, "Checking", failures, omissions), 0)
     return without_unreadable(with_omissions(images, omissions.told()), failures, skip)
 
 
-def with_omissions(images: ImageSet, told: list[str]) -> ImageSet:
-    return images.with_warnings([f"{images.name}: {each}" for each in told])
+def with_omissions(images: ImageSet, messages: list[str]) -> ImageSet:
+    return images.with_warnings([f"{images.name}: {each}" for each in messages])

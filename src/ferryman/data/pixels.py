@@ -34,7 +34,7 @@ class Pixels:
 def load_pixels(
     images: ImageSet, resize: Resize, skip_unreadable: bool = False, *, on_disk: bool = False
 ) -> Pixels:
-    """In memory if they fit and `on_disk` does not say otherwise, else mapped from the cache."""
+    """Decode every image, into memory if they fit and `on_disk` is off, else into the cache."""
     if on_disk or not fits_in_memory(images, resize):
         return _through_cache(images, resize, skip_unreadable)
     array = np.empty(shape_of(images, resize), np.uint8)
@@ -79,7 +79,7 @@ def _through_cache(images: ImageSet, resize: Resize, skip_unreadable: bool) -> P
 
 
 def _cache_key(images: ImageSet, resize: Resize) -> str:
-    """The same for changed files under the same names, whose entry is then replaced."""
+    """A key that ignores the files' content, so that changed files replace their old entry."""
     digest = hashlib.sha256(ascii((Path(images.name).absolute(), resize)).encode())
     digest.update(repr(images._composite).encode())
     for image_id in images.ids:

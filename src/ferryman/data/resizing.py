@@ -1,4 +1,4 @@
-"""The ways an image becomes a square of stored pixels."""
+"""The ways in which an image is resized to a square array."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _SIDE_FOR_A_TRANSFORM = 2_048
 
 @dataclass(frozen=True)
 class WholeImage:
-    """All of the image, squashed, for random crops to be taken from."""
+    """The whole image, squashed to a square, from which random crops are taken."""
 
     size: int
 
@@ -30,7 +30,7 @@ class WholeImage:
 
 @dataclass(frozen=True)
 class NetworkInput:
-    """An encoder's own preprocessing, short of normalising."""
+    """An encoder's own preprocessing, except for normalising."""
 
     preprocessing: Preprocessing
     draft: bool = True  # A large JPEG may be decoded at a smaller size, which is much quicker.

@@ -1,4 +1,4 @@
-"""A verb's DATA arguments with their selections, and how they are opened."""
+"""Open a verb's DATA arguments, whatever their type, as images or embeddings."""
 
 import os
 from collections.abc import Mapping
@@ -10,38 +10,40 @@ from typing import Any, cast
 import numpy as np
 
 from ferryman.core.embedding_files import holds_embeddings, load_embeddings
-from ferryman.core.embeddings import Embeddings, from_arrays, named_labels
-from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import UNLABELLED
+from ferryman.core.embeddings import Embeddings, from_arrays
+from ferryman.core.errors import FerrymanError, counted
+from ferryman.core.labels import UNLABELLED, named_labels
 from ferryman.core.results import Result
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.choice import EVERY, Choice, ColumnRule
 from ferryman.data.classes import with_classes_as_in
 from ferryman.data.composites import EmbedAgain, Provenance, read_alike
-from ferryman.data.composites import Opened as Opened
 from ferryman.data.images import ImageSet
-from ferryman.data.label_files import read_labels
+from ferryman.data.images import Opened as Opened
 from ferryman.data.loading import read_images
 from ferryman.data.memory import as_array, from_memory
-from ferryman.data.origin import root_of, seen_from
+from ferryman.data.origin import root_of, with_absolute_origin
+from ferryman.data.selection import ALL, ColumnRule, Selection
+from ferryman.data.tables.label_files import read_labels
 
 _NAMELESS = "data"
 
 
 class LabelUse(Enum):
+    """What a verb does with the labels of an input."""
+
     AS_FOUND = auto()
     REQUIRED = auto()  # Images without a label are left out.
     ALL_OR_NONE = auto()  # As REQUIRED, unless no image has one.
-    SCARCE = auto()  # --limit spares the labelled images of a partly labelled set.
-    ASIDE = auto()  # They only feed a log, so the usual column may stand in for --label-column.
-    UNREAD = auto()
+    SCARCE = auto()  # --limit keeps the labelled images of a partly labelled set.
+    ASIDE = auto()  # Labels only feed a log, so the usual column may replace --label-column.
+    UNREAD = auto()  # Labels are not used, so faults in them are not reported.
 
 
 @dataclass(frozen=True)
 class Source:
-    """`role` prefixes the flags of its selection, as in --source-split."""
+    """One DATA argument with its options. `role` prefixes their flags, as in --source-split."""
 
     data: Any
     labels: Any = None
@@ -51,7 +53,7 @@ class Source:
     label_use: LabelUse = LabelUse.AS_FOUND
     needs_images: bool = False
     merge_domains: bool = False
-    every_file: bool = False  # As in `Choice`.
+    every_file: bool = False  # As in `Selection`.
 
     @property
     def path(self) -> Path | None:
@@ -71,50 +73,6 @@ class Source:
         return self.role or own if own == _NAMELESS else own
 
 
-def each_of(*given: Any) -> list[Any]:
-    """A list of paths or opened sets stands for several inputs. Any other list holds images."""
-    kinds = str | os.PathLike | ImageSet | Embeddings | Result
-
-    def is_several(data: Any) -> bool:
-        return isinstance(data, list | tuple) and all(isinstance(item, kinds) for item in data)
-
-    return [each for data in given for each in (data if is_several(data) else [data])]
-
-
-def target_sources(given: list[Any], labels: Any, splits: Any, domains: Any) -> list[Source]:
-    """One source a target. An option is given once for all of them, or once for each."""
-    columns = {
-        "TARGET": each_of(*given),
-        "--target-labels": list(labels) if _lists_files(labels) else [labels],
-        "--target-split": list(splits) if isinstance(splits, list | tuple) else [splits],
-        "--target-domain": list(domains) if isinstance(domains, list | tuple) else [domains],
-    }
-    if not columns["TARGET"]:
-        raise FerrymanError("The audit has no target. Pass at least one after the source.")
-    count = max(map(len, columns.values()))
-    for option, values in columns.items():
-        if len(values) not in (0, 1, count):
-            raise FerrymanError(
-                f"{option} is given {len(values)} times, for {count} targets. "
-                "Give it once, or once for each."
-            )
-    rows = zip(
-        *((values or [None]) * (count // max(1, len(values))) for values in columns.values()),
-        strict=True,
-    )
-    return [
-        Source(data, own, split, domain, "target", LabelUse.SCARCE)
-        for data, own, split, domain in rows
-    ]
-
-
-def _lists_files(labels: Any) -> bool:
-    return isinstance(labels, list | tuple) and all(
-        isinstance(item, os.PathLike) or (isinstance(item, str) and Path(item).is_file())
-        for item in labels
-    )
-
-
 def open_sources(
     settings: Settings,
     *sources: Source,
@@ -122,17 +80,15 @@ def open_sources(
     encoder: Provenance | None = None,
     embed_again: EmbedAgain | None = None,
 ) -> list[Opened]:
-    """--label-column applies to every source that has columns, and at least one must have it.
+    """Open all of a verb's inputs, so that they agree on class names, bands and range.
 
-    Images are read as those of `model` and `encoder` were.
+    Images are read as those of `model` and `encoder` were. --label-column applies to every source
+    that has columns, and at least one must have that column.
     """
     readers = [_Reader(source, settings.label_column, len(sources) > 1) for source in sources]
     opened = [reader.read() for reader in readers]
-    if settings.label_column not in (None, EVERY) and not any(r.found_column for r in readers):
-        lacking = "No input has a" if len(sources) > 1 else f"{sources[0].name} has no"
-        raise FerrymanError(
-            f"{lacking} column {settings.label_column!r}. Correct --label-column, or leave it out."
-        )
+    if settings.label_column not in (None, ALL) and not any(r.found_column for r in readers):
+        raise _no_such_column(settings.label_column, opened)
     lead = "source" if any(each.role == "source" for each in sources) else sources[0].role
     known: list[str] = []
     for place in sorted(range(len(sources)), key=lambda place: sources[place].role != lead):
@@ -149,11 +105,14 @@ def open_images(
     model: Provenance | None = None,
     encoder: Provenance | None = None,
 ) -> list[ImageSet]:
+    """As `open_sources`, but embeddings are refused."""
     needy = (replace(source, needs_images=True) for source in sources)
     return cast(list[ImageSet], open_sources(settings, *needy, model=model, encoder=encoder))
 
 
 class _Reader:
+    """Opens one source, and notes whether it had the column that --label-column names."""
+
     def __init__(self, source: Source, column: str | None, among_others: bool) -> None:
         self.source, self._column = source, column
         self._rule = ColumnRule.SHARED if among_others else ColumnRule.REQUIRED
@@ -161,24 +120,24 @@ class _Reader:
 
     def read(self) -> Opened:
         source = self.source
-        choice = self._own_choice()
-        opened = replace(self._read(source.data, choice), name=source.name)
-        choice.check_all_used()
-        self.found_column = choice.found_column
+        selection = self._own_selection()
+        opened = replace(self._read(source.data, selection), name=source.name)
+        selection.check_all_used()
+        self.found_column = selection.found_column
         if isinstance(opened, ImageSet):
             warn(*opened.warnings)
             opened = replace(opened, warnings=[])
         elif source.needs_images:
             raise FerrymanError(
-                f"{source.name} holds embeddings, but images are needed. Pass those."
+                f"{source.name} holds embeddings, but images are needed. Pass the images instead."
             )
         return opened if source.labels is None else self._labelled(opened, source.labels)
 
-    def _own_choice(self) -> Choice:
+    def _own_selection(self) -> Selection:
         source = self.source
         rules = {LabelUse.UNREAD: ColumnRule.UNREAD, LabelUse.ASIDE: ColumnRule.PREFERRED}
         overridden = source.labels is not None
-        return Choice(
+        return Selection(
             os.fspath(source.data) if source.path else source.name,
             source.split,
             source.domain,
@@ -189,13 +148,13 @@ class _Reader:
             source.every_file,
         )
 
-    def _read(self, data: Any, choice: Choice) -> Opened:
+    def _read(self, data: Any, selection: Selection) -> Opened:
         name = self.source.name
         if isinstance(data, str | os.PathLike):
             path = Path(data)
             if holds_embeddings(path):
-                return seen_from(path, load_embeddings(path))
-            return read_images(path, choice)
+                return with_absolute_origin(path, load_embeddings(path))
+            return read_images(path, selection)
         if isinstance(data, ImageSet | Embeddings):
             return data
         if isinstance(getattr(data, "data", None), Embeddings):
@@ -204,29 +163,43 @@ class _Reader:
             arrays = {k: as_array(v) if hasattr(v, "detach") else v for k, v in data.items()}
             return from_arrays(arrays, name)
         if isinstance(data, tuple) and len(data) == 2:
-            return self._labelled(self._read(data[0], choice), data[1])
+            return self._labelled(self._read(data[0], selection), data[1])
         if getattr(data, "ndim", None) == 2:
             return from_arrays({"embeddings": as_array(data)}, name)
         return from_memory(data, name)
 
     def _labelled(self, opened: Opened, labels: Any) -> Opened:
         if isinstance(labels, str | os.PathLike):
-            choice = Choice(os.fspath(labels), label_column=self._column, column_rule=self._rule)
-            values, names, noticed = read_labels(Path(labels), opened.ids, choice, root_of(opened))
-            self.found_column |= choice.found_column
-            warn(*noticed)
-            return opened.with_labels(values, names)
+            selection = Selection(
+                os.fspath(labels), label_column=self._column, column_rule=self._rule
+            )
+            samples, warnings = read_labels(Path(labels), opened.ids, selection, root_of(opened))
+            self.found_column |= selection.found_column
+            warn(*warnings)
+            labelled = opened.with_labels(samples.targets.labels, samples.targets.class_names)
+            return labelled.with_columns(samples.columns)
         name = self.source.name
         values, names = named_labels(as_array(labels), None, name)
         if len(values) != len(opened):
             raise FerrymanError(
-                f"{name} has {len(opened):,} rows but {len(values):,} labels. "
-                "Give one label a row, with -1 or None for no label."
+                f"{name} has {counted(len(opened), 'row')} but {counted(len(values), 'label')}. "
+                "Give one label per row, with -1 or None for no label."
             )
         return opened.with_labels(values, names)
 
 
+def _no_such_column(column: str, opened: list[Opened]) -> FerrymanError:
+    if has_it := [data for data in opened if column in data.samples.columns]:
+        return FerrymanError(
+            f"--label-column cannot change the labels of {has_it[0].name}, although it has a "
+            f"column {column!r}. Use it with the original images, or with a label file."
+        )
+    lacking = "No input has a" if len(opened) > 1 else f"{opened[0].name} has no"
+    return FerrymanError(f"{lacking} column {column!r}. Correct --label-column, or leave it out.")
+
+
 def _wanted_part(data: Opened, source: Source, settings: Settings) -> Opened:
+    """The rows that remain after --limit, and after dropping unlabelled ones where required."""
     use = source.label_use
     if settings.limit is not None and settings.limit < len(data):
         rows = sample_rows(len(data), settings.limit, settings.seed)
@@ -236,9 +209,54 @@ def _wanted_part(data: Opened, source: Source, settings: Settings) -> Opened:
     rows = np.flatnonzero(data.labels != UNLABELLED)
     if use is LabelUse.REQUIRED and not len(rows):
         raise FerrymanError(
-            f"{data.name} has no labels. Use class folders, or pass --{source.prefix}labels FILE."
+            f"{data.name} has no labels. Use one folder per class, or pass "
+            f"--{source.prefix}labels FILE."
         )
     if use in (LabelUse.REQUIRED, LabelUse.ALL_OR_NONE) and 0 < len(rows) < len(data):
-        warn(f"{data.name}: {len(data) - len(rows):,} images have no label and are left out.")
+        warn(f"{data.name}: left out {counted(len(data) - len(rows), 'image')} with no label.")
         return data.take(rows)
     return data
+
+
+def each_of(*given: Any) -> list[Any]:
+    """The inputs in these arguments. A list of paths or sets is several, any other list one."""
+    kinds = str | os.PathLike | ImageSet | Embeddings | Result
+
+    def is_several(data: Any) -> bool:
+        return isinstance(data, list | tuple) and all(isinstance(item, kinds) for item in data)
+
+    return [each for data in given for each in (data if is_several(data) else [data])]
+
+
+def target_sources(given: list[Any], labels: Any, splits: Any, domains: Any) -> list[Source]:
+    """One source per target of an audit. Each option is given once, or once per target."""
+    columns = {
+        "TARGET": each_of(*given),
+        "--target-labels": list(labels) if _lists_files(labels) else [labels],
+        "--target-split": list(splits) if isinstance(splits, list | tuple) else [splits],
+        "--target-domain": list(domains) if isinstance(domains, list | tuple) else [domains],
+    }
+    if not columns["TARGET"]:
+        raise FerrymanError("The audit has no target. Pass at least one after the source.")
+    count = max(map(len, columns.values()))
+    for option, values in columns.items():
+        if len(values) not in (0, 1, count):
+            raise FerrymanError(
+                f"{option} is given {len(values)} times, for {count} targets. Give it once, or "
+                "once per target."
+            )
+    rows = zip(
+        *((values or [None]) * (count // max(1, len(values))) for values in columns.values()),
+        strict=True,
+    )
+    return [
+        Source(data, own, split, domain, "target", LabelUse.SCARCE)
+        for data, own, split, domain in rows
+    ]
+
+
+def _lists_files(labels: Any) -> bool:
+    return isinstance(labels, list | tuple) and all(
+        isinstance(item, os.PathLike) or (isinstance(item, str) and Path(item).is_file())
+        for item in labels
+    )

@@ -1,4 +1,4 @@
-"""Decode every image once, to see what a set really holds."""
+"""What a set really holds: the sizes of its images, unreadable files and duplicates."""
 
 import hashlib
 from collections import defaultdict, deque
@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import counted
 from ferryman.core.warnings import warn
 from ferryman.data.decoding import ToDecode, decode, decode_bands
 from ferryman.data.digests import content_digest
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
 from ferryman.data.parallel import describe_failures, map_images, with_omissions
+from ferryman.stats.duplicates import near_duplicate_groups
 
-_GLANCED_AT, _SIDE_IF_HUGE = 32, 512
+_FIRST_IMAGES, _SIDE_IF_HUGE = 32, 512
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Survey:
 
 
 def survey(images: ImageSet) -> Survey:
+    """Decode every image once, and warn of what is wrong."""
     failures, omissions = dict[int, str](), Omissions(images._composite)
     seen = list(map_images(images, _size_and_digest, "Reading", failures, omissions))
     warn(*with_omissions(images, omissions.told()).warnings)
@@ -35,7 +39,7 @@ def survey(images: ImageSet) -> Survey:
     duplicates = [group for group in groups.values() if len(group) > 1]
     if duplicates:
         copies = sum(len(group) - 1 for group in duplicates)
-        warn(f"{images.name}: {copies:,} images are exact duplicates of others.")
+        warn(f"{images.name} has {counted(copies, 'exact duplicate')} of other images.")
     if failures:
         warn(f"{images.name}: {describe_failures(images, failures)}.")
     sides = zip(("width", "height"), np.array([size for size, _ in seen]).T, strict=False)
@@ -46,15 +50,28 @@ def survey(images: ImageSet) -> Survey:
     return Survey(readable, sizes, unreadable, duplicates)
 
 
-def glanced_at(images: ImageSet) -> ImageSet:
-    """With warnings of what decoding leaves out of the first few."""
+def with_early_warnings(images: ImageSet) -> ImageSet:
+    """The images, with warnings about what decoding loses in the first few of them."""
     first, omissions = (
-        images.take(np.arange(len(images))[:_GLANCED_AT]),
+        images.take(np.arange(len(images))[:_FIRST_IMAGES]),
         Omissions(images._composite),
     )
     deque(map_images(first, lambda raw: decode(raw, 1).mode, None, {}, omissions), 0)
-    among = f"of the first {len(first)}, " * (len(first) < len(images))
+    among = f"among the first {len(first)} images, " * (len(first) < len(images))
     return with_omissions(images, [among + each for each in omissions.told()])
+
+
+def near_duplicate_ids(data: Embeddings) -> list[list[str]]:
+    """The groups of ids whose embeddings are nearly the same, with a warning if there are any."""
+    groups = near_duplicate_groups(data.embeddings)
+    if groups:
+        copies = sum(len(rows) - 1 for rows in groups)
+        warn(
+            f"{data.name}: "
+            f"{counted(copies, 'image is a near duplicate', 'images are near duplicates')} of "
+            "others."
+        )
+    return [[data.ids[row] for row in rows] for rows in groups]
 
 
 def _size_and_digest(raw: ToDecode) -> tuple[tuple[int, int], bytes]:

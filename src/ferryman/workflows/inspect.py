@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Unpack
 
 from ferryman.core.composite import Composite
+from ferryman.core.errors import counted
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import claim_file
 from ferryman.core.results import Result, Table
@@ -18,31 +19,34 @@ _MOST_LINES = 30
 
 @dataclass
 class InspectResult(Result):
-    """What `inspect` saw.
+    """What `inspect` found.
 
     Attributes
     ----------
     n, n_labelled : int
-        How many images there are, and how many have a label.
+        The number of images, and the number that have a label.
     classes : dict of str to int
-        The images of each class.
+        The number of images per class.
     sizes : dict
-        The `min`, `median` and `max` of the `width` and the `height`.
+        The `min`, `median` and `max` of the `width` and the `height`, in pixels.
     unreadable : dict of str to str
-        The cause for each id that cannot be read.
+        The id of each image that cannot be read, with the cause.
     duplicates : list of list of str
-        Groups of ids with identical pixels.
+        Groups of ids whose pixels are identical.
     dim : int or None
-        The width of the embeddings, if that is what the data is.
+        The number of dimensions, if the data are embeddings.
     near_duplicates : list of list of str, or None
         Groups of ids whose embeddings are nearly the same. None for images without an `encoder`.
     bands, range : list or None
-        Those that the images were read with, be they given, measured or stored. The range is a low
-        and a high value, or such a pair for each band.
+        The bands and the range with which the images were read, whether given, measured or stored.
+        The range is a low and a high value, or one such pair per band.
     n_bands : int or None
-        How many bands each image has. None for grey and RGB pictures of 8 bits.
+        The number of bands per image. None for 8-bit grey and RGB images.
     out : Path or None
-        The contact sheet.
+        The path of the contact sheet.
+    columns : dict of str to int
+        The columns of the data and its label file besides the ids and labels, each with its number
+        of distinct values. Empty cells do not count.
     """
 
     n: int
@@ -57,20 +61,28 @@ class InspectResult(Result):
     range: list[float] | None = None
     out: Path | None = None
     n_bands: int | None = None
+    columns: dict[str, int] = field(default_factory=dict)
 
     def summary(self) -> list[str | Table]:
-        kind = f"embeddings of {self.dim} numbers" if self.dim else "images"
-        parts: list[str | Table] = [
-            f"{self.n:,} {kind}, {self.n_labelled:,} labelled, in {len(self.classes)} classes"
-        ]
+        what = counted(self.n, "embedding" if self.dim else "image")
+        what += f" with {counted(self.dim, 'dimension')}" if self.dim else ""
+        classes = counted(len(self.classes), "class", "classes")
+        labelled = (
+            f"{self.n_labelled:,} labelled, in {classes}" if self.classes else "without labels"
+        )
+        parts: list[str | Table] = [f"Found {what}, {labelled}."]
         parts += [
-            f"{side}: {size['min']} to {size['max']} px, median {size['median']}"
+            f"The {side} ranges from {size['min']} to {size['max']} pixels, with a median of "
+            f"{size['median']}."
+            if size["min"] < size["max"]
+            else f"The {side} is {counted(size['min'], 'pixel')}."
             for side, size in self.sizes.items()
         ]
         if composite := replace(Composite.asked(vars(self)), n_bands=self.n_bands):
-            parts.append(f"Read with {composite}")
+            parts.append(f"The images are read with {composite}.")
         for header, rows in (
             (["class", "images"], [[name, f"{n:,}"] for name, n in self.classes.items()]),
+            (["column", "distinct values"], [[name, f"{n:,}"] for name, n in self.columns.items()]),
             (["unreadable", "cause"], [list(item) for item in self.unreadable.items()]),
             (["identical images"], [[", ".join(group[:6])] for group in self.duplicates]),
             (["near duplicates"], [[", ".join(group[:6])] for group in self.near_duplicates or ()]),
@@ -78,7 +90,7 @@ class InspectResult(Result):
             if rows:
                 parts.append(Table(header, rows[:_MOST_LINES]))
             if len(rows) > _MOST_LINES:
-                parts.append(f"and {len(rows) - _MOST_LINES:,} more, which --json lists")
+                parts.append(f"Use --json to see all {len(rows):,} rows.")
         return parts + [f"The contact sheet is in {self.out}."] * bool(self.out)
 
 
@@ -86,10 +98,13 @@ class InspectResult(Result):
 def inspect(
     data: o.Data,
     *,
-    encoder: Annotated[Any, o.encoder_option("With one, near duplicates are found too.")] = None,
+    encoder: Annotated[Any, o.encoder_option("If given, near duplicates are also found.")] = None,
     image_size: o.ImageSize = None,
     out: Annotated[
-        PathLike | None, o.path_option("A .png or .jpg of what the network will see.", "FILE")
+        PathLike | None,
+        o.path_option(
+            "A .png or .jpg file for a contact sheet of what the network will see.", "FILE"
+        ),
     ] = None,
     overwrite: o.Overwrite = False,
     labels: o.Labels = None,
@@ -97,15 +112,15 @@ def inspect(
     domain: o.Domain = None,
     **shared: Unpack[EmbeddingOptions],
 ) -> InspectResult:
-    """Show counts, sizes, unreadable files and duplicates.
+    """Show the classes, columns, image sizes, unreadable files and duplicates.
 
-    Every image is decoded. Unreadable ones are always listed, and `skip_unreadable` leaves them out
-    of the counts.
+    Every image is decoded. Unreadable images are always listed. With `skip_unreadable`, they are
+    also left out of the counts.
 
     Returns
     -------
     InspectResult
-        The counts, and what is wrong.
+        The counts, and any problems that were found.
 
     Examples
     --------
@@ -113,12 +128,11 @@ def inspect(
     {'ant': 12, 'bee': 12, 'cat': 12}
     """
     from ferryman.core.embeddings import Embeddings
-    from ferryman.data.checks import near_duplicate_ids
     from ferryman.data.classes import class_counts
     from ferryman.data.composites import composite_of
     from ferryman.data.origin import images_of
-    from ferryman.data.sources import Source
-    from ferryman.data.survey import survey
+    from ferryman.data.sources import Opened, Source
+    from ferryman.data.survey import near_duplicate_ids, survey
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for
     from ferryman.report import contact_sheet
@@ -131,21 +145,23 @@ def inspect(
     (opened,) = open_for(settings, source, encoder=encoder)
     embedder = Embedder(encoder, settings, image_size)
     if isinstance(opened, Embeddings):
+        included: Opened = opened
         classes, near = class_counts(opened), near_duplicate_ids(opened)
         counts = len(opened), sum(classes.values()), classes
         result = InspectResult(*counts, dim=opened.width, near_duplicates=near)
         image_size = image_size or opened.meta.get("image_size")
     else:
         seen = survey(opened)
-        counted = seen.readable if settings.skip_unreadable else opened
-        classes = class_counts(counted)
-        counts = len(counted), sum(classes.values()), classes
+        included = seen.readable if settings.skip_unreadable else opened
+        classes = class_counts(included)
+        counts = len(included), sum(classes.values()), classes
         result = InspectResult(*counts, seen.sizes, seen.unreadable, seen.duplicates)
         opened = seen.readable
         if encoder is not None and len(opened):
             result.near_duplicates = near_duplicate_ids(*embedder.embed_all(opened))
     composite = composite_of(opened)
-    result = replace(result, **composite.options(), n_bands=composite.n_bands)
+    columns = {name: len({*values} - {""}) for name, values in included.samples.columns.items()}
+    result = replace(result, **composite.options(), n_bands=composite.n_bands, columns=columns)
     if out and not len(opened):
         warn(f"No image can be read, so {out} is not written.")
     elif out:

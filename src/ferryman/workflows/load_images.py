@@ -8,7 +8,7 @@ from ferryman.core.warnings import collected, warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import readable
 from ferryman.data.sources import Source, open_images
-from ferryman.data.survey import glanced_at
+from ferryman.data.survey import with_early_warnings
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -22,10 +22,10 @@ def load_images(
     domain: o.Domain = None,
     **shared: Unpack[ReadingOptions],
 ) -> ImageSet:
-    """Open images, which are decoded when they are asked for.
+    """Open a set of images, each of which is decoded when it is accessed.
 
-    With `skip_unreadable`, every image is checked now. Without it, only the first few are looked
-    at for bands, pages and depth that would be lost.
+    With `skip_unreadable`, every image is checked at once. Otherwise only the first few are
+    checked, to warn of bands, pages or bit depth that would be lost.
 
     Returns
     -------
@@ -40,6 +40,8 @@ def load_images(
     """
     settings = Settings(**shared)
     (images,) = open_images(settings, Source(path, labels, split, domain))
-    images = readable(images, skip=True) if settings.skip_unreadable else glanced_at(images)
+    images = (
+        readable(images, skip=True) if settings.skip_unreadable else with_early_warnings(images)
+    )
     warn(*images.warnings)
     return replace(images, warnings=collected())

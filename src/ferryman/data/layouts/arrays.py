@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.core.embeddings import named_labels
+from ferryman.core.columns import LazyColumns, array_column
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.labels import is_binary
-from ferryman.data.choice import LABEL_WORDS, USUAL_COLUMNS, Choice, split_in
-from ferryman.data.containers.base import Container
-from ferryman.data.containers.unpacking import mapped_bytes
-from ferryman.data.images import ImageSet, concatenate
+from ferryman.core.labels import is_binary, named_labels
+from ferryman.data.archives import mapped_bytes
+from ferryman.data.containers import Container
+from ferryman.data.images import ImageSet
 from ferryman.data.layouts import folders
-from ferryman.data.layouts.image_files import IMAGE_ENDINGS, base_name, ending, parent
-from ferryman.data.layouts.stacks import from_stack
-from ferryman.data.layouts.stored_labels import labels_if_readable
+from ferryman.data.layouts.common import (
+    IMAGE_ENDINGS,
+    base_name,
+    ending,
+    from_stack,
+    join_parts,
+    labels_if_readable,
+    parent,
+    splits_of,
+)
 from ferryman.data.rasters.from_array import is_one_frame
+from ferryman.data.selection import LABEL_WORDS, USUAL_COLUMNS, Selection, split_in
 
 _IMAGE_NAMES = ("images", "image", "x", "data")
 _NOT_LABELS = ("ids", "class_names", "classes")
 
 
-def read(container: Container, choice: Choice) -> ImageSet | None:
+def read_arrays(container: Container, selection: Selection) -> ImageSet | None:
     names = [name for name in container.names if ending(name) == "npy"]
     if len(container.names) == 1 and container.start_of(container.names[0], 6) == b"\x93NUMPY":
         names = list(container.names)
@@ -39,22 +46,24 @@ def read(container: Container, choice: Choice) -> ImageSet | None:
     stacks = [name for name in names if arrays[name].ndim in (3, 4)]
     if not stacks:
         raise FerrymanError(
-            f"{choice.source} holds {listed(map(_stem, names))}, but no images of shape "
+            f"{selection.source} holds {listed(map(_stem, names))}, but no images of shape "
             "(N, H, W) or (N, H, W, C). If these are embeddings, call that array 'embeddings'."
         )
     if all(is_one_frame(arrays[name].shape) for name in stacks):
-        return folders.read_with_names(container, choice, stacks)[0]
+        return folders.read_with_names(container, selection, stacks)[0]
     stacks = [name for name in stacks if _stem(name) in _IMAGE_NAMES] or stacks
     container.used.update(stacks)
-    stacks = choice.pick_files(stacks)
-    if len({split_in(name) for name in stacks}) < len(stacks):
-        chosen = choice.pick("domain", (name.removesuffix(".npy") for name in stacks))
+    stacks = selection.pick_files(stacks)
+    if has_domains := len({split_in(name) for name in stacks}) < len(stacks):
+        chosen = selection.pick("domain", (name.removesuffix(".npy") for name in stacks))
         stacks = [name for name in stacks if name.removesuffix(".npy") in chosen]
-    return concatenate([_images(container, name, arrays, choice) for name in stacks], choice.source)
+    parts = [_images(container, name, arrays, selection) for name in stacks]
+    domains = [name.removesuffix(".npy") for name in stacks if has_domains]
+    return join_parts(parts, selection.source, split=splits_of(stacks), domain=domains)
 
 
 def _images(
-    container: Container, name: str, arrays: dict[str, np.ndarray], choice: Choice
+    container: Container, name: str, arrays: dict[str, np.ndarray], selection: Selection
 ) -> ImageSet:
     near = {
         _stem(other): other
@@ -64,35 +73,38 @@ def _images(
     }
     beside: dict[str, Any] = {key: arrays[other] for key, other in near.items()}
     source, count = container.describe(name), len(arrays[name])
-    column = _label_array(beside, count, choice) or ""
+    column = _label_array(beside, count, selection) or ""
     listing = next((key for key in ("class_names", "classes") if _is_flat(beside.get(key))), "")
     labels, classes = beside.get(column), beside.get(listing)
     if labels is None or _is_flat(labels):
         images = from_stack(source, arrays[name], labels, classes)
     else:
         read = partial(named_labels, labels, classes, container.describe(near[column]))
-        labels, classes, warnings = labels_if_readable(read, count, choice)
+        labels, classes, warnings = labels_if_readable(read, count, selection)
         images = from_stack(source, arrays[name]).with_labels(labels, classes)
         images = images.with_warnings(warnings)
-    container.used.update(near[key] for key in (column, listing) if key)
+    vectors = (key for key, values in beside.items() if _is_flat(values) and len(values) == count)
+    others = {key: beside[key].ravel() for key in vectors if key not in (column, *_NOT_LABELS)}
+    images = images.with_columns(LazyColumns(others, lambda key: array_column(others[key])))
+    container.used.update(near[key] for key in (column, listing, *others) if key)
     if _is_flat(ids := beside.get("ids", np.empty(0))) and len(ids) == count:
         container.used.add(near["ids"])
         return images.renamed(ids.ravel().astype(str).tolist())
     return images
 
 
-def _label_array(beside: dict[str, np.ndarray], count: int, choice: Choice) -> str | None:
-    """Rows of several numbers may be boxes or features, so they need more to speak for them."""
+def _label_array(beside: dict[str, np.ndarray], count: int, selection: Selection) -> str | None:
+    """The name of the labels' array. One with rows of numbers may be boxes, so it ranks last."""
     flat = [key for key, values in beside.items() if _is_flat(values) and key not in _NOT_LABELS]
     wide = [
         key
         for key, values in beside.items()
         if not _is_flat(values) and len(values) == count
-        if key == choice.label_column or _sounds_like_labels(key) or _is_one_hot(values)
+        if key == selection.label_column or _sounds_like_labels(key) or _is_one_hot(values)
     ]
-    if any(map(_sounds_like_labels, flat)) and choice.label_column not in wide:
+    if any(map(_sounds_like_labels, flat)) and selection.label_column not in wide:
         wide = []
-    return choice.pick_label_column(
+    return selection.pick_label_column(
         flat + wide, [*filter(_sounds_like_labels, wide)] or flat or wide
     )
 
@@ -114,7 +126,7 @@ def _stem(name: str) -> str:
 
 
 def load_array(container: Container, name: str) -> np.ndarray:
-    """Map an `.npy` file, wherever it lies."""
+    """An `.npy` file as a memory-mapped array, even if it is inside an archive."""
     content, source = mapped_bytes(container, name), container.describe(name)
     header, npy = io.BytesIO(content[: 2**16].tobytes()), np.lib.format
     try:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import listed
-from ferryman.data.containers.base import Container
-from ferryman.data.decoding import ToDecode, UnreadableImageError, raster_of
-from ferryman.data.layouts.image_files import base_name, ending, fetch_file, parent
-from ferryman.data.rasters.from_band_files import BandFiles
+from ferryman.data.containers import Container
+from ferryman.data.decoding import ToDecode, raster_of
+from ferryman.data.layouts.common import base_name, ending, fetch_file, parent
+from ferryman.data.rasters.from_array import BandFiles
+from ferryman.data.rasters.raster import UnreadableImageError
 
 _COLOURS = ("red", "green", "blue", "yellow", "nir")
 # What comes before the band, its word and number or its colour, and a resolution such as _10m.
@@ -26,8 +27,8 @@ _Band = tuple[int, str]  # Its place in the order, and its name.
 
 
 @dataclass(frozen=True)
-class Stack:
-    """`bands` are those that most stacks have."""
+class _BandStack:
+    """The files of one image. `bands` are the bands that most images have."""
 
     files: dict[_Band, str]
     bands: tuple[_Band, ...]
@@ -35,12 +36,14 @@ class Stack:
     def fetch(self, container: Container) -> BandFiles:
         if odd := self.files.keys() ^ set(self.bands):
             bands = listed(name for _, name in sorted(odd))
-            raise UnreadableImageError(f"it differs from the others in the files for band {bands}")
+            raise UnreadableImageError(
+                f"its files differ from those of the other images in band {bands}"
+            )
         return BandFiles(tuple(fetch_file(container, self.files[b]) for b in self.bands))
 
 
-def stacks_among(container: Container, names: Sequence[str]) -> dict[str, Stack]:
-    """By the name that each image gets. Empty unless most files are bands."""
+def band_stacks(container: Container, names: Sequence[str]) -> dict[str, _BandStack]:
+    """The files of each image, by the image's name. Empty unless most files are bands."""
     found = _named(names)
     by_place = not found
     found = found or _numbered(names)
@@ -54,7 +57,7 @@ def stacks_among(container: Container, names: Sequence[str]) -> dict[str, Stack]
         return {}
     in_folder = Counter(folder for folder, _ in found)
     return {
-        _image_name(container, folder, prefix, in_folder[folder]): Stack(files, bands)
+        _image_name(container, folder, prefix, in_folder[folder]): _BandStack(files, bands)
         for (folder, prefix), files in found.items()
     }
 
@@ -86,7 +89,7 @@ def _numbered(names: Sequence[str]) -> dict[tuple[str, str], dict[_Band, str]]:
 
 
 def _are_bands(container: Container, names: list[str], by_place: bool) -> bool:
-    """A bare number marks a band only among GeoTIFFs of the very same place."""
+    """Whether each file has one band and, with `by_place`, all cover the same place."""
     from ferryman.data.rasters.from_tiff import footprint
 
     places = set()
@@ -104,7 +107,7 @@ def _are_bands(container: Container, names: list[str], by_place: bool) -> bool:
 
 
 def _image_name(container: Container, folder: str, prefix: str, stacks: int) -> str:
-    """A folder that is named for its one image stands for it, and is no class."""
+    """The name of an image. A folder that is named after its one image is not a class."""
     own = base_name(folder[:-1])
     if not prefix or (stacks == 1 and own and prefix.startswith(own) and _has_digit(own)):
         return folder[:-1] or container.path.resolve().name

@@ -5,12 +5,11 @@ import re
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
-from ferryman.data.choice import Choice
-from ferryman.data.containers.base import Container
-from ferryman.data.images import ImageSet, concatenate
+from ferryman.data.containers import Container
+from ferryman.data.images import ImageSet
 from ferryman.data.layouts.arrays import load_array
-from ferryman.data.layouts.image_files import base_name, parent
-from ferryman.data.layouts.stacks import from_stack
+from ferryman.data.layouts.common import base_name, from_stack, join_parts, parent
+from ferryman.data.selection import Selection
 
 CIFAR_10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 _FILE = re.compile(
@@ -29,15 +28,16 @@ def corruption_files(container: Container) -> dict[str, str]:
     }
 
 
-def read(container: Container, choice: Choice) -> ImageSet | None:
+def read_cifar_c(container: Container, selection: Selection) -> ImageSet | None:
     if not (files := corruption_files(container)):
         return None
     container.used.update(*((name, f"{parent(name)}labels.npy") for name in files.values()))
-    if (level := re.fullmatch(r"(\w+)[-/:]([1-5])", choice.domain or "")) and level[1] in files:
-        choice.pick("domain", [level[0]])
+    if (level := re.fullmatch(r"(\w+)[-/:]([1-5])", selection.domain or "")) and level[1] in files:
+        selection.pick("domain", [level[0]])
         return severities(container, files[level[1]])[int(level[2]) - 1]
-    chosen = choice.pick("domain", files)
-    return concatenate([_whole(container, files[name]) for name in chosen], choice.source)
+    chosen = selection.pick("domain", files)
+    parts = [_whole(container, files[name]) for name in chosen]
+    return join_parts(parts, selection.source, domain=chosen)
 
 
 def severities(container: Container, name: str) -> list[ImageSet]:
@@ -45,7 +45,7 @@ def severities(container: Container, name: str) -> list[ImageSet]:
     images = _whole(container, name)
     if len(images) % _SEVERITIES:
         raise FerrymanError(
-            f"{images.name} does not hold five equal severities. Download it again."
+            f"{images.name} does not hold five severities of equal size. Download it again."
         )
     levels = np.split(np.arange(len(images)), _SEVERITIES)
     return [images.take(rows).renamed(images.ids[: len(rows)]) for rows in levels]

@@ -9,41 +9,42 @@ import numpy as np
 
 from ferryman.core.composite import Composite
 from ferryman.core.samples import sample_rows
-from ferryman.data.containers.base import Container
-from ferryman.data.decoding import ToDecode, UnreadableImageError, raster_of
+from ferryman.data.containers import Container
+from ferryman.data.decoding import ToDecode, raster_of
 from ferryman.data.folder_names import is_wrapper, means_unlabelled
-from ferryman.data.layouts.image_files import base_name, ending, fetch_file, parent
+from ferryman.data.layouts.common import base_name, ending, fetch_file, parent
+from ferryman.data.rasters.raster import UnreadableImageError
 
 _WORD = re.compile(
     r"(?:^|[^a-z]|train|val|test|ground)(masks?|gts?(?:fine|coarse)?|truths?|labels?|labelmaps?"
     r"|seg(?:s|maps?|mentations?\w*)?|ann(?:s|ots?|otations?)?|trimaps?|targets?)(?:$|[^a-z])"
 )
 _SUFFIX = re.compile(r"(.+?)[-_. ]([a-z][a-z_ -]*)", re.IGNORECASE)
-_LOOKED_AT, _SIDE = 8, 512
+_SAMPLE_SIZE, _SIDE = 8, 512
 _FEW_VALUES, _FLAT = 16, 0.75
 
 
-class _Look(IntEnum):
+class _Appearance(IntEnum):
     PHOTOGRAPH = 0
     FLAT = 1
     FLAT_ON_BLACK = 2
 
 
 def masks_among(container: Container, names: Sequence[str]) -> set[str]:
-    """A name alone is not enough, since a class may be called `mask`."""
+    """The files that are masks. A name is not enough, since a class may be called `mask`."""
     groups, certain = _candidates(names)
     found = set(certain)
-    doubted = {name for members in groups.values() for name in members}
-    rest = [name for name in names if name not in doubted and name not in found]
-    looks = {key: _look(container, members) for key, members in groups.items()}
-    if looks:
-        usual = _look(container, rest) if rest else min(looks.values())
-        found.update(name for key in groups if looks[key] > usual for name in groups[key])
+    candidates = {name for members in groups.values() for name in members}
+    rest = [name for name in names if name not in candidates and name not in found]
+    appearances = {key: _usual_appearance(container, members) for key, members in groups.items()}
+    if appearances:
+        usual = _usual_appearance(container, rest) if rest else min(appearances.values())
+        found.update(name for key in groups if appearances[key] > usual for name in groups[key])
     return found
 
 
 def _candidates(names: Sequence[str]) -> tuple[dict[tuple[str, str], list[str]], list[str]]:
-    """Files that may be masks, by what marks them. And those of `masks` beside `images`."""
+    """Possible masks, grouped by what marks them, and the certain ones in `masks` folders."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     folders = {parent(name) for name in names}
     marked = {folder: _marked_folder(folder) for folder in folders}
@@ -72,7 +73,7 @@ def _starts(folder: str) -> list[int]:
 
 
 def _marked_folder(folder: str) -> str | None:
-    """The path of the innermost folder on the way whose name speaks of masks."""
+    """The innermost folder of a path whose name suggests masks."""
     for at in reversed(_starts(folder)):
         inner = folder[at:].partition("/")[0]
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", inner).lower()
@@ -81,26 +82,26 @@ def _marked_folder(folder: str) -> str | None:
     return None
 
 
-def _look(container: Container, names: Sequence[str]) -> _Look:
-    """The usual one of a sample."""
-    looks = []
-    for row in sample_rows(len(names), _LOOKED_AT, 0):
+def _usual_appearance(container: Container, names: Sequence[str]) -> _Appearance:
+    """The median appearance of a sample of the files."""
+    appearances = []
+    for row in sample_rows(len(names), _SAMPLE_SIZE, 0):
         try:
             job = ToDecode(fetch_file(container, names[row]), Composite())
             with raster_of(job, _SIDE) as raster:
-                looks.append(_look_of(raster.read(range(raster.colours))))
+                appearances.append(_appearance(raster.read(range(raster.colours))))
         except UnreadableImageError:
-            looks.append(_Look.PHOTOGRAPH)
-    return sorted(looks)[len(looks) // 2 - (len(looks) > 3)]
+            appearances.append(_Appearance.PHOTOGRAPH)
+    return sorted(appearances)[len(appearances) // 2 - (len(appearances) > 3)]
 
 
-def _look_of(values: np.ndarray) -> _Look:
-    """A mask has few values, or large areas of exactly one."""
+def _appearance(values: np.ndarray) -> _Appearance:
+    """Whether an image is flat like a mask, with few values or large areas of exactly one."""
     lines = np.nan_to_num(values[:: -(-len(values) // 64)]).astype(float)
     colours = lines @ 65_536.0 ** np.arange(lines.shape[2])
     found, counts = np.unique(colours, return_counts=True)
     even = (colours[:, 1:] == colours[:, :-1]).sum() >= _FLAT * colours[:, 1:].size
     covered = np.sort(counts)[-_FEW_VALUES:].sum() / colours.size
     if not (len(found) <= min(_FEW_VALUES, colours.size / 8) or (even and covered >= _FLAT)):
-        return _Look.PHOTOGRAPH
-    return _Look.FLAT_ON_BLACK if found[counts.argmax()] == 0 else _Look.FLAT
+        return _Appearance.PHOTOGRAPH
+    return _Appearance.FLAT_ON_BLACK if found[counts.argmax()] == 0 else _Appearance.FLAT

@@ -1,1 +1,1 @@
-"""Images as bands of stored values, whatever their format, before they become 8-bit RGB."""
+"""One reader per image format. Each gives the stored bands as a `Raster`, before any scaling."""

@@ -16,14 +16,14 @@ _FIRST_ELEMENT = re.compile(
 
 
 def is_dicom(file: IO[bytes]) -> bool:
-    """Without a preamble it begins with the first elements of the header or of the data set."""
+    """Whether a file has DICOM's preamble, or starts with DICOM's first elements."""
     start = file.read(132)
     file.seek(0)
     return start[128:132] == b"DICM" or bool(_FIRST_ELEMENT.match(start))
 
 
 def dicom_raster(file: IO[bytes]) -> Raster:
-    """A file's own window is not applied, since it differs from image to image."""
+    """The raster of a DICOM file. Its own window is ignored, since that differs per image."""
     try:
         from pydicom import dcmread, pixels, uid
     except ImportError:
@@ -53,8 +53,8 @@ def dicom_raster(file: IO[bytes]) -> Raster:
             values = pixels.pixel_array(header, index=frame)
         except RuntimeError as error:
             raise UnreadableImageError(
-                f"nothing installed can decode its {header.file_meta.TransferSyntaxUID.name}; "
-                "try pip install python-gdcm"
+                f"no installed package can decode its {header.file_meta.TransferSyntaxUID.name}, "
+                "so try pip install python-gdcm"
             ) from error
         return (
             pixels.apply_color_lut(values, header)

@@ -40,19 +40,19 @@ def _installed_formats() -> tuple[str, ...]:
 
 
 def frames_of(image: Image.Image) -> int:
-    """The further pictures in a camera's JPEG or HEIC file are previews and maps of depth."""
+    """The number of frames, not counting the previews and depth maps that cameras add."""
     if image.format in ("MPO", "HEIF"):
         return 1
     return image.info.get(PAGES) or getattr(image, "n_frames", 1)
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Ask before it is loaded: Pillow keeps only the high byte of a PNG's colours."""
+    """Whether it has more than 8 bits. Ask before loading, which drops a PNG's low byte."""
     return image.mode[0] in "IF" or ";16B" in _stored_mode(image)
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """Load it, and turn it in place."""
+    """Load the image, and rotate it in place as its metadata says."""
     # Pillow scales 2- and 4-bit grey pixels to 8 bits, but not their transparent value.
     factor = {"L;2": 85, "L;4": 17}.get(_stored_mode(image))
     if factor and image.info.get("transparency", 256) * factor <= 255:
@@ -64,7 +64,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def pillow_raster(image: Image.Image, file: IO[bytes] | None) -> Raster:
-    """Frames are pages."""
+    """The raster of a Pillow image, with its frames as pages."""
     deep, pages = is_deep(image), frames_of(image)
     grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
     if file and not grey and (deep or image.format == "JPEG2000") and image.format != "TIFF":

@@ -1,7 +1,7 @@
 """TIFF with any number of bands and pages, of any depth and sign."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import IO
@@ -11,16 +11,15 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from ferryman.data import limits
-from ferryman.data.rasters.no_data import HUGE
-from ferryman.data.rasters.raster import Raster, UnreadableImageError, check_size
-from ferryman.data.rasters.tiff_blocks import shrunk
+from ferryman.data.rasters.raster import HUGE, Raster, UnreadableImageError, check_size, gaps_in
 
 _MEASURED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 _MOST_BANDS_AS_COLUMNS = 32
 _MOST_VALUES_AT_ONCE = 2**23
 _SHORTEST_REDUCED_SIDE = 512
 _GEOREFERENCE = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
-# Or its remarks on metadata would be printed, for each file and without the file's name.
+_BLOCK_BYTES = 2**23
+# Otherwise its remarks on metadata are printed for every file, without the file's name.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
@@ -35,7 +34,7 @@ def open_tiff(file: IO[bytes]) -> tifffile.TiffFile | None:
 
 
 def is_picture(file: tifffile.TiffFile, as_bands: bool) -> bool:
-    """Whether its values are codes for colours, as in a palette or a fax, and no measurements."""
+    """Whether its values are colour codes, as in a palette or a fax, and not measurements."""
     page = file.pages.first
     if page.photometric == PHOTOMETRIC.SEPARATED:  # Some writers call any four bands CMYK.
         inks = {"uint8": (4, 5, 6), "uint16": (4,)}.get(str(page.dtype), ())
@@ -48,14 +47,14 @@ def is_picture(file: tifffile.TiffFile, as_bands: bool) -> bool:
 
 
 def is_printable(file: tifffile.TiffFile) -> bool:
-    """Inks for print are four, of 8 bits each. Any other file that says CMYK holds bands."""
+    """False for a file that claims to be CMYK without having four inks of 8 bits each."""
     page = file.pages.first
     inks = page.samplesperpixel, page.bitspersample
     return page.photometric != PHOTOMETRIC.SEPARATED or inks == (4, 8)
 
 
 def footprint(file: IO[bytes]) -> str | None:
-    """The same for GeoTIFFs that cover the same place with the same pixels."""
+    """A text that is equal for GeoTIFFs which cover the same place with the same pixels."""
     if (tiff := open_tiff(file)) is None:
         return None
     page = tiff.pages.first
@@ -64,7 +63,7 @@ def footprint(file: IO[bytes]) -> str | None:
 
 
 def tiff_raster(file: tifffile.TiffFile, at_least: int | None = None) -> Raster:
-    """A large image may come out smaller, with both sides still `at_least` long."""
+    """The raster of a TIFF. A large one may be reduced, but keeps `at_least` pixels per side."""
     pages, other_pages = main_pages(file)
     first = pages[0]
     if first.dtype is None or first.dtype.kind not in "fiu":
@@ -122,7 +121,7 @@ def _is_preview(page: tifffile.TiffPage, of: tifffile.TiffPage) -> bool:
 
 
 def _no_data(page: tifffile.TiffPage) -> tuple[float, float] | None:
-    """From the tag's own text. tifffile gives 0 for a value that it cannot cast."""
+    """The interval for no data, from the tag's text. tifffile gives 0 if it cannot cast it."""
     with suppress(ValueError):
         stated = float(str(page.tags.valueof("GDAL_NODATA", "")).replace(",", "."))
         slack = 1e-5 * abs(stated) * (page.dtype.kind == "f")  # The text may be rounded.
@@ -185,7 +184,7 @@ def _values(
 ) -> np.ndarray:
     if factor == 1:
         return page.asarray(squeeze=False, maxworkers=1)
-    means = shrunk(page, factor, no_data)
+    means = _shrunk(page, factor, no_data)
     return np.nan_to_num(means).round().astype(np.uint8) if page.dtype == np.uint8 else means
 
 
@@ -208,8 +207,57 @@ def _has_colour_table(page: tifffile.TiffPage) -> bool:
 
 
 def _white(page: tifffile.TiffPage) -> int:
-    """Deep grey has always been divided by 257, whatever depth its header states."""
+    """The value for white. Grey of over 8 bits uses 65535, as stored work expects."""
     if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
         return 1
     bits = int(np.max(page.bitspersample))
     return 65535 if bits > 16 or (bits > 8 and page.samplesperpixel == 1) else 2**bits - 1
+
+
+def _shrunk(
+    page: tifffile.TiffPage, factor: int, no_data: tuple[float, float] | None
+) -> np.ndarray:
+    """The mean of each square of `factor` pixels per side, or NaN where it holds no data."""
+    planes, depth, height, width, samples = page.shaped
+    shape = (planes, depth, -(-height // factor), -(-width // factor), samples)
+    check_size(shape[2], shape[3], planes * depth * samples)
+    sums, counts = np.zeros(shape), np.zeros(shape, np.float32)
+    for plane, layer, top, left, values in _blocks(page):
+        values = values[: height - top, : width - left]
+        known = ~gaps_in(values, no_data)
+        # Blocks need not begin where the squares do.
+        rows, columns = (
+            np.flatnonzero(np.diff((start + np.arange(length)) // factor, prepend=-1))
+            for start, length in zip((top, left), values.shape, strict=False)
+        )
+        y, x = top // factor, left // factor
+        for total, part in ((sums, np.where(known, values, 0)), (counts, known)):
+            down = np.add.reduceat(part, rows, axis=0, dtype=total.dtype)
+            across = np.add.reduceat(down, columns, axis=1)
+            total[plane, layer, y : y + len(rows), x : x + len(columns)] += across
+    with np.errstate(invalid="ignore"):
+        sums /= counts
+    return sums.astype(np.float32)
+
+
+def _blocks(page: tifffile.TiffPage) -> Iterator[tuple[int, int, int, int, np.ndarray]]:
+    """Each tile or group of rows: its plane, depth, top, left and (H, W, samples) values."""
+    planes, depth, height, width, samples = page.shaped
+    step = max(1, _BLOCK_BYTES // (width * samples * page.dtype.itemsize))
+    if page.is_final:  # Uncompressed, and often one strip, which would be read whole.
+        file, kind = page.parent.filehandle, page.parent.byteorder + page.dtype.char
+        file.seek(page.dataoffsets[0])
+        for plane, layer in np.ndindex(planes, depth):
+            for top in range(0, height, step):
+                values = file.read_array(kind, min(step, height - top) * width * samples)
+                yield plane, layer, top, 0, values.reshape(-1, width, samples)
+        return
+    check_size(
+        *((page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width))
+    )
+    for segment, (plane, layer, top, left, _), _ in page.segments(
+        maxworkers=1, buffersize=_BLOCK_BYTES
+    ):
+        for deeper, values in enumerate(() if segment is None else segment[: depth - layer]):
+            for start in range(0, min(len(values), height - top), step):
+                yield plane, layer + deeper, top + start, left, values[start : start + step]

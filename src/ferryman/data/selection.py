@@ -1,4 +1,4 @@
-"""Which part of a source to read."""
+"""Which split, domain and label column of a source to read."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from ferryman.core.errors import FerrymanError, listed
 
-EVERY = "all"
+ALL = "all"
 USUAL_COLUMNS = ("label", "fine_label", "labels")
 LABEL_WORDS = ("class", "category", "target", "cls", "y", "class_name", "label_name", "class_id")
 _SPLIT_SPELLINGS = {
@@ -20,10 +20,12 @@ _SPLITS = {word: split for split, words in _SPLIT_SPELLINGS.items() for word in 
 
 
 def column_key(header: str) -> str:
+    """A header in lower case, with underscores for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", header.strip().casefold())
 
 
 def split_called(word: str) -> str | None:
+    """The standard name of the split that a word such as `val` means, or None."""
     return _SPLITS.get(word.lower())
 
 
@@ -38,17 +40,17 @@ class WhichColumnError(FerrymanError):
 
 
 class ColumnRule(Enum):
-    """What it means that a source lacks the column that --label-column names."""
+    """What happens if a source lacks the column that --label-column names."""
 
     REQUIRED = auto()  # An error.
     SHARED = auto()  # It is meant for another input, unless this one has label columns too.
-    PREFERRED = auto()  # The usual column stands in.
-    UNREAD = auto()  # Nothing: the source's own labels are not used, so no column is at fault.
+    PREFERRED = auto()  # The usual label column is read instead.
+    UNREAD = auto()  # Nothing, since the source's own labels are not used.
 
 
 @dataclass
-class Choice:
-    """A user's selection within one source. It remembers which options a layout has used."""
+class Selection:
+    """A user's selection within one source. It records which options a layout has used."""
 
     source: str
     split: str | None = None
@@ -57,33 +59,33 @@ class Choice:
     prefix: str = ""  # As in --source-split.
     merge_domains: bool = False  # Take every domain when none is named.
     column_rule: ColumnRule = ColumnRule.REQUIRED
-    # Masks and band files are images like any other, as they were for work that is stored.
+    # Read masks and band files as ordinary images, as older runs and embeddings did.
     every_file: bool = False
     found_column: bool = False
     _used: set[str] = field(default_factory=set)
-    _passed_over: set[str] = field(default_factory=set)
+    _excluded: set[str] = field(default_factory=set)
 
     def flag(self, option: str) -> str:
         return "--label-column" if option == "label_column" else f"--{self.prefix}{option}"
 
     @property
     def needs_labels(self) -> bool:
-        """Otherwise labels that cannot be read are no reason to refuse the images."""
+        """Whether labels that cannot be read are a reason to refuse the images."""
         return self.column_rule in (ColumnRule.REQUIRED, ColumnRule.SHARED)
 
     def has_picked(self, option: str) -> bool:
         return option in self._used
 
-    def is_passed_over(self, name: str) -> bool:
+    def is_excluded(self, name: str) -> bool:
         """Whether a file belongs to a split or domain that was not chosen."""
-        splits = {split_called(option) for option in self._passed_over} - {None}
-        return bool(self._passed_over & {*name.split("/")[:-1]}) or split_in(name) in splits
+        splits = {split_called(option) for option in self._excluded} - {None}
+        return bool(self._excluded & {*name.split("/")[:-1]}) or split_in(name) in splits
 
     def pick(self, option: str, present: Iterable[str]) -> list[str]:
-        """Which of the splits or domains that are present to read."""
+        """The splits or domains to read, out of those that are `present`."""
         self._used.add(option)
         chosen = self._pick(option, options := sorted(set(present)))
-        self._passed_over.update(set(options) - set(chosen))
+        self._excluded.update(set(options) - set(chosen))
         return chosen
 
     def _pick(self, option: str, options: list[str]) -> list[str]:
@@ -91,23 +93,23 @@ class Choice:
         if wanted in options:
             return [wanted]
         merge = len(options) == 1 or (option == "domain" and self.merge_domains)
-        if wanted == EVERY or (wanted is None and merge):
+        if wanted == ALL or (wanted is None and merge):
             return options
         if wanted is None:
             raise FerrymanError(
                 f"{self.source} holds the {option}s {listed(options, 25)}. "
-                f"Choose one with {self.flag(option)}, or pass {self.flag(option)} {EVERY}."
+                f"Choose one with {self.flag(option)}, or pass {self.flag(option)} {ALL}."
             )
         same = split_called(wanted) if option == "split" else None
         if matches := [name for name in options if same and split_called(name) == same]:
             return matches[:1]
         raise FerrymanError(
-            f"{self.source} has no {option} {wanted!r}. "
-            f"Give {self.flag(option)} one of {listed(options, 25)}."
+            f"{self.source} has no {option} {wanted!r}. Set {self.flag(option)} to one of "
+            f"{listed(options, 25)}."
         )
 
     def pick_files(self, names: list[str]) -> list[str]:
-        """The files of the chosen split, where their paths name splits."""
+        """The files of the chosen split, or all files if their paths name no split."""
         splits = [split_in(name) for name in names]
         if not any(splits):
             return names
@@ -127,8 +129,8 @@ class Choice:
                 return matches[0]
             if rule is ColumnRule.REQUIRED or (rule is ColumnRule.SHARED and (usual or likely)):
                 raise FerrymanError(
-                    f"{self.source} has no column {wanted!r}. "
-                    f"Give {flag} one of {listed(columns, 25)}."
+                    f"{self.source} has no column {wanted!r}. Set {flag} to one of "
+                    f"{listed(columns, 25)}."
                 )
         if usual:
             return usual[0]
@@ -139,8 +141,9 @@ class Choice:
         return likely[0] if likely else None
 
     def check_all_used(self) -> None:
+        """Refuse a --split or --domain that the source had no use for."""
         for option in ("split", "domain"):
-            if getattr(self, option) not in (None, EVERY) and option not in self._used:
+            if getattr(self, option) not in (None, ALL) and option not in self._used:
                 raise FerrymanError(
                     f"{self.source} has no {option}s to choose from. Leave out {self.flag(option)}."
                 )

@@ -71,8 +71,8 @@ class _Unpickler(pickle.Unpickler):
         if found := _ALLOWED.get(f"{module}.{name}".replace("numpy._core", "numpy.core")):
             return found
         raise FerrymanError(
-            f"{self._source} is a pickle that asks for {module}.{name}, which is not allowed. "
-            "Use the official file, or save the images as .npz."
+            f"{self._source} is a pickle that asks for {module}.{name}, which is not allowed. Use "
+            "the publisher's original file, or save the images as .npz."
         )
 
 
