@@ -129,7 +129,7 @@ def test_a_classifier_of_seven_bands_gets_them_as_they_are(tmp_path):
 def test_other_bands_than_a_models_are_refused(run, small, photos, tmp_path):
     pictures = ferryman.fit(photos, encoder=run, out=tmp_path)
     for model, data, options, message in (
-        ("model", cubes(bands=6), {}, "have 6 bands, but those of model have 7"),
+        ("model", cubes(bands=6), {}, "bands is 6 in data, but 7 in model"),
         ("model", photos, {}, "have 1 or 3 bands, but those of model have 7"),
         ("model", "test", {"bands": "1,2,3"}, "--bands chooses 3"),
         ("model", cubes(gain=4), {}, "most values do not fit --range 0,4095, the range of model"),
@@ -173,7 +173,7 @@ def test_a_model_that_was_stored_before_band_counts_reads_as_it_did(run, tmp_pat
     (model / "model.json").write_text(json.dumps(stored))
     result = ferryman.predict("train", model=model, out="p.csv")
     assert sorted(row["confidence"] for row in predictions(result.out).values()) == wanted
-    assert "Make them again" in result.warnings[0]
+    assert "Create them again" in result.warnings[0]
 
 
 def test_embedding_never_holds_a_huge_file_in_memory(run, tmp_path):

@@ -33,5 +33,5 @@ def test_a_column_that_no_input_has_is_refused(verb, run, photos, other_photos):
 
 
 def test_other_labels_never_stand_in_and_the_remedy_is_a_real_flag(run, photos, tabled):
-    with pytest.raises(FerrymanError, match=r"no column 'genus'\. Give --label-column one of"):
+    with pytest.raises(FerrymanError, match=r"no column 'genus'\. Set --label-column to one of"):
         ferryman.probe(photos, photos, encoder=run, train_labels=tabled, label_column="genus")
