@@ -283,3 +283,8 @@ def test_a_column_that_a_user_added_is_not_overwritten(tmp_path):
     np.savez(tmp_path / "e.npz", **arrays, **{"column.mine": np.arange(4)})
     with pytest.raises(FerrymanError, match="would be lost"):
         claim_embeddings(tmp_path / "e.npz", False, [])
+
+
+def test_ids_under_another_name_are_pointed_out():
+    (warning,) = ferryman.inspect({"embeddings": np.eye(2), "image_id": [1, 0]}).warnings
+    assert "has no ids, since 'image_id' is read as an ordinary column" in warning

@@ -1,5 +1,6 @@
 """Embeddings with their samples, checked once where they enter, and checks between two sets."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -22,7 +23,11 @@ from ferryman.core.warnings import warn
 OPTIONAL_ARRAYS = ("views", "part", "logits")
 EXACT_ENGINE, ENGINE_KEYS = "float32", ("engine", "conversion")
 _OWN_KEYS = ("embeddings", "labels", "class_names", "ids", "meta", "format")
-_LIKE_LABELS = ("label", "y", "target", "targets", "class", "classes", "category")
+# Names that a user may have given to the arrays "labels" and "ids".
+_OTHER_NAMES = {
+    "labels": re.compile(r"y|(.*_)?(labels?|targets?|class(es)?|category)(_id)?", re.I),
+    "ids": re.compile(r"(image|img|file)?_?(id|name|path)s?|(image|file)s?", re.I),
+}
 _LARGEST_VALUE = 1e15  # Squares of larger numbers overflow float32.
 
 
@@ -139,11 +144,12 @@ def from_arrays(arrays: Mapping[str, Any], name: str, columns: Columns | None = 
     ids = given["ids"].astype(str).tolist() if "ids" in given else map(str, range(len(vectors)))
     meta = dict(arrays.get("meta", {}))
     columns = overlay(_other_columns(arrays, len(vectors), name), columns or {})
-    if "labels" not in arrays and (likely := [c for c in columns if c.lower() in _LIKE_LABELS]):
-        warn(
-            f"{name} has no labels, since {likely[0]!r} is read as an ordinary column. If it "
-            "holds the labels, call it 'labels'."
-        )
+    for key, pattern in _OTHER_NAMES.items():
+        if key not in arrays and (likely := next(filter(pattern.fullmatch, columns), None)):
+            warn(
+                f"{name} has no {key}, since {likely!r} is read as an ordinary column. If it "
+                f"holds the {key}, call it {key!r}."
+            )
     samples = Samples.of(labels, names, list(ids), columns)
     return Embeddings(vectors, samples, meta, views, given.get("part"), logits, name)
 
