@@ -16,6 +16,7 @@ from ferryman.core.atomic import write_json
 from ferryman.core.embedding_files import load_embeddings
 from ferryman.core.embeddings import Embeddings
 from ferryman.encoders.devices import describe_hardware
+from ferryman.probes import FewLabelClassifier
 
 ROOT = Path(__file__).parent.parent
 PACS_DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
@@ -57,6 +58,14 @@ def pacs(args: argparse.Namespace, encoder: str) -> dict[str, Embeddings]:
         )
         for domain in PACS_DOMAINS
     }
+
+
+def few_label_fit(pool: Embeddings, rows, source: Embeddings | None = None, seed: int = 0):
+    """What `fit` builds from the labels of these rows, the rest of the pool, and a source."""
+    labels = np.full(len(pool), -1)
+    labels[rows] = pool.labels[rows]
+    others = source and (source.embeddings, source.labels)
+    return FewLabelClassifier(random_state=seed).fit(pool.embeddings, labels, others)
 
 
 def skewed_rows(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -17,8 +17,8 @@ from ferryman.data.images import ImageSet, concatenate
 
 TUNE, SCORE = ("cifar10", "fashion", "kindred"), ("eurosat", "plants", "pacs")
 SIZES = {"resnet18": 64, "dinov2": 98}
-ENCODERS = (*SIZES, "refined")  # That is ResNet-18, refined on the heap without labels.
-HEAP, TEST = 2_700, 1_000
+ENCODERS = (*SIZES, "refined")  # That is ResNet-18, refined on the pool without labels.
+POOL, TEST = 2_700, 1_000
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -30,7 +30,7 @@ def options(description: str | None) -> argparse.ArgumentParser:
 
 
 def images(args: argparse.Namespace, name: str) -> ImageSet:
-    """The heap, and then the test images."""
+    """The pool, and then the test images."""
     files = {
         "cifar10": ["cifar10/train"],
         "kindred": ["cifar100/train"],
@@ -47,22 +47,22 @@ def images(args: argparse.Namespace, name: str) -> ImageSet:
     if name == "kindred":
         rows = rows[np.isin(np.array(found.class_names)[found.labels[rows]], KINDRED[::2])]
     # Parquet is read quickly in order only, so each side is sorted.
-    return found.take(np.r_[np.sort(rows[:HEAP]), np.sort(rows[HEAP : HEAP + TEST])])
+    return found.take(np.r_[np.sort(rows[:POOL]), np.sort(rows[POOL : POOL + TEST])])
 
 
-def heap_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
+def pool_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
     file, base = args.work / f"heaps/{encoder}-{name}.npz", encoder.replace("refined", "resnet18")
     given = {"encoder": common.ENCODERS[base], "image_size": SIZES[base]} | common.PUBLISHED_CROP
     if encoder == "refined" and not file.exists():
-        heap = images(args, name).take(np.arange(HEAP))
-        given = {"encoder": ferryman.refine(heap, out=file.with_suffix(""), **given).out}
+        pool = images(args, name).take(np.arange(POOL))
+        given = {"encoder": ferryman.refine(pool, out=file.with_suffix(""), **given).out}
     found = common.cached_embeddings(file, lambda: images(args, name), **given)
     found = on_classes(found, classes_of(found))
-    return [found.take(rows) for rows in np.split(np.arange(len(found)), [HEAP])]
+    return [found.take(rows) for rows in np.split(np.arange(len(found)), [POOL])]
 
 
 if __name__ == "__main__":
     arguments = options(__doc__).parse_args()
     for each in arguments.encoders:
         for chosen in arguments.sets:
-            heap_and_test(arguments, each, chosen)
+            pool_and_test(arguments, each, chosen)

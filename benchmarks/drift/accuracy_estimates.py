@@ -18,8 +18,7 @@ from ferryman.core.embeddings import Embeddings, from_arrays
 from ferryman.drift.drift_test import drift_test
 from ferryman.drift.labelled_sample import estimate_with_labels
 from ferryman.drift.reference import Reference
-from ferryman.models.fitting import from_source
-from ferryman.probes import LinearProbe, NearestMeanClassifier
+from ferryman.probes import FewLabelClassifier, LinearProbe, NearestMeanClassifier
 from ferryman.stats.intervals import wilson
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.sampling_design import draw_for_accuracy
@@ -95,9 +94,10 @@ def adapted(case: shift_conditions.Case) -> dict:
     test = case.target[known], case.truth[known]
     # Validating the penalty is too slow with so many classes, so the rival may use the truth.
     penalties = [None] if case.labels.max() < MANY_CLASSES else [0.003, 0.03]
-    found = from_source(embeddings(case.source, case.labels), case.target, 0)
+    unlabelled = np.full(len(case.target), -1)
+    found = FewLabelClassifier().fit(case.target, unlabelled, (case.source, case.labels))
     return {
-        "fit": (found.classifier.logits(test[0]).argmax(axis=1) == test[1]).mean(),
+        "fit": found.score(*test),
         "nearest_mean": NearestMeanClassifier().fit(case.source, case.labels).score(*test),
         "linear": max(LinearProbe(C).fit(case.source, case.labels).score(*test) for C in penalties),
     }

@@ -50,7 +50,7 @@ def few_labels(points: np.ndarray, labels: np.ndarray, shots: int) -> dict[str, 
         with tempfile.TemporaryDirectory() as folder:
             ferryman.fit((points, np.where(known, labels, -1)), out=folder, seed=seed, quiet=True)
             model = load_model(folder)
-        said = np.array(model.class_names, int)[model.classifier.logits(points).argmax(axis=1)]
+        said = np.array(model.classes, int)[model.classifier.logits(points).argmax(axis=1)]
         recalls.append(np.mean([(said == c)[~known & (labels == c)].mean() for c in {*labels}]))
     return spread(100 * np.array(recalls))
 

@@ -15,7 +15,6 @@ from benchmarks import common, timing
 from benchmarks.datasets import niche_sets
 from benchmarks.pretraining import objectives
 from ferryman.core.atomic import write_json
-from ferryman.models.fitting import from_labels
 from ferryman.stats.vectors import rows_by_class
 from ferryman.training.teacher import Teacher
 
@@ -79,8 +78,7 @@ class Experiment:
         groups = rows_by_class(pool.labels, len(pool.class_names))
         for _ in range(DRAWS):
             rows = np.concatenate([rng.permutation(group)[:SHOTS] for group in groups])
-            fitted = from_labels(pool.take(rows), None, np.delete(pool.embeddings, rows, 0), seed=0)
-            yield (fitted.classifier.logits(test.embeddings).argmax(1) == test.labels).mean()
+            yield common.few_label_fit(pool, rows).score(test.embeddings, test.labels)
 
 
 def teacher(experiment: Experiment) -> dict:

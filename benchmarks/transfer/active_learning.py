@@ -1,6 +1,6 @@
 """`label` with a simulated person who answers truly, and the search for wrong labels.
 
-A sitting chooses from a random 2,200 of a heap's images. The rival is logistic regression, with a
+A session chooses from a random 2,200 of a pool's images. The rival is logistic regression, with a
 validated penalty, on 300 random labels. All are scored on 1,000 other images.
 """
 
@@ -15,44 +15,43 @@ from sklearn.model_selection import cross_val_predict
 
 from benchmarks import common
 from benchmarks.datasets import labelling_pools
-from ferryman.classifiers.label_noise import doubt
+from ferryman.classifiers.label_noise import score_labels
 from ferryman.classifiers.probes import LinearProbe
 from ferryman.core.embeddings import Embeddings
 from ferryman.labelling.active.assessment import MORE
-from ferryman.labelling.active.lessons import Course
-from ferryman.labelling.active.queries import Agenda
-from ferryman.stats.vectors import normalised
+from ferryman.labelling.active.learner import ActiveLearner
+from ferryman.labelling.active.queries import Queue
 
 RIVAL_LABELS, SEEN = 300, 2_200
 LAG = 5  # Labels between refits. The page does one about every label.
 COUNTS = np.arange(LAG, RIVAL_LABELS + 1, LAG)
 
 
-def sitting(heap: Embeddings, test: Embeddings, seed: int) -> tuple[np.ndarray, list]:
+def session(pool: Embeddings, test: Embeddings, seed: int) -> tuple[np.ndarray, list]:
     """The true accuracy and the page's assessment after each of `COUNTS`."""
-    heap = heap.take(np.random.default_rng(seed).permutation(len(heap))[:SEEN])
-    course, names, labels = Course(heap, seed), np.array(heap.class_names, object), {}
-    agenda, lesson = Agenda(len(heap), course.reserve), course.lesson({})
-    points, truths, told = course.space.projection(normalised(test.embeddings)), [], []
+    pool = pool.take(np.random.default_rng(seed).permutation(len(pool))[:SEEN])
+    learner, names, labels = ActiveLearner(pool, seed), np.array(pool.class_names, object), {}
+    queue, current = Queue(len(pool), learner.reserve), learner.update({})
+    points, truths, told = learner.pool.transform(test.embeddings), [], []
     for _ in COUNTS:
         for _ in range(LAG):
-            row = agenda.upcoming(2, lesson.useful, lambda row: row not in labels, len(labels))[0]
-            labels[row] = names[heap.labels[row]]
-        lesson = course.lesson(labels)
-        answers = lesson.learnt.answers(points)[0] if lesson.learnt else None
+            row = queue.upcoming(2, current.useful, lambda row: row not in labels, len(labels))[0]
+            labels[row] = names[pool.labels[row]]
+        current = learner.update(labels)
+        answers = current.classifier.predict(points)[0] if current.classifier else None
         truths.append(np.mean(answers == names[test.labels]))
-        told.append(lesson.assessment)
+        told.append(current.assessment)
     return np.array(truths), told
 
 
-def logistic(heap: Embeddings, test: Embeddings, n: int, seed: int) -> float:
-    some = heap.take(np.random.default_rng(seed).permutation(len(heap))[:n])
+def logistic(pool: Embeddings, test: Embeddings, n: int, seed: int) -> float:
+    some = pool.take(np.random.default_rng(seed).permutation(len(pool))[:n])
     return LinearProbe().fit(some.embeddings, some.labels).score(test.embeddings, test.labels)
 
 
-def sittings(args: argparse.Namespace, encoder: str, name: str) -> dict:
-    sets, seeds = labelling_pools.heap_and_test(args, encoder, name), range(args.seeds)
-    truths, told = zip(*(sitting(*sets, seed) for seed in seeds), strict=True)
+def sessions(args: argparse.Namespace, encoder: str, name: str) -> dict:
+    sets, seeds = labelling_pools.pool_and_test(args, encoder, name), range(args.seeds)
+    truths, told = zip(*(session(*sets, seed) for seed in seeds), strict=True)
     curve, found = np.mean(truths, axis=0), defaultdict(list)
     for truth, assessments in zip(truths, told, strict=True):
         for step, each in ((step, each) for step, each in enumerate(assessments) if each):
@@ -71,7 +70,7 @@ def sittings(args: argparse.Namespace, encoder: str, name: str) -> dict:
     figures["logistic at 75"] = common.spread(logistic(*sets, 75, seed) for seed in seeds)
     rivals = {"logistic": sets}
     if encoder == "refined":
-        rivals["frozen logistic"] = labelling_pools.heap_and_test(args, "resnet18", name)
+        rivals["frozen logistic"] = labelling_pools.pool_and_test(args, "resnet18", name)
     for rival, own in rivals.items():
         figures[rival] = common.spread(logistic(*own, RIVAL_LABELS, seed) for seed in seeds)
         reached = COUNTS[curve >= figures[rival]["mean"]]
@@ -85,9 +84,9 @@ def cleanlab(points: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     for c in (0.001, 0.01, 0.1):
         with warnings.catch_warnings(action="ignore"):
             model = LogisticRegression(C=c)
-            chances = cross_val_predict(model, points, labels, method="predict_proba")
+            probabilities = cross_val_predict(model, points, labels, method="predict_proba")
         for method in ("self_confidence", "normalized_margin"):
-            found[f"{method} {c}"] = -get_label_quality_scores(labels, chances, method=method)
+            found[f"{method} {c}"] = -get_label_quality_scores(labels, probabilities, method=method)
     return found
 
 
@@ -96,17 +95,17 @@ def suspects(args: argparse.Namespace, encoder: str, name: str) -> dict:
 
     cleanlab gets whichever of its six settings does best on the very draws that it is scored on.
     """
-    heap, figures = labelling_pools.heap_and_test(args, encoder, name)[0], {}
-    k = len(heap.class_names)
+    pool, figures = labelling_pools.pool_and_test(args, encoder, name)[0], {}
+    k = len(pool.class_names)
     for each in (10, 50):
         found = defaultdict(list)
         for rng in map(np.random.default_rng, range(args.seeds * (2 if each == 10 else 1))):
-            drawn = (rng.permutation(np.flatnonzero(heap.labels == c))[:each] for c in range(k))
-            some = heap.take(np.concatenate([*drawn]))
+            drawn = (rng.permutation(np.flatnonzero(pool.labels == c))[:each] for c in range(k))
+            some = pool.take(np.concatenate([*drawn]))
             labels, wrong = some.labels.copy(), rng.permutation(len(some))[: len(some) // 10]
             labels[wrong] = (labels[wrong] + rng.integers(1, k, len(wrong))) % k
             orders = {key: np.argsort(-s) for key, s in cleanlab(some.embeddings, labels).items()}
-            orders["ours"] = doubt(some.embeddings, labels).worst(labels)
+            orders["ours"] = score_labels(some.embeddings, labels).worst(labels)
             for key, order in orders.items():
                 found[key].append(np.isin(wrong, order[: len(wrong)]).mean())
         figures[f"ours, {each}"] = common.spread(found.pop("ours"))
@@ -114,7 +113,7 @@ def suspects(args: argparse.Namespace, encoder: str, name: str) -> dict:
     return figures
 
 
-PARTS = {"sittings": sittings, "suspects": suspects}
+PARTS = {"sessions": sessions, "suspects": suspects}
 
 if __name__ == "__main__":
     options = labelling_pools.options(__doc__)

@@ -14,11 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import common
+from benchmarks.common import few_label_fit
 from ferryman.classifiers.selection import most_informative
-from ferryman.models import fitting
-from ferryman.probes import LinearProbe, NearestMeanClassifier
+from ferryman.probes import FewLabelClassifier, LinearProbe, NearestMeanClassifier
 from ferryman.stats.calibration import calibration_error
-from ferryman.stats.vectors import normalised, softmax
+from ferryman.stats.vectors import normalised
 
 SHOTS, BUDGET = 5, 35
 _PROBES: dict[str, LinearProbe] = {}
@@ -30,18 +30,14 @@ def halves(data, skewed: bool, part: str, rng):
     return data.take(rows[rows % 2 == 0]), data.take(scored)
 
 
-def judged(found: fitting.Fitted, test) -> dict[str, float]:
-    probabilities = softmax(found.classifier.logits(test.embeddings))
-    correct = probabilities.argmax(axis=1) == test.labels
+def judged(found: FewLabelClassifier, test) -> dict[str, float]:
+    probabilities = found.predict_proba(test.embeddings)
+    correct = found.classes_[probabilities.argmax(axis=1)] == test.labels
     return {"fit": correct.mean(), "ece": calibration_error(probabilities.max(axis=1), correct)}
 
 
 def plain(probe, train, test) -> float:
     return probe.fit(train.embeddings, train.labels).score(test.embeddings, test.labels)
-
-
-def with_labels(source, pool, rows, seed) -> fitting.Fitted:
-    return fitting.from_labels(pool.take(rows), source, np.delete(pool.embeddings, rows, 0), seed)
 
 
 def source_probe(source) -> LinearProbe:
@@ -65,8 +61,8 @@ def five_shots(source, pool, test, rng, seed) -> dict[str, float]:
     groups = (np.flatnonzero(pool.labels == label) for label in np.unique(pool.labels))
     rows = np.concatenate([rng.permutation(group)[:SHOTS] for group in groups])
     labelled = pool.take(rows)
-    alone = fitting.from_labels(labelled, None, pool.embeddings[:0], seed)
-    return judged(with_labels(source, pool, rows, seed), test) | {
+    alone = few_label_fit(labelled, np.arange(len(labelled)), None, seed)
+    return judged(few_label_fit(pool, rows, source, seed), test) | {
         "fit_alone": judged(alone, test)["fit"],
         "nearest_mean": plain(NearestMeanClassifier(), labelled, test),
         "probe": plain(LinearProbe(), labelled, test),
@@ -75,7 +71,7 @@ def five_shots(source, pool, test, rng, seed) -> dict[str, float]:
 
 
 def no_labels(source, pool, test, rng, seed) -> dict[str, float]:
-    return judged(fitting.from_source(source, pool.embeddings, seed), test) | {
+    return judged(few_label_fit(pool, [], source, seed), test) | {
         "nearest_source_mean": plain(NearestMeanClassifier(), source, test),
         "source_probe": source_probe(source).score(test.embeddings, test.labels),
     }
@@ -85,7 +81,7 @@ def selection(source, pool, test, rng, seed) -> dict[str, float]:
     chosen = most_informative(pool.embeddings, np.zeros(len(pool), bool), BUDGET, seed)
     figures = {}
     for name, rows in (("selected", chosen), ("random", rng.choice(len(pool), BUDGET, False))):
-        figures[f"{name}_fit"] = judged(with_labels(None, pool, rows, seed), test)["fit"]
+        figures[f"{name}_fit"] = judged(few_label_fit(pool, rows, None, seed), test)["fit"]
         figures[f"{name}_probe"] = plain(LinearProbe(), pool.take(rows), test)
     return figures
 

@@ -1,6 +1,6 @@
 """How long `label` makes a person wait, with 2,000 of CIFAR-10's images and with 50,000.
 
-Each sitting starts from 200 labels. In Chromium, keys come three a second, so that a refit is
+Each session starts from 200 labels. In Chromium, keys come three a second, so that a refit is
 always running. A key's time ends with the first frame that shows the next image.
 """
 
@@ -53,14 +53,14 @@ def opened(page: Page, data: object, *options: object) -> Iterator[None]:
             process.kill()
 
 
-def sitting(args: argparse.Namespace, page: Page, n: int) -> list[float]:
+def session(args: argparse.Namespace, page: Page, n: int) -> list[float]:
     """A key's median and 95th percentile, and a refit's median, in seconds."""
     images = ferryman.load_images(source := args.data / "cifar10/train.parquet")
     truth = dict(zip(images.ids, np.array(images.class_names)[images.labels], strict=True))
     file, encoder = args.work / f"keys/{n}.npz", common.ENCODERS["resnet18"]
-    heap = common.cached_embeddings(file, lambda: source, encoder=encoder, image_size=32, limit=n)
+    pool = common.cached_embeddings(file, lambda: source, encoder=encoder, image_size=32, limit=n)
     with tempfile.TemporaryDirectory() as folder:
-        rows = (f"{each},{truth[each]}\n" for each in heap.ids[:LABELS])
+        rows = (f"{each},{truth[each]}\n" for each in pool.ids[:LABELS])
         (labels := Path(folder, "labels.csv")).write_text("id,label\n" + "".join(rows))
         with opened(page, file, "--labels", labels):
 
@@ -83,7 +83,7 @@ if __name__ == "__main__":
     given = common.parser(__doc__).parse_args()
     with sync_playwright() as driver:
         tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        times = np.array([[sitting(given, tab, n) for n in SIZES] for _ in range(ROUNDS)])
+        times = np.array([[session(given, tab, n) for n in SIZES] for _ in range(ROUNDS)])
     figures = {}
     for name, found in zip(("key", "slow key", "refit"), times.T, strict=True):
         figures |= {f"{name}, {n}": common.spread(t) for n, t in zip(SIZES, found, strict=True)}

@@ -11,17 +11,16 @@ from unittest import mock
 import numpy as np
 
 import ferryman
-from benchmarks.common import ENCODERS, PUBLISHED_CROP, publish, spread
+from benchmarks.common import ENCODERS, PUBLISHED_CROP, few_label_fit, publish, spread
 from benchmarks.datasets import niche_sets
 from benchmarks.datasets.niche_sets import NICHE, SETS, SIZES, TUNING_SETS
-from ferryman.classifiers.few_labels import FewLabelRidge
+from ferryman.classifiers.semi_supervised import WhitenedSpace
 from ferryman.core.atomic import write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.samples import Samples
-from ferryman.models.fitting import from_labels
 from ferryman.objectives import DistributionMatching, SimCLR, VICReg
 from ferryman.probes import LinearProbe
-from ferryman.stats.vectors import normalised, rows_by_class
+from ferryman.stats.vectors import rows_by_class
 from ferryman.training.refining import refinement
 from ferryman.training.refining.head import HeadSettings
 from ferryman.training.refining.learning import refined, with_head
@@ -97,9 +96,7 @@ class Refinement:
 
     def by_fit(self, sides: list[np.ndarray], rows: np.ndarray) -> float:
         """What `fit` builds from these labels and the rest of the pool."""
-        unlabelled = np.delete(sides[0], rows, axis=0)
-        fitted = from_labels(self.labelled(sides[0]).take(rows), None, unlabelled, seed=0)
-        return float((fitted.classifier.logits(sides[1]).argmax(1) == self.test.labels).mean())
+        return few_label_fit(self.labelled(sides[0]), rows).score(sides[1], self.test.labels)
 
     def by_logistic(self, sides: list[np.ndarray], rows: np.ndarray) -> float:
         return (
@@ -108,11 +105,11 @@ class Refinement:
 
     def by_first_method(self, sides: list[np.ndarray]) -> float:
         """`fit` without its choice among methods, which is quick enough to tune with."""
-        known = self.labelled(sides[0])
-        ridge = FewLabelRidge(known, None, sides[0][:1])
-        unseen = ridge.projection(normalised(sides[1]))
-        scores = (unseen @ ridge.fit(rows)[0] for rows in self.draws())
-        return float(np.mean([each.argmax(1) == self.test.labels for each in scores]))
+        k, rows = len(self.names), np.arange(len(self.labels))
+        space = WhitenedSpace(sides[0], n_classes=k)
+        draws = (np.where(np.isin(rows, each), self.labels, -1) for each in self.draws())
+        predicted = [space.fit_ridge(labels, k).predict(sides[1]) for labels in draws]
+        return float(np.mean(predicted == self.test.labels))
 
 
 def scored(args: argparse.Namespace, encoder: str, name: str) -> dict:

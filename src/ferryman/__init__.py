@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ferryman.workflows.inspect import inspect
     from ferryman.workflows.load_encoder import load_encoder
     from ferryman.workflows.load_images import load_images
+    from ferryman.workflows.load_model import load_model
     from ferryman.workflows.load_network import load_network
     from ferryman.workflows.predict import predict
     from ferryman.workflows.pretrain import pretrain
@@ -40,6 +41,7 @@ __all__ = [
     "label",
     "load_encoder",
     "load_images",
+    "load_model",
     "load_network",
     "monitor",
     "objectives",

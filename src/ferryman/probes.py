@@ -1,5 +1,6 @@
-"""Classifiers on embeddings, as scikit-learn estimators. They use the embeddings as given."""
+"""Classifiers on embeddings, as scikit-learn estimators."""
 
+from ferryman.classifiers.few_labels import FewLabelClassifier
 from ferryman.classifiers.probes import (
     AugmentedMeanClassifier,
     KNNClassifier,
@@ -10,6 +11,7 @@ from ferryman.classifiers.probes import (
 
 __all__ = [
     "AugmentedMeanClassifier",
+    "FewLabelClassifier",
     "KNNClassifier",
     "LinearProbe",
     "MeanClassifier",

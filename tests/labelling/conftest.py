@@ -60,20 +60,20 @@ class Served:
 
 
 @pytest.fixture(scope="session")
-def heap(tmp_path_factory, run):
+def pool(tmp_path_factory, run):
     """150 images, of which the last repeats the third."""
-    folder, (pixels, _) = tmp_path_factory.mktemp("heap"), pictures(150, seed=4)
+    folder, (pixels, _) = tmp_path_factory.mktemp("pool"), pictures(150, seed=4)
     pixels[149] = pixels[2]
     write_files(folder / "images", {f"{i:03}.png": encoded(x) for i, x in enumerate(pixels)})
-    return ferryman.embed(folder / "images", encoder=run, out=folder / "heap.npz").out
+    return ferryman.embed(folder / "images", encoder=run, out=folder / "pool.npz").out
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch, heap):
+def serve(tmp_path, monkeypatch, pool):
     monkeypatch.chdir(tmp_path)
     started = []
 
-    def start(*options, data=heap):
+    def start(*options, data=pool):
         started.append(Served(data, *options))
         return started[-1]
 

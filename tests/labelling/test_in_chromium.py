@@ -47,7 +47,7 @@ def type_in(page, text):
     page.keyboard.press("Enter")
 
 
-def test_a_whole_sitting(serve, tab):
+def test_a_whole_session(serve, tab):
     page = tab(served := serve())
     keys, blind = {}, 0
     for count in range(1, 49):
@@ -152,8 +152,8 @@ def test_gallery_duplicates_and_map(serve, tab):
     start_with(9)
     page = tab(served := serve(), "gallery")
     expect(page.locator(".card").first).to_contain_text("ant")
-    chances = [int(text.split()[-1][:-1]) for text in page.locator(".card").all_inner_texts()]
-    assert chances == sorted(chances)
+    probabilities = [int(text.split()[-1][:-1]) for text in page.locator(".card").all_inner_texts()]
+    assert probabilities == sorted(probabilities)
     page.keyboard.press("]")
     expect(page.locator(".card")).to_have_count(2)
     assert page.locator(".card").last.get_attribute("title") == "149.png"
@@ -161,7 +161,7 @@ def test_gallery_duplicates_and_map(serve, tab):
     expect(page.locator("main")).to_contain_text("Colours are")
     for key in ["+"] * 8 + ["ArrowLeft"] * 2 + ["ArrowRight"] * 4:
         if not page.locator(".card").count():
-            with page.expect_response("**/api/sheet*"):
+            with page.expect_response("**/api/grid*"):
                 page.keyboard.press(key)
     expect(page.locator("main")).to_contain_text("under the brush")
 

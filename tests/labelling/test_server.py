@@ -80,8 +80,8 @@ def test_two_servers_on_one_file_keep_each_others_labels(serve):
     assert "elsewhere" in both[0].act("label", changes=[{"row": 1, "label": "bee"}])["error"]
 
 
-def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, heap, run):
-    images = heap.with_name("images")
+def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, pool, run):
+    images = pool.with_name("images")
     served = serve("--encoder", run, data=images)
     answer(served, 60)
     served.act("save")
@@ -94,28 +94,28 @@ def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, hea
     assert (again.accuracy, again.n_scored) == (result["accuracy"], result["n_held_out"])
     rows = predictions(Path("labels-model/predictions.csv"))
     assert np.mean([row["label"] == served.truth(image) for image, row in rows.items()]) > 0.9
-    assert ferryman.fit(heap, labels="labels.csv", out="fitted").n_labelled == 60
-    source = np.load(heap)["embeddings"], [served.truth(image) for image in rows]
-    audited = ferryman.audit(source, heap, target_labels="labels.csv").targets[0]
+    assert ferryman.fit(pool, labels="labels.csv", out="fitted").n_labelled == 60
+    source = np.load(pool)["embeddings"], [served.truth(image) for image in rows]
+    audited = ferryman.audit(source, pool, target_labels="labels.csv").targets[0]
     assert audited.n_labelled == result["n_held_out"]
 
 
-def test_bad_input_is_refused_before_any_work(heap, tmp_path):
+def test_bad_input_is_refused_before_any_work(pool, tmp_path):
     file = tmp_path / "labels.csv"
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         for data, options, message in (
             (blobs()[0], {}, "needs the images"),
-            (heap, {"labels": tmp_path / "labels.xlsx"}, "Save it as CSV"),
-            (heap, {"labels": tmp_path}, "Change --labels"),
-            (heap, {"out": heap.parent}, "not a model"),
-            (heap, {"port": port}, f"--port {port} cannot be used"),
+            (pool, {"labels": tmp_path / "labels.xlsx"}, "Save it as CSV"),
+            (pool, {"labels": tmp_path}, "Change --labels"),
+            (pool, {"out": pool.parent}, "not a model"),
+            (pool, {"port": port}, f"--port {port} cannot be used"),
         ):
             with pytest.raises(FerrymanError, match=message):
                 ferryman.label(data, **{"labels": file, "browser": False} | options)
     file.write_text("id,label\nother.png,ant\n")
     with pytest.raises(FerrymanError, match="no row matches"):
-        ferryman.label(heap, labels=file, browser=False)
+        ferryman.label(pool, labels=file, browser=False)
 
 
 def test_labelling_goes_on_without_the_text_model(serve, tmp_path):

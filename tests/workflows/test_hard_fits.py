@@ -81,7 +81,7 @@ def test_near_duplicates_share_a_fold(fit, jitter):
     result, predict = fit((frames, labels.repeat(20)))
     truth = (predict(test[0]) == test[1]).mean()
     assert result.interval["low"] < truth < result.interval["high"] < 0.95
-    assert "near duplicates of just 60" in result.warnings[0]
+    assert "only 60 distinct ones" in result.warnings[0]
     assert ferryman.probe((frames, labels.repeat(20)), probes="knn").results["knn"].accuracy < 0.8
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import ferryman
-from ferryman.classifiers.label_noise import doubt
-from ferryman.models.label_review import one_typo_apart
+from ferryman.classifiers.label_noise import one_typo_apart, score_labels
 from tests.helpers import classes, encoded, pictures, write_files
 from tests.networks import predictions
 
@@ -21,7 +20,7 @@ def test_flipped_labels_come_first_with_their_true_class(each, tmp_path):
     first = result.to_dict()["suspects"][: len(wrong)]
     assert {(s["id"], s["suggested"]) for s in first} == {(str(r), NAMES[truth[r]]) for r in wrong}
     scores = [s.score for s in result.suspects]
-    assert scores == sorted(scores, reverse=True) and "Suspect labels" in str(result)
+    assert scores == sorted(scores, reverse=True) and "probably wrong" in str(result)
 
 
 def test_clean_labels_and_like_names_raise_nothing(tmp_path):
@@ -33,7 +32,7 @@ def test_clean_labels_and_like_names_raise_nothing(tmp_path):
 def test_doubts_ignore_the_classes_numbers_and_the_embeddings_axes():
     points, labels = classes(80, 4, 3)
     turn = np.linalg.qr(np.random.default_rng(0).normal(size=(64, 64)))[0]
-    first, second = doubt(points, labels), doubt(3 * points @ turn, 7 - labels)
+    first, second = score_labels(points, labels), score_labels(3 * points @ turn, 7 - labels)
     np.testing.assert_allclose(first.scores, second.scores, atol=0.01)
 
 

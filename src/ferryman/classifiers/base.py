@@ -1,23 +1,47 @@
-"""What scikit-learn expects of every probe."""
+"""What all of the scikit-learn classifiers share. They differ only in how they are fitted."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from ferryman.stats.vectors import row_blocks
+from ferryman.classifiers.decision import DecisionFunction
+from ferryman.core.labels import UNLABELLED
 
 _FLOATS = (np.float64, np.float32)
 
 
-class Probe(ClassifierMixin, BaseEstimator):
-    """Predicts the class with the highest score. Ties go to the first class."""
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Points with their positions in an estimator's `classes_`, or -1 for no label."""
+
+    points: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.points[rows], self.labels[rows])
+
+    @property
+    def known(self) -> np.ndarray:
+        """The rows that have a label."""
+        return np.flatnonzero(self.labels != UNLABELLED)
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A subclass's `fit` sets `classes_` and `function_`."""
+
+    classes_: np.ndarray
+    function_: DecisionFunction
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score.
+        """Predict the class with the highest score. Ties go to the first class.
 
         Parameters
         ----------
@@ -29,48 +53,54 @@ class Probe(ClassifierMixin, BaseEstimator):
         ndarray of shape (n,)
             Labels from `classes_`.
         """
-        points = self._queries(X)
-        blocks = row_blocks(len(points), len(self.classes_))
-        return self.classes_[np.concatenate([self._scores(points[b]).argmax(1) for b in blocks])]
+        points = self._checked_queries(X)
+        return self.classes_[self.function_.predict(points)]
 
-    def _scores(self, points: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    def _logits(self, X: Any) -> np.ndarray:
+        points = self._checked_queries(X)
+        return self.function_.logits(points)
 
-    def _examples(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Checked points, and their labels as positions in `classes_`."""
+    def _checked_queries(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=_FLOATS, reset=False)
+
+    def _checked_examples(self, X: Any, y: Any) -> Labelled:
         points, y = validate_data(self, X, y, dtype=_FLOATS)
+        return Labelled(points, self._encoded(y))
+
+    def _checked_partly_labelled(
+        self, X: Any, y: Any, source: tuple[Any, Any] | None
+    ) -> tuple[Labelled, Labelled | None]:
+        """The target and the source. In `y`, -1 and None mark a row without a label."""
+        points, y = validate_data(self, X, y, dtype=_FLOATS)
+        unlabelled = np.array([each is None or each in (UNLABELLED, "-1") for each in y.tolist()])
+        if source is None and y.dtype.kind in "if" and (y[~unlabelled] == 1).all():
+            unlabelled[:] = False  # Beside 1 alone, -1 is the other class.
+        given = y[~unlabelled]
+        if given.dtype == object and all(isinstance(each, int) for each in given):
+            given = given.astype(int)
+        labels = np.full(len(y), UNLABELLED)
+        if source is None:
+            labels[~unlabelled] = self._encoded(given)
+            return Labelled(points, labels), None
+        others, theirs = check_X_y(*source, dtype=_FLOATS)
+        if others.shape[1] != points.shape[1]:
+            raise ValueError(
+                f"The source has {others.shape[1]} features, but X has {points.shape[1]}."
+            )
+        encoded = self._encoded(np.concatenate([given, theirs]) if len(given) else theirs)
+        labels[~unlabelled] = encoded[: len(given)]
+        return Labelled(points, labels), Labelled(others, encoded[len(given) :])
+
+    def _encoded(self, y: np.ndarray) -> np.ndarray:
         # It takes few labels of many classes for a regression target, and would say so.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
-        return points, labels
+        return labels
 
-    def _queries(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False)
-
-
-class AffineProbe(Probe):
-    """Scores are `X @ coef_.T + intercept_`, with one row of `coef_` a class."""
-
-    coef_: np.ndarray
-    intercept_: np.ndarray
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's score.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-            Embeddings.
-
-        Returns
-        -------
-        ndarray of shape (n, k)
-            For two classes, only the second's lead, of shape (n,).
-        """
-        scores = self._scores(self._queries(X))
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-    def _scores(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.coef_.T + self.intercept_
+    def _require_two_classes(self) -> None:
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"The labels hold only one class, or none. A {type(self).__name__} needs two."
+            )

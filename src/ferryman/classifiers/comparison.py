@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
-from ferryman.classifiers.few_labels import FewLabelRidge
-from ferryman.core.embeddings import Embeddings
+from ferryman.classifiers.semi_supervised import SelfTrainingRidge
 from ferryman.core.labels import UNLABELLED
-from ferryman.core.samples import Samples, sample_rows
+from ferryman.core.samples import sample_rows
 from ferryman.stats.folds import stratified_folds
-from ferryman.stats.vectors import normalised
+from ferryman.stats.intervals import mean_interval
 
 _FOLDS, _REPEATS = 5, 3
 _MOST_UNLABELLED = 3_000
@@ -37,19 +35,22 @@ def compare(
     rng = np.random.default_rng(seed)
     rounds = (stratified_folds(truth, _FOLDS, rng, points=before[known]) for _ in range(_REPEATS))
     folds = [fold for each in rounds for fold in each]
-    if not folds:
+    if not folds or len(classes) < 2:
         return None
     tested = np.unique(np.concatenate([held for _, held in folds]))
 
-    def rightness(points: np.ndarray) -> np.ndarray:
-        labelled = Embeddings(points[known], Samples.of(truth, list(map(str, classes))))
-        ridge = FewLabelRidge(labelled, None, points[others])
-        projected, right = ridge.projection(normalised(labelled.embeddings)), np.zeros(len(known))
+    labels = np.append(truth, np.full(len(others), UNLABELLED))
+
+    def accuracies(points: np.ndarray) -> np.ndarray:
+        ridge = SelfTrainingRidge(len(others) > 0, seed)
+        ridge.fit(points[np.append(known, others)], labels)
+        right = np.zeros(len(known))
         for rows, held in folds:
-            right[held] += (projected[held] @ ridge.fit(rows)[0]).argmax(axis=1) == truth[held]
+            function = ridge.refitted(np.where(np.isin(np.arange(len(labels)), rows), labels, -1))
+            right[held] += function.predict(points[known[held]]) == truth[held]
         return right[tested] / _REPEATS
 
-    first, second = rightness(before), rightness(after)
+    first, second = accuracies(before), accuracies(after)
     return Comparison(
         float(first.mean()), float(second.mean()), *gain_interval(second - first), len(tested)
     )
@@ -57,7 +58,6 @@ def compare(
 
 def gain_interval(gains: np.ndarray) -> tuple[float, float]:
     """Student's, with one imagined win and one loss, so that few labels never look certain."""
-    padded = np.append(gains, [1.0, -1.0])
-    half = stdtrit(len(gains) - 1, 0.975) * padded.std(ddof=1) / np.sqrt(len(gains))
-    low, high = np.clip([gains.mean() - half, gains.mean() + half], -1, 1)
-    return float(low), float(high)
+    deviation = float(np.append(gains, [1.0, -1.0]).std(ddof=1))
+    low, high = mean_interval(gains, deviation)
+    return max(-1.0, low), min(1.0, high)

@@ -1,33 +1,19 @@
-"""Score probes, once on everything or over many drawn tasks: μ-5 and AVG-k."""
+"""Score probes on a test set, by cross-validation, or over many drawn few-shot tasks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
-from ferryman.classifiers.base import Probe
-from ferryman.classifiers.probes import (
-    AugmentedMeanClassifier,
-    KNNClassifier,
-    LinearProbe,
-    MeanClassifier,
-    NearestMeanClassifier,
-)
+from ferryman.classifiers.base import Classifier, Labelled
+from ferryman.classifiers.probes import fit_probe
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import progress
 from ferryman.stats.folds import stratified_folds
-from ferryman.stats.intervals import wilson
+from ferryman.stats.intervals import mean_interval, wilson
 from ferryman.stats.vectors import row_keys, rows_by_class
 
-PROBES: dict[str, type[Probe]] = {
-    "mean": MeanClassifier,
-    "nearest-mean": NearestMeanClassifier,
-    "augmented-mean": AugmentedMeanClassifier,
-    "knn": KNNClassifier,
-    "linear": LinearProbe,
-}
 Task = tuple[np.ndarray, np.ndarray]  # Training rows and test rows.
 _FOLDS = 5
 
@@ -42,11 +28,8 @@ class Score:
     sd: float | None = None
 
 
-def fitted(name: str, train: Embeddings, seed: int = 0) -> Probe:
-    if name == "augmented-mean":
-        return AugmentedMeanClassifier().fit(train.embeddings, train.labels, train.views)
-    probe = LinearProbe(random_state=seed) if name == "linear" else PROBES[name]()
-    return probe.fit(train.embeddings, train.labels)
+def _fitted(name: str, train: Embeddings, seed: int) -> Classifier:
+    return fit_probe(name, Labelled(train.embeddings, train.labels), train.views, seed)
 
 
 def draw_tasks(
@@ -68,10 +51,10 @@ def draw_tasks(
 
 
 def cross_validated(name: str, data: Embeddings, folds: list[Task], seed: int) -> Score:
-    """Each row is tested once, so the interval is that of a share of the rows."""
+    """Each row is tested once, so the interval is that of a proportion of the rows."""
     right = np.concatenate(
         [
-            fitted(name, data.take(rows), seed).predict(data.embeddings[held]) == data.labels[held]
+            _fitted(name, data.take(rows), seed).predict(data.embeddings[held]) == data.labels[held]
             for rows, held in folds
         ]
     )
@@ -81,7 +64,7 @@ def cross_validated(name: str, data: Embeddings, folds: list[Task], seed: int) -
 def score(name: str, train: Embeddings, test: Embeddings, tasks: list[Task], seed: int) -> Score:
     """The interval covers both the choice of test images and, with several, the choice of tasks."""
     accuracies = [
-        fitted(name, train.take(rows), seed).score(test.embeddings[tested], test.labels[tested])
+        _fitted(name, train.take(rows), seed).score(test.embeddings[tested], test.labels[tested])
         for rows, tested in tasks
     ]
     mean = float(np.mean(accuracies))
@@ -89,14 +72,14 @@ def score(name: str, train: Embeddings, test: Embeddings, tasks: list[Task], see
     if len(tasks) == 1:
         return Score(mean, low, high)
     sd = float(np.std(accuracies, ddof=1))
-    half = stdtrit(len(tasks) - 1, 0.975) * sd / np.sqrt(len(tasks))
+    half = mean_interval(np.array(accuracies))[1] - mean
     low, high = mean - np.hypot(mean - low, half), mean + np.hypot(high - mean, half)
     return Score(mean, max(0.0, float(low)), min(1.0, float(high)), sd)
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """The same seed gives every encoder the same tasks."""
+    """How the probes are scored. The same seed gives every encoder the same tasks."""
 
     probes: list[str]
     shots: int | None
@@ -105,7 +88,7 @@ class Protocol:
     seed: int
 
     def scores(self, train: Embeddings, test: Embeddings | None) -> tuple[dict[str, Score], int]:
-        """And the number of tasks. Without `test`, what a task does not train on is its test."""
+        """The scores and the number of tasks. Without `test`, a task is tested on other rows."""
         tasks, results = self._tasks(train, test), {}
         with progress("Probing", len(self.probes)) as report:
             for done, name in enumerate(self.probes):
@@ -118,7 +101,9 @@ class Protocol:
 
     def _tasks(self, train: Embeddings, test: Embeddings | None) -> list[Task]:
         if test is None and self.ways and not self.shots:
-            raise FerrymanError("Without TEST, --ways would leave nothing to test on. Add --shots.")
+            raise FerrymanError(
+                "Without a TEST set, --ways would leave no images to test on. Add --shots."
+            )
         if self.shots or self.ways:
             tasks = list(
                 draw_tasks(train, test or train, self.shots, self.ways, self.draws, self.seed)

@@ -1,51 +1,276 @@
-"""Ridge regression on a few target labels, helped by a source and by unlabelled points."""
+"""The classifier behind `fit`, which chooses a method by cross-validation and calibrates it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from ferryman.classifiers.adaptation.alignment import align, dimensions_for
-from ferryman.classifiers.self_training import Examples, Ridge, self_train
-from ferryman.core.embeddings import Embeddings
+from ferryman.classifiers.adaptation.source_model import SourceModel
+from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
+from ferryman.classifiers.base import Classifier, Labelled
+from ferryman.classifiers.decision import DecisionFunction
+from ferryman.classifiers.probes import PROBES, LinearProbe, fit_probe
+from ferryman.classifiers.self_training import MOST_CLASSES
+from ferryman.classifiers.semi_supervised import (
+    RIDGE_INVERSE_TEMPERATURE,
+    DiscriminantClassifier,
+    SelfTrainingRidge,
+)
 from ferryman.core.labels import UNLABELLED
-from ferryman.stats.neighbours import NeighbourGraph
-from ferryman.stats.vectors import normalised
-from ferryman.stats.whitening import whitening_projection
+from ferryman.core.samples import sample_rows
+from ferryman.stats.calibration import calibrated, fit_inverse_temperature
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.folds import sample_every_class, stratified_folds
+from ferryman.stats.novelty import NoveltyDetector
+from ferryman.stats.vectors import softmax
+from ferryman.stats.whitening import directions
 
-RIDGE_INVERSE_TEMPERATURE = 8.0  # What calibrates such scores on most data.
+_FOLDS, _MOST_ROWS, _MOST_SCORES = 5, 5_000, 10_000_000
+_FEWEST_TO_ADAPT_TO = 10
+_LABELS_PER_CLASS_FOR_LINEAR = 20  # Among very many classes, fewer do not repay its time.
+_NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
 
 
-class FewLabelRidge:
-    """Does all that needs no target label once, so that each fold's `fit` is cheap."""
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The predictions for held-out `rows`. `weights` say how much each row counts."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.average(self.predicted == self.truth, weights=self.weights))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A method that is fitted on all labels, and can be fitted again on some rows of them."""
+
+    whole: DecisionFunction
+    on_rows: Callable[[np.ndarray], DecisionFunction]
+    usual_inverse_temperature: float | None = None
+
+
+class FewLabelClassifier(Classifier):
+    """A calibrated classifier that also learns from unlabelled rows. It is what `fit` uses.
+
+    It cross-validates self-trained ridge regression, the nearest class mean and logistic
+    regression. It keeps the first, unless a later one is better by more than a standard error.
+
+    Parameters
+    ----------
+    probe : {'mean', 'nearest-mean', 'augmented-mean', 'knn', 'linear'}, optional
+        Fit only this probe, on the labelled rows.
+    balanced : bool, default=False
+        Give every class the same weight, however rare it is.
+    random_state : int or None, default=0
+        The seed for the folds and for any subsampling.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (k,)
+        The labels that `fit` saw.
+    method_ : str
+        The method that was chosen.
+    cv_scores_ : dict of str to float
+        The cross-validated accuracy of each method, or its mean recall if `balanced` is set. It
+        is empty if no label of `y` could be held out.
+
+    Examples
+    --------
+    >>> points = [[9, 0], [8, 1], [0, 9], [1, 8], [7, 1], [1, 7]]
+    >>> classifier = ferryman.probes.FewLabelClassifier().fit(points, [0, 0, 1, 1, -1, -1])
+    >>> classifier.predict([[5, 1], [0, 5]]).tolist()
+    [0, 1]
+    """
 
     def __init__(
-        self, labelled: Embeddings, source: Embeddings | None, unlabelled: np.ndarray
+        self, probe: str | None = None, balanced: bool = False, random_state: int | None = 0
     ) -> None:
-        self._labels, self._n_classes = labelled.labels, len(labelled.class_names)
-        pool = normalised(np.concatenate([labelled.embeddings, unlabelled])).astype(float)
-        self._source: Examples | None = None
-        if source is None:
-            self.projection = whitening_projection(pool, dimensions_for(self._n_classes))
-        else:
-            before = normalised(source.embeddings)
-            alignment = align(before, np.unique(source.labels, return_inverse=True)[1], pool)
-            self.projection = alignment.target.whitened(pool)
-            # The source is worth one more target label a class.
-            points = alignment.source.whitened(before)(before)
-            self._source = Examples.balanced(points, source.labels)
-        self._points = self.projection(pool)
-        self._graph = NeighbourGraph(self._points, self._n_classes)
+        self.probe = probe
+        self.balanced = balanced
+        self.random_state = random_state
 
-    def fit(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights on `projection` that these labelled rows give, and the classes seen."""
-        points, labels, weight = self._points[rows], self._labels[rows], np.ones(len(rows))
-        if source := self._source:
-            points = np.concatenate([points, source.points])
-            labels = np.concatenate([labels, source.labels])
-            weight = np.concatenate([weight, source.weights])
-        balanced = weight / np.bincount(labels, weight)[labels]
-        start = Ridge(Examples(points, labels, balanced), self._n_classes)
-        weights = start.weights
-        if len(self._points) > len(self._labels):
-            known = np.full(len(self._points), UNLABELLED)
-            known[rows] = self._labels[rows]
-            weights = self_train(start, self._points, self._graph, known, RIDGE_INVERSE_TEMPERATURE)
-        return weights, np.unique(labels)
+    def fit(self, X: Any, y: Any, source: tuple[Any, Any] | None = None, views: Any = None) -> Self:
+        """Choose a method, fit it, and calibrate its probabilities on held-out labels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+        y : array-like of shape (n,)
+            Their labels, with -1 for an unlabelled row. If the only values are -1 and 1, and there
+            is no `source`, they are taken as two classes.
+        source : pair of array-like, optional
+            Embeddings from another domain, and their labels. With it, `y` may be -1 throughout.
+        views : array-like of shape (n, v, d), optional
+            Embeddings of several views of each image, for the probe 'augmented-mean'.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        if self.probe not in (None, *PROBES):
+            raise ValueError(f"probe is {self.probe!r}. Use None or one of {list(PROBES)}.")
+        target, others = self._checked_partly_labelled(X, y, source)
+        self._require_two_classes()
+        known, unlabelled = target.known, np.flatnonzero(target.labels == UNLABELLED)
+        unlabelled = unlabelled[sample_rows(len(unlabelled), _MOST_ROWS, self._rng())]
+        self.cv_scores_: dict[str, float] = {}
+        self.validation_: Validation | None = None  # Of the source, if the target has no labels.
+        self.unrelated_: str | None = None
+        if len(known) or others is None:
+            data = target.take(np.concatenate([known, unlabelled]))
+            views = None if views is None else np.asarray(views)[known]
+            self._choose(self._candidates(data, others, views), data)
+        elif self.probe or len(target) < _FEWEST_TO_ADAPT_TO or len(others) == len(self.classes_):
+            name = self.probe or "linear"
+            self._choose({name: self._probe(name, others, None)}, others)
+            self.cv_scores_ = {}
+        else:
+            self._adapt(others, target.points[unlabelled])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Compute the calibrated probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            The columns are in the order of `classes_`.
+        """
+        return softmax(self._logits(X))
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.random_state)
+
+    def _weights(self, labels: np.ndarray) -> np.ndarray:
+        return 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
+
+    def _candidates(
+        self, data: Labelled, source: Labelled | None, views: np.ndarray | None
+    ) -> dict[str, _Candidate]:
+        """In the order of preference, which starts with the one that uses all the data."""
+        labelled, k = data.take(data.known), len(self.classes_)
+        if self.probe:
+            return {self.probe: self._probe(self.probe, labelled, views)}
+        found, n, few_classes = {}, len(labelled), k <= MOST_CLASSES
+        if source is not None:
+            some = source.take(sample_every_class(source.labels, _MOST_ROWS, self._rng()))
+            found["adapted"] = self._semi_supervised(data, some)
+        if len(np.unique(labelled.labels)) > 1:
+            name = "self-trained" if n < len(data) else "ridge"
+            found[name if few_classes else "discriminant"] = self._semi_supervised(data, None)
+            found["nearest-mean"] = self._probe("nearest-mean", labelled, None)
+            if few_classes or _LABELS_PER_CLASS_FOR_LINEAR * k <= n <= 5 * _MOST_SCORES / k:
+                found["linear"] = self._probe("linear", labelled, None)
+        return found
+
+    def _semi_supervised(self, data: Labelled, source: Labelled | None) -> _Candidate:
+        k, has_unlabelled = len(self.classes_), len(data.known) < len(data)
+        estimator: SelfTrainingRidge | DiscriminantClassifier = DiscriminantClassifier()
+        if k <= MOST_CLASSES:
+            estimator = SelfTrainingRidge(has_unlabelled, self.random_state)
+        estimator.fit(data.points, data.labels, (source.points, source.labels) if source else None)
+
+        def on_rows(rows: np.ndarray) -> DecisionFunction:
+            labels = np.full(len(data), UNLABELLED)
+            labels[rows] = np.searchsorted(estimator.classes_, data.labels[rows])
+            return estimator.refitted(labels).among(estimator.classes_, k)
+
+        usual = RIDGE_INVERSE_TEMPERATURE if k <= MOST_CLASSES else None
+        return _Candidate(estimator.function_.among(estimator.classes_, k), on_rows, usual)
+
+    def _probe(self, name: str, data: Labelled, views: np.ndarray | None) -> _Candidate:
+        whole = fit_probe(name, data, views, self.random_state)
+
+        def finished(probe: Classifier, labels: np.ndarray) -> DecisionFunction:
+            function, counts = probe.function_, np.bincount(labels)[probe.classes_]
+            if self.balanced and name == "knn":
+                function = replace(function, weights=np.diag(counts.min() / counts))
+            elif self.balanced and name == "linear":  # The means do not depend on the priors.
+                function = replace(function, offsets=function.offsets - np.log(counts))
+            return function.among(probe.classes_, len(self.classes_))
+
+        def on_rows(rows: np.ndarray) -> DecisionFunction:
+            part = data.take(rows)
+            if isinstance(whole, LinearProbe):  # Its penalty is not chosen again.
+                return finished(LinearProbe(whole.C_).fit(part.points, part.labels), part.labels)
+            own_views = None if views is None else views[rows]
+            return finished(fit_probe(name, part, own_views, self.random_state), part.labels)
+
+        return _Candidate(finished(whole, data.labels), on_rows)
+
+    def _choose(self, candidates: dict[str, _Candidate], data: Labelled) -> None:
+        """The labelled rows of `data` come first."""
+        labelled, rng = data.take(data.known), self._rng()
+        points, labels = labelled.points, labelled.labels
+        most = _MOST_SCORES // len(self.classes_) // _FOLDS
+        folds = [
+            (train, held[sample_rows(len(held), most, rng)])
+            for train, held in stratified_folds(labels, _FOLDS, rng, _MOST_ROWS, points)
+        ]
+        rows = np.concatenate([held for _, held in folds] or [[]]).astype(int)
+        truth, weights = labels[rows], self._weights(labels[rows])
+        chosen, factors, losses, validations = next(iter(candidates)), {}, {}, {}
+        for name, candidate in candidates.items() if folds else ():
+            scores = np.concatenate(
+                [candidate.on_rows(train).logits(points[held]) for train, held in folds]
+            )
+            usual = candidate.usual_inverse_temperature
+            factors[name] = fit_inverse_temperature(scores, truth, usual, weights)
+            losses[name] = _brier_scores(calibrated(scores, factors[name]), truth)
+            validations[name] = Validation(rows, truth, scores.argmax(axis=1), weights)
+            if _is_clear_gain(losses[chosen] - losses[name], weights):
+                chosen = name
+        best = candidates[chosen]
+        if not (factor := factors.get(chosen, best.usual_inverse_temperature)):
+            some = sample_rows(len(labels), _FOLDS * most, rng)
+            factor = fit_inverse_temperature(best.whole.logits(points[some]), labels[some])
+        self.method_, self.function_ = chosen, best.whole.scaled(factor)
+        self.validation_ = validations.get(chosen)
+        self.cv_scores_ = {name: each.accuracy for name, each in validations.items()}
+        if len(labelled) < len(data) and chosen in ("adapted", "self-trained"):
+            points = data.points
+            labels = np.concatenate([labels, self.function_.predict(points[len(labels) :])])
+        self.detector_ = NoveltyDetector.around(points, labels)
+
+    def _adapt(self, source: Labelled, target: np.ndarray) -> None:
+        """Without a target label nothing is verified, and calibration rests on an estimate."""
+        space, seed = directions(target.shape[1]), self.random_state
+        seed = int(self._rng().integers(2**31)) if seed is None else seed
+        model = SourceModel(space(source.points), source.labels, seed)
+        adapted = Adapted(model, space(target), seed)
+        scores = adapted.classifier
+        scores = scores if self.balanced else scores.with_shares(adapted.shares)
+        function = DecisionFunction(scores.weights, scores.offsets, space.centre, space.axes)
+        self.method_, self.function_ = "adapted", function.scaled(adapted.sharpness)
+        self.unrelated_ = adapted.unrelated
+        if adapted.change is Change.NONE:
+            self.detector_ = NoveltyDetector.around(source.points, source.labels)
+        else:
+            self.detector_ = NoveltyDetector.around(target, self.function_.predict(target))
+        predicted = (model.held_out + (0 if self.balanced else np.log(model.shares))).argmax(axis=1)
+        weights = self._weights(model.labels)
+        self.validation_ = Validation(model.rows, model.labels, predicted, weights)
+
+
+def _brier_scores(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    own = probabilities[np.arange(len(truth)), truth]
+    return np.square(probabilities).sum(axis=1) - 2 * own + 1
+
+
+def _is_clear_gain(gains: np.ndarray, weights: np.ndarray) -> bool:
+    gain = np.average(gains, weights=weights)
+    variance = np.average((gains - gain) ** 2, weights=weights) / effective_size(weights)
+    return bool(gain > max(_NEGLIGIBLE_GAIN, np.sqrt(variance)))

@@ -1,26 +1,34 @@
-"""Which labels are probably wrong, judging each by all the others."""
+"""Find the labels that are probably wrong, and class names that are probably typos."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
 from ferryman.classifiers.adaptation.alignment import dimensions_for
 from ferryman.classifiers.discriminant import Discriminant
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.samples import sample_rows
+from ferryman.core.warnings import warn
+from ferryman.stats.calibration import true_class_probabilities, wrong_label_share
 from ferryman.stats.neighbours import NeighbourGraph
-from ferryman.stats.vectors import class_means, normalised, row_blocks, softmax
+from ferryman.stats.vectors import class_means, normalised, row_blocks
 from ferryman.stats.whitening import Projection, principal_axes, random_axes
 
 LIKELY, _WORTH_A_LOOK = 0.5, 0.1
 _MOST_SCORES, _MOST_FITTED, _MOST_BLENDED, _MOST_DIMENSIONS = 200_000, 20_000, 3_000, 256
-_WRONG_SHARES = np.array([0.03, 0.06, 0.1, 0.15, 0.2, 0.3])[:, None]
+_LEAST_WRONG = 0.03  # A few wrong labels are too few to measure a rate from, but still count.
 _PROPAGATION = 0.4
-_HALF_WAY = 25  # In labels a class. With fewer the plain means count more, and then the covariance.
+_HALF_WAY = 25  # Labels per class. With fewer the plain means count more than the covariance.
+_MOST_LISTED = 1_000
+_SHORTEST, _MIXED_UP = 4, 0.25
 
 
 @dataclass(frozen=True)
-class Doubts:
-    """For each label the chance that it is wrong, and the class that the others suggest."""
+class LabelScores:
+    """For each label, the probability that it is wrong and the class that the others suggest."""
 
     scores: np.ndarray
     suggested: np.ndarray
@@ -30,9 +38,9 @@ class Doubts:
         return rows[np.argsort(-self.scores[rows], kind="stable")]
 
 
-def doubt(embeddings: np.ndarray, labels: np.ndarray) -> Doubts:
-    """A class of one image cannot be judged, and is never suggested."""
-    found = Doubts(np.zeros(len(labels)), labels.copy())
+def score_labels(embeddings: np.ndarray, labels: np.ndarray) -> LabelScores:
+    """Score each label by the others. A class of one image is neither scored nor suggested."""
+    found = LabelScores(np.zeros(len(labels)), labels.copy())
     rows = np.flatnonzero(np.bincount(labels)[labels] > 1)
     classes, own = np.unique(labels[rows], return_inverse=True)
     if len(classes) < 2:
@@ -41,11 +49,11 @@ def doubt(embeddings: np.ndarray, labels: np.ndarray) -> Doubts:
     blended = points
     if len(points) <= _MOST_BLENDED:
         blended = normalised(NeighbourGraph(points, len(classes)).smoothed(points, _PROPAGATION))
-    first = _judged(points, blended, own, np.ones(len(own), bool))
-    # Wrong labels blur the classes, so the plainest of them sit out a second round.
+    first = _scored(points, blended, own, np.ones(len(own), bool))
+    # Wrong labels blur the classes, so the clearest of them are left out of a second round.
     trusted = first.scores < LIKELY
     trusted |= (np.bincount(own, trusted) < 2)[own]
-    second = _judged(points, blended, own, trusted)
+    second = _scored(points, blended, own, trusted)
     found.scores[rows], found.suggested[rows] = second.scores, classes[second.suggested]
     return found
 
@@ -58,15 +66,15 @@ def _compressed(embeddings: np.ndarray, k: int) -> np.ndarray:
     return Projection(centre, principal_axes(some - centre, most))(units)
 
 
-def _judged(
+def _scored(
     points: np.ndarray, blended: np.ndarray, labels: np.ndarray, trusted: np.ndarray
-) -> Doubts:
+) -> LabelScores:
     n, k = len(labels), labels.max() + 1
     model = Discriminant(points[trusted], labels[trusted])
     sums = class_means(blended[trusted], labels[trusted], k) * model.counts[:, None]
     means = normalised(sums).astype(blended.dtype)
 
-    def opinions(rows: np.ndarray) -> list[np.ndarray]:
+    def held_out_scores_of(rows: np.ndarray) -> list[np.ndarray]:
         whitened, own, seen = model.whiten(points[rows]), labels[rows], trusted[rows]
         first, second = model.scores(whitened), blended[rows] @ means.T
         first[seen] = model.held_out_scores(whitened[seen], own[seen])
@@ -75,23 +83,80 @@ def _judged(
         return [each - each.mean(axis=1, keepdims=True) for each in (first, second)]
 
     some = sample_rows(n, max(200, _MOST_SCORES // k), 0)
-    share = n / (n + _HALF_WAY * k)
-    weights = np.array([share, 1 - share]) / [each.std() + 1e-12 for each in opinions(some)]
-    factor, wrong = _calibration(np.tensordot(weights, opinions(some), 1), labels[some])
+    weight = n / (n + _HALF_WAY * k)
+    weights = np.array([weight, 1 - weight]) / [
+        each.std() + 1e-12 for each in held_out_scores_of(some)
+    ]
+    combined = np.tensordot(weights, held_out_scores_of(some), 1)
+    wrong, factor = wrong_label_share(combined, labels[some], np.full(k, 1 / k), _LEAST_WRONG)
     scores, suggested = np.empty(n), np.empty(n, int)
     for block in row_blocks(n, 8 * k):
         rows = np.arange(n)[block]
-        chances = softmax(np.tensordot(factor * weights, opinions(rows), 1))
-        own = chances[np.arange(len(rows)), labels[rows]]
-        flipped = wrong * (1 - own) / (k - 1)
-        scores[block], suggested[block] = flipped / (flipped + (1 - wrong) * own), chances.argmax(1)
-    return Doubts(scores, suggested)
+        logits = np.tensordot(factor * weights, held_out_scores_of(rows), 1)
+        posterior = true_class_probabilities(logits, labels[rows], wrong)
+        scores[block] = 1 - posterior[np.arange(len(rows)), labels[rows]]
+        suggested[block] = logits.argmax(axis=1)
+    return LabelScores(scores, suggested)
 
 
-def _calibration(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The likeliest inverse temperature, and share of labels that were drawn at random."""
-    (n, k), factors, wrong = scores.shape, np.geomspace(0.3, 12, 20), _WRONG_SHARES
-    own = (softmax(factor * scores)[np.arange(n), labels] for factor in factors)
-    fits = np.array([np.log((1 - wrong) * p + wrong * (1 - p) / (k - 1)).sum(axis=1) for p in own])
-    row, column = np.unravel_index(fits.argmax(), fits.shape)
-    return float(factors[row]), float(wrong[column, 0])
+@dataclass(frozen=True)
+class Suspect:
+    """`score` is the estimated probability that `label` is wrong."""
+
+    id: str
+    label: str
+    suggested: str
+    score: float
+
+    @property
+    def likely(self) -> bool:
+        return self.score >= LIKELY
+
+
+def review_labels(labelled: Embeddings) -> list[Suspect]:
+    """List the suspect labels, the worst first, and warn of a class that is spelt in two ways."""
+    labels, names = labelled.labels, labelled.class_names
+    scored, counts = (
+        score_labels(labelled.embeddings, labels),
+        np.bincount(labels, minlength=len(names)),
+    )
+    for pair in one_typo_apart(names):
+        rare, common = sorted(pair, key=counts.__getitem__)
+        # 'horse' and 'house' are one letter apart too, but their images differ.
+        mixed = sum((scored.suggested[labels == a] == b).sum() for a, b in (pair, pair[::-1]))
+        if counts[rare] and (counts[rare] == 1 or mixed >= _MIXED_UP * counts[rare]):
+            warn(
+                f"The classes {names[rare]!r} ({counts[rare]:,}) and {names[common]!r} "
+                f"({counts[common]:,}) are one typo apart. If they are one class, spell them alike."
+            )
+    return [
+        Suspect(
+            labelled.ids[r], names[labels[r]], names[scored.suggested[r]], scored.scores[r].item()
+        )
+        for r in scored.worst(labels)[:_MOST_LISTED]
+    ]
+
+
+def one_typo_apart(names: list[str]) -> list[tuple[int, int]]:
+    """Positions of names with a letter added, changed or swapped. Numbers tell classes apart."""
+    sharing = defaultdict(list)
+    for position, name in enumerate(names):
+        for shortened, place in _deletions(name.casefold()):
+            sharing[shortened].append((position, place))
+    pairs = {
+        (first, second)
+        for found in sharing.values()
+        for (first, here), (second, there) in combinations(found, 2)
+        if names[first].casefold() != names[second].casefold()
+        and (min(here, there) < 0 or abs(here - there) <= 1)
+    }
+    return sorted(pairs)
+
+
+def _deletions(name: str) -> Iterator[tuple[str, int]]:
+    yield name, -1
+    for place, letter in enumerate(name if len(name) >= _SHORTEST else ""):
+        # A letter that stands alone, as in grade_a, is there to tell classes apart.
+        in_a_word = name[max(0, place - 1) : place].isalpha() or name[place + 1 :][:1].isalpha()
+        if letter.isalpha() and in_a_word:
+            yield name[:place] + name[place + 1 :], place

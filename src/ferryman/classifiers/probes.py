@@ -8,19 +8,47 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_array
 
-from ferryman.classifiers.base import AffineProbe, Probe
+from ferryman.classifiers.base import Classifier, Labelled
+from ferryman.classifiers.decision import DecisionFunction
 from ferryman.stats.folds import stratified_folds
-from ferryman.stats.neighbours import nearest, vote_shares
-from ferryman.stats.vectors import class_means, norms, softmax
+from ferryman.stats.vectors import class_means, nearest_mean, softmax
 
-_CANDIDATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
+_C_CANDIDATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
 _UNVALIDATED_C = 1.0
 _MOST_ROWS_TO_CHOOSE_WITH = 10_000
 _ENOUGH_FOR_ONE_FOLD = 1_000
 
 
+class AffineProbe(Classifier):
+    """A probe whose scores are `X @ coef_.T + intercept_`."""
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.function_.weights.T
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self.function_.offsets
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Compute the score of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            Embeddings.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            With two classes the shape is (n,): the second class's score minus the first's.
+        """
+        scores = self._logits(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
 class MeanClassifier(AffineProbe):
-    """Both papers' classifier: the class whose mean has the largest dot product with the point.
+    """Predict the class whose mean has the largest dot product with the point, as in both papers.
 
     Attributes
     ----------
@@ -51,14 +79,16 @@ class MeanClassifier(AffineProbe):
         self
             The fitted probe.
         """
-        points, labels = self._examples(X, y)
-        self.coef_ = class_means(points, labels, len(self.classes_))
-        self.intercept_ = np.zeros(len(self.classes_))
+        return self._fit_means(self._checked_examples(X, y))
+
+    def _fit_means(self, data: Labelled) -> Self:
+        means = class_means(data.points, data.labels, len(self.classes_))
+        self.function_ = DecisionFunction(means.T, np.zeros(len(means)))
         return self
 
 
 class NearestMeanClassifier(MeanClassifier):
-    """The class whose mean is nearest. It differs from the dot product where norms differ.
+    """Predict the class whose mean is nearest, by Euclidean distance.
 
     Attributes
     ----------
@@ -75,13 +105,13 @@ class NearestMeanClassifier(MeanClassifier):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        super().fit(X, y)
-        self.intercept_ = -(norms(self.coef_) ** 2) / 2
+        scores = nearest_mean(super().fit(X, y).coef_)
+        self.function_ = DecisionFunction(scores.weights, scores.offsets)
         return self
 
 
 class AugmentedMeanClassifier(MeanClassifier):
-    """DM's classifier (eq. 12–13): each mean is taken over every view of the class's images.
+    """DM's classifier (eq. 12–13), in which a class's mean is taken over all views of its images.
 
     Attributes
     ----------
@@ -108,31 +138,29 @@ class AugmentedMeanClassifier(MeanClassifier):
         y : array-like of shape (n,)
             Their labels.
         views : array-like of shape (n, v, d), optional
-            Without it, each image is its own only view.
+            The embeddings of `v` views of each image. By default, `X` is the only view.
 
         Returns
         -------
         self
             The fitted probe.
         """
-        points, labels = self._examples(X, y)
+        data = self._checked_examples(X, y)
         if views is not None:
-            views = check_array(views, allow_nd=True)
-            if views.ndim != 3 or views.shape[::2] != points.shape:
-                raise ValueError(f"views has shape {views.shape}, for X of shape {points.shape}.")
-            points = views.mean(axis=1, dtype=np.float64)
-        self.coef_ = class_means(points, labels, len(self.classes_))
-        self.intercept_ = np.zeros(len(self.classes_))
-        return self
+            views, shape = check_array(views, allow_nd=True), data.points.shape
+            if views.ndim != 3 or views.shape[::2] != shape:
+                raise ValueError(f"views has shape {views.shape}, but X has shape {shape}.")
+            data = Labelled(views.mean(axis=1, dtype=np.float64), data.labels)
+        return self._fit_means(data)
 
 
-class KNNClassifier(Probe):
+class KNNClassifier(Classifier):
     """A majority vote of the nearest training points, by Euclidean distance.
 
     Parameters
     ----------
     n_neighbors : int, default=5
-        How many vote. Ties go to the first class.
+        The number of neighbours that vote. Ties go to the first class.
 
     Attributes
     ----------
@@ -150,7 +178,7 @@ class KNNClassifier(Probe):
         self.n_neighbors = n_neighbors
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep the points.
+        """Store the training points.
 
         Parameters
         ----------
@@ -166,11 +194,14 @@ class KNNClassifier(Probe):
         """
         if self.n_neighbors < 1:
             raise ValueError(f"n_neighbors is {self.n_neighbors}. Use 1 or more.")
-        self.points_, self.labels_ = self._examples(X, y)
+        data, k = self._checked_examples(X, y), len(self.classes_)
+        self.function_ = DecisionFunction(
+            np.eye(k), np.zeros(k), None, None, data.points, data.labels, self.n_neighbors
+        )
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the votes.
+        """Compute the fraction of the votes that each class gets.
 
         Parameters
         ----------
@@ -182,11 +213,7 @@ class KNNClassifier(Probe):
         ndarray of shape (n, k)
             In the order of `classes_`.
         """
-        return self._scores(self._queries(X))
-
-    def _scores(self, points: np.ndarray) -> np.ndarray:
-        _, found = nearest(points, self.points_, self.n_neighbors)
-        return vote_shares(self.labels_[found], len(self.classes_))
+        return self._logits(X)
 
 
 class LinearProbe(AffineProbe):
@@ -195,10 +222,10 @@ class LinearProbe(AffineProbe):
     Parameters
     ----------
     C : float, optional
-        The inverse of the penalty. By default it is chosen by the log loss on held-out training
-        points.
+        The inverse strength of the penalty. By default it is chosen by the log loss on held-out
+        training points.
     random_state : int or None, default=0
-        Fixes which points are held out.
+        The seed that decides which points are held out.
 
     Attributes
     ----------
@@ -235,9 +262,9 @@ class LinearProbe(AffineProbe):
         self
             The fitted probe.
         """
-        points, labels = self._examples(X, y)
-        if len(self.classes_) < 2:
-            raise ValueError("The labels hold only one class. A linear probe needs two.")
+        data = self._checked_examples(X, y)
+        self._require_two_classes()
+        points, labels = data.points, data.labels
         centre = points.mean(axis=0)
         scale = float(np.sqrt(points.var(axis=0).mean())) or 1.0
         points = (points - centre) / scale
@@ -247,12 +274,12 @@ class LinearProbe(AffineProbe):
         weights, offsets = model.coef_.astype(float), model.intercept_.astype(float)
         if len(weights) == 1:
             weights, offsets = weights * [[-0.5], [0.5]], offsets * [-0.5, 0.5]
-        self.coef_ = weights / scale
-        self.intercept_ = offsets - self.coef_ @ centre
+        weights = weights.T / scale
+        self.function_ = DecisionFunction(weights, offsets - centre @ weights)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability.
+        """Compute the probability of each class.
 
         Parameters
         ----------
@@ -264,7 +291,7 @@ class LinearProbe(AffineProbe):
         ndarray of shape (n, k)
             In the order of `classes_`.
         """
-        return softmax(self._scores(self._queries(X)))
+        return softmax(self._logits(X))
 
     def _chosen_c(self, points: np.ndarray, labels: np.ndarray) -> float:
         rng = np.random.default_rng(self.random_state)
@@ -272,7 +299,7 @@ class LinearProbe(AffineProbe):
         folds = folds[:1] if len(labels) >= _ENOUGH_FOR_ONE_FOLD else folds
         models = [LogisticRegression(max_iter=100, warm_start=True) for _ in folds]
         best, least = _UNVALIDATED_C, np.inf
-        for candidate in _CANDIDATES if folds else ():
+        for candidate in _C_CANDIDATES if folds else ():
             loss = 0.0
             for model, (train, held) in zip(models, folds, strict=True):
                 model.set_params(C=candidate).fit(points[train], labels[train])
@@ -284,3 +311,19 @@ class LinearProbe(AffineProbe):
                 break
             best, least = candidate, loss
         return best
+
+
+PROBES: dict[str, type[Classifier]] = {
+    "mean": MeanClassifier,
+    "nearest-mean": NearestMeanClassifier,
+    "augmented-mean": AugmentedMeanClassifier,
+    "knn": KNNClassifier,
+    "linear": LinearProbe,
+}
+
+
+def fit_probe(name: str, data: Labelled, views: np.ndarray | None, seed: int | None) -> Classifier:
+    if name == "augmented-mean":
+        return AugmentedMeanClassifier().fit(data.points, data.labels, views)
+    probe = LinearProbe(random_state=seed) if name == "linear" else PROBES[name]()
+    return probe.fit(data.points, data.labels)

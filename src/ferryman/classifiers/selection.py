@@ -9,7 +9,7 @@ from ferryman.stats.whitening import whitening_projection
 
 _MOST_CANDIDATES = 10_000
 _DIMENSIONS = 96
-PROPAGATION = 0.7
+_PROPAGATION = 0.7
 _NOISE = 0.25  # A label's variance, against that of a unit vector's score before any label.
 
 
@@ -26,7 +26,7 @@ def most_informative(
     done = done[sample_rows(len(done), _MOST_CANDIDATES, rng)]
     units = normalised(embeddings[np.concatenate([waiting, done])]).astype(float)
     points = whitening_projection(units, _DIMENSIONS)(units)
-    points = normalised(NeighbourGraph(points, 2).smoothed(points, PROPAGATION))
+    points = normalised(NeighbourGraph(points, 2).smoothed(points, _PROPAGATION))
     candidates, known = np.split(points, [len(waiting)])
 
     return waiting[greedy_design(candidates, known, points.T @ points, budget, _NOISE)]

@@ -1,6 +1,7 @@
-"""A ridge classifier that goes on to learn from its own labels for unlabelled points."""
+"""Ridge classification, and self-training on its own predictions for unlabelled points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,12 +39,19 @@ class Ridge:
         self.moments = (points.T * weight) @ points
         self.cross_moments = (points.T * weight) @ self._targets
         self.penalty = np.eye(points.shape[1]) * _PENALTY / points.shape[1]
-        inverse = np.linalg.inv(self.moments + self.penalty)
-        self.weights = inverse @ self.cross_moments
-        leverage = ((points @ inverse * points).sum(axis=1) * weight)[:, None]
-        # What each example would score had it been left out.
-        self.held_out_scores = (points @ self.weights - leverage * self._targets) / (1 - leverage)
-        self.inverse_temperature = fit_inverse_temperature(self.held_out_scores, examples.labels)
+        self._examples, self._inverse = examples, np.linalg.inv(self.moments + self.penalty)
+        self.weights = self._inverse @ self.cross_moments
+
+    @cached_property
+    def held_out_scores(self) -> np.ndarray:
+        """What each example would score if it had been left out."""
+        points, weight = self._examples.points, self._examples.weights
+        leverage = ((points @ self._inverse * points).sum(axis=1) * weight / weight.sum())[:, None]
+        return (points @ self.weights - leverage * self._targets) / (1 - leverage)
+
+    @cached_property
+    def inverse_temperature(self) -> float:
+        return fit_inverse_temperature(self.held_out_scores, self._examples.labels)
 
 
 def self_train(

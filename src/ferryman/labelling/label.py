@@ -1,4 +1,4 @@
-"""`label`: from a heap of images to a classifier, in one sitting."""
+"""`label`: label the most useful images on a local page, and save a classifier."""
 
 import sys
 import threading
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
+from ferryman.core.errors import counted
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
@@ -18,22 +19,22 @@ from ferryman.workflows.verb import verb
 
 @dataclass
 class LabelResult(Result):
-    """How things stood when the page was closed.
+    """The state of the labels when the page was closed.
 
     Attributes
     ----------
     labels : Path
         The label file.
     n, n_labelled, n_held_out : int
-        How many images there are, how many have a label, and how many of those only measure.
+        The number of images, of labelled images, and of those held out to measure accuracy.
     classes : dict of str to int
-        The labels of each class.
+        The number of labels per class.
     accuracy : float or None
-        On the held-out images, if there are enough.
+        The accuracy on the held-out images, if there are enough of them.
     interval : dict of str to float, or None
-        `low` and `high` of its 95% interval.
+        The `low` and `high` ends of its 95% interval.
     n_passed_over : int
-        How many random images were skipped. The accuracy says nothing of images like those.
+        The number of random images that were skipped. The accuracy does not cover such images.
     out : Path or None
         The model's folder, if one was saved.
     """
@@ -50,16 +51,16 @@ class LabelResult(Result):
 
     def summary(self) -> list[str | Table]:
         parts: list[str | Table] = [
-            f"{self.labels} labels {self.n_labelled:,} of {self.n:,} images. The same command goes "
-            "on from there."
+            f"{self.labels} has labels for {self.n_labelled:,} of the {self.n:,} images. To "
+            "continue, run the same command again."
         ]
         if span := self.interval:
             parts.append(
                 f"Accuracy on {self.n_held_out:,} held-out labels: {percent(self.accuracy)} "
-                f"({span['low']:.0%} to {span['high']:.0%})."
+                f"(95% interval {span['low']:.0%} to {span['high']:.0%})."
             )
             if self.n_passed_over:
-                parts.append(f"Random images skipped, and not counted: {self.n_passed_over:,}.")
+                parts.append(f"That does not count {counted(self.n_passed_over, 'skipped image')}.")
         return [*parts, f"The model is in {self.out}." if self.out else "No model was saved."]
 
 
@@ -67,12 +68,13 @@ class LabelResult(Result):
 def label(
     data: Annotated[Any, o.data_option("Images, or embeddings whose images are still there.")],
     *,
-    labels: Annotated[PathLike, o.path_option("The CSV file to write, or to go on with.", "FILE")],
+    labels: Annotated[PathLike, o.path_option("The CSV file to write, or to continue.", "FILE")],
     encoder: o.MaybeEncoder = None,
     classes: Annotated[
         Any,
         Option(
-            "Names to start with, one a line. An image–text encoder suggests them without a label.",
+            "A file of class names to start with, one per line. With an image–text encoder, "
+            "they are suggested before any image has a label.",
             "FILE",
             "path or sequence",
             "Or the names themselves.",
@@ -82,7 +84,10 @@ def label(
         PathLike | None,
         o.path_option("Where the page saves the model. Default: beside `labels`.", "MODEL"),
     ] = None,
-    port: Annotated[int, Option("0 is any free one.", "N", least=0, most=65_535)] = 0,
+    port: Annotated[
+        int,
+        Option("The port of the page. With 0, any free port is used.", "N", least=0, most=65_535),
+    ] = 0,
     browser: Annotated[
         bool, Option("Open the page in a browser.", flags=("--browser/--no-browser",))
     ] = True,
@@ -109,32 +114,32 @@ def label(
     from ferryman.data.label_templates import claim_notes
     from ferryman.embedding.class_names import class_names
     from ferryman.embedding.embedder import Embedder
-    from ferryman.labelling.desk import Desk
-    from ferryman.labelling.opening import open_heap
+    from ferryman.labelling.api import PageApi
     from ferryman.labelling.saving import claim
     from ferryman.labelling.server import serving
+    from ferryman.labelling.session import open_pool
 
     settings, file = Settings(**shared), Path(labels)
     folder = Path(out or file.with_name(f"{file.stem}-model"))
     claim(folder, overwrite, [data, labels, classes])
     names = class_names(classes) or []
-    opened, images = open_heap(data, encoder, file, split, domain, settings)
+    opened, images = open_pool(data, encoder, file, split, domain, settings)
     claim_notes(file, overwrite, "--labels")
-    desk = Desk(opened.name, file, folder, Embedder(encoder, settings, image_size), overwrite)
-    with serving(desk, port) as address:
+    api = PageApi(opened.name, file, folder, Embedder(encoder, settings, image_size), overwrite)
+    with serving(api, port) as address:
         print(
             f"Label at {address}\nFinish there, or press Ctrl-C here.", file=sys.stderr, flush=True
         )
         if browser:  # One that runs in the terminal would block.
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-        desk.prepare(opened, images, names, settings)
+        api.prepare(opened, images, names, settings)
         with suppress(KeyboardInterrupt):
-            desk.sitting.keep_fitting(desk.closed.is_set)
-    lesson, given = desk.sitting.refit(), desk.sitting.ledger.labels
-    counts = len(desk.sitting.heap), len(given), len(lesson.held), dict(Counter(given.values()))
-    saved = folder if desk.saved >= 0 else None
-    result = LabelResult(file, *counts, None, None, lesson.passed_over, saved)
-    if lesson.assessment:
-        now = lesson.assessment.curve[-1]
+            api.session.keep_fitting(api.closed.is_set)
+    current, given = api.session.refit(), api.session.store.labels
+    counts = len(api.session.data), len(given), len(current.held), dict(Counter(given.values()))
+    saved = folder if api.saved >= 0 else None
+    result = LabelResult(file, *counts, None, None, current.passed_over, saved)
+    if current.assessment:
+        now = current.assessment.curve[-1]
         result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}
     return result

@@ -18,11 +18,17 @@ from ferryman.data.sources import Opened
 from ferryman.embedding.class_names import class_names
 from ferryman.embedding.embedder import Embedder, collect
 from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
-from ferryman.models.estimators import estimator_classes, estimator_logits, is_estimator
-from ferryman.models.naming import merged, names_for_numbers
-from ferryman.models.stored import Model, is_model, load_model
+from ferryman.models.foreign import (
+    estimator_classes,
+    estimator_logits,
+    is_estimator,
+    merged,
+    names_for_numbers,
+)
+from ferryman.models.model import Model, Predictions
+from ferryman.models.stored import stored_model
 from ferryman.models.training_record import UNSEEN, TrainingRecord
-from ferryman.stats.vectors import row_blocks, softmax
+from ferryman.stats.vectors import row_blocks
 
 STAND_INS = {
     "logits": "the logits in the embedding files",
@@ -32,24 +38,12 @@ STAND_INS = {
 
 
 @dataclass(frozen=True)
-class Predictions:
-    ids: list[str]
-    logits: np.ndarray
-    classes: list[str]
+class Batch:
+    """`fitted` tells whether the model was fitted on each image, if the model knows."""
+
+    predictions: Predictions
     engine: str
-    novel: np.ndarray | None = None
-    fitted: np.ndarray | None = None  # Whether the model was fitted on each, if it knows.
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.classes[column] for column in self.logits.argmax(axis=1)]
-
-    def rows(self, *columns: list[str]) -> Iterator[tuple]:
-        confidence = softmax(self.logits).max(axis=1).round(6).tolist()
-        flags = [""] * len(self.ids)
-        if self.novel is not None:
-            flags = np.where(self.novel, "true", "false").tolist()
-        return zip(self.ids, self.labels, confidence, flags, *columns, strict=True)
+    fitted: np.ndarray | None = None
 
 
 class Predictor:
@@ -82,7 +76,7 @@ class Predictor:
 
         return unseen_share(self.network or self.embedder.network, images)
 
-    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+    def predictions(self, opened: Opened) -> Iterator[Batch]:
         """Batch by batch, so that a set of any size fits into memory."""
         raise NotImplementedError
 
@@ -98,9 +92,8 @@ def open_predictor(
     """`image_size` is a network's own if `model` is one. `labelled` can name numbered classes."""
     if model is None:
         return Predictor(Embedder(encoder, settings, image_size, layer))
-    if is_model(model.text):
+    if stored := stored_model(model.what):
         _refuse_options(model, "weights", "classes", "mean", "std", "transform")
-        stored = load_model(model.text)
         own = encoder is None and image_size is None
         own = own and settings.resize in (None, stored.meta.get("resize"))
         given = stored.encoder if encoder is None else encoder
@@ -109,7 +102,7 @@ def open_predictor(
         )
         if encoder is not None:
             embedder.follow(stored.meta)
-        return _OnEmbeddings(embedder, model.text, stored.class_names, _logits_of(stored), stored)
+        return _OnEmbeddings(embedder, stored.name, stored.classes, _logits_of(stored), stored)
     if is_estimator(model.what):
         _refuse_options(model, "weights", "mean", "std", "transform")
         names = _estimator_names(model, labelled)
@@ -161,7 +154,7 @@ class _OnEmbeddings(Predictor):
             self._check_record(data)
         return [data.with_logits(*self._all_logits(data)) for data in embedded]
 
-    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+    def predictions(self, opened: Opened) -> Iterator[Batch]:
         self._require_encoder(opened)
         for batch in self._batches(opened):
             logits, classes = merged(self._logits(batch), self._classes)
@@ -169,7 +162,9 @@ class _OnEmbeddings(Predictor):
             self._check_record(batch)
             checks = self.record if (opened.labels >= 0).any() else None
             fitted = checks.recall(batch.embeddings) != UNSEEN if checks else None
-            yield Predictions(batch.ids, logits, classes, engine_of(batch.meta), novel, fitted)
+            yield Batch(
+                Predictions._of(batch.ids, logits, classes, novel), engine_of(batch.meta), fitted
+            )
 
     def _check_record(self, data: Embeddings) -> None:
         """Another engine moves an embedding too far for the record to know it again."""
@@ -227,12 +222,12 @@ class _OnImages(Predictor):
             check_comparable(done[0], data)
         return done
 
-    def predictions(self, opened: Opened) -> Iterator[Predictions]:
+    def predictions(self, opened: Opened) -> Iterator[Batch]:
         if self.embedder is not self._classifier:
             warn(f"{self.name} classifies images itself, so --encoder is not used.")
         for arrays, images in _streamed(self._classifier, self._images(opened)):
             engine = self._classifier.inference.engine.name
-            yield Predictions(images.ids, *self._named(arrays["logits"]), engine)
+            yield Batch(Predictions._of(images.ids, *self._named(arrays["logits"])), engine)
 
     def side(self) -> int | None:
         return _side_of(self._classifier)
@@ -263,7 +258,7 @@ def _streamed(embedder: Embedder, images: ImageSet) -> Iterator[tuple[Arrays, Im
 
 def _logits_of(stored: Model) -> Callable[[Embeddings], np.ndarray]:
     def logits(data: Embeddings) -> np.ndarray:
-        stored.check(data)
+        stored._check(data)
         return stored.classifier.logits(data.embeddings)
 
     return logits

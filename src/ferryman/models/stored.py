@@ -2,22 +2,21 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import safetensors
 
+from ferryman.classifiers.decision import DecisionFunction
 from ferryman.core.atomic import atomic_folder, write_json
-from ferryman.core.embeddings import Embeddings, check_space
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
 from ferryman.core.labels import class_name
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import claim_folder, is_arrays, json_with
 from ferryman.data import origin
-from ferryman.models.classifier import Classifier
+from ferryman.models.model import Model
 from ferryman.models.training_record import TrainingRecord
 from ferryman.stats.novelty import NoveltyDetector
 
@@ -36,35 +35,6 @@ OWN_FILES = {
 }
 
 
-@dataclass(frozen=True)
-class Model:
-    folder: Path
-    classifier: Classifier
-    detector: NoveltyDetector
-    class_names: list[str]
-    method: str
-    meta: dict[str, Any]  # Of the embeddings that it was fitted on.
-    record: TrainingRecord | None = None  # The first release stored none.
-
-    @property
-    def width(self) -> int:
-        return self.detector.class_centres.shape[1]
-
-    @property
-    def layer(self) -> str:
-        return self.meta.get("layer", "backbone")
-
-    @property
-    def encoder(self) -> Path | None:
-        return self.folder if (self.folder / _ENCODER_FILES[0]).exists() else None
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return self.classifier.arrays() | {"class_centres": self.detector.class_centres}
-
-    def check(self, embeddings: Embeddings) -> None:
-        check_space(f"The model {self.folder}", self.width, self.meta, embeddings)
-
-
 def is_model(place: str) -> bool:
     return bool(place) and Path(place, MODEL_FILE).is_file()
 
@@ -79,33 +49,43 @@ def claim_model(folder: Path, overwrite: bool, inputs: Iterable[object] = ()) ->
     claim_folder(folder, OWN_FILES, overwrite, inputs, only="a model")
 
 
-def save_model(model: Model, encoder: "Encoder | None", outdated: Collection[str] = ()) -> None:
-    """`outdated` are other files that go with the earlier model."""
+def save_model(
+    model: Model, folder: Path, encoder: "Encoder | None", outdated: Collection[str] = ()
+) -> None:
+    """`outdated` are other files that belong to the model which this one replaces."""
     description = {
         "format": FORMAT,
-        "class_names": model.class_names,
+        "class_names": model.classes,
         "method": model.method,
         "reach": model.detector.radius,
         "embeddings": model.meta,
     }
-    with atomic_folder(model.folder, [*OWN_FILES, *outdated]) as folder:
-        write_arrays(folder / _CLASSIFIER_FILE, model.arrays())
+    with atomic_folder(folder, [*OWN_FILES, *outdated]) as staged:
+        write_arrays(staged / _CLASSIFIER_FILE, model._arrays())
         if model.record:
-            write_arrays(folder / _RECORD_FILE, model.record.arrays())
-        write_json(folder / MODEL_FILE, description)
+            write_arrays(staged / _RECORD_FILE, model.record.arrays())
+        write_json(staged / MODEL_FILE, description)
         if encoder is not None:
             from ferryman.encoders.storage import save_encoder
 
-            save_encoder(encoder, folder)
+            save_encoder(encoder, staged)
+
+
+def stored_model(given: Any) -> Model | None:
+    """The model that an argument is or names, if Ferryman fitted it."""
+    if isinstance(given, str | os.PathLike) and is_model(os.fspath(given)):
+        return load_model(given)
+    return given if isinstance(given, Model) else None
 
 
 def load_model(path: PathLike) -> Model:
+    """Read all but the encoder, so that work on embeddings needs no torch."""
     folder = Path(os.fspath(path))
     description = read_versioned_json(folder / MODEL_FILE)
     try:
-        arrays = read_arrays(folder / _CLASSIFIER_FILE)
+        arrays: dict[str, Any] = read_arrays(folder / _CLASSIFIER_FILE)
         detector = NoveltyDetector(arrays.pop("class_centres"), float(description["reach"]))
-        classifier, names = Classifier(**arrays), description["class_names"]
+        classifier, names = DecisionFunction(**arrays), description["class_names"]
         names = [class_name(name) or name for name in names]  # Earlier releases kept raw bytes.
         if len(names) != len(classifier.offsets):
             raise ValueError("they differ in their number of classes")
@@ -113,9 +93,10 @@ def load_model(path: PathLike) -> Model:
         if (folder / _RECORD_FILE).exists():
             record = TrainingRecord(**read_arrays(folder / _RECORD_FILE))
         method, meta = description["method"], description["embeddings"]
-        return Model(folder, classifier, detector, names, method, meta, record)
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {MODEL_FILE} or a .safetensors file is damaged ({error}). "
             "Restore the folder, or fit the model again."
         ) from error
+    encoder = folder if (folder / _ENCODER_FILES[0]).exists() else None
+    return Model(os.fspath(path), names, method, classifier, detector, meta, record, encoder)

@@ -15,7 +15,7 @@ from ferryman.core.warnings import collecting
 from ferryman.data.images import ImageSet
 from ferryman.data.sources import Opened
 from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
-from ferryman.models.estimators import is_estimator
+from ferryman.models.foreign import is_estimator
 from ferryman.models.predictors import Predictor, open_predictor
 from ferryman.models.stored import OWN_FILES, is_model, model_meta
 

@@ -45,24 +45,37 @@ def fit_inverse_temperature(
 
 
 def wrong_label_share(
-    scores: np.ndarray, labels: np.ndarray, class_shares: np.ndarray
+    scores: np.ndarray, labels: np.ndarray, priors: np.ndarray, least: float = 0.0
 ) -> tuple[float, float]:
-    """The share of labels that look drawn at random, and the inverse temperature of the rest.
+    """The fraction of labels that look drawn at random, and the inverse temperature of the rest.
 
     Held-out `scores` explain a hard image's label by a narrow margin, and a wrong one not at all.
-    They assume equal shares. The result is 0 unless the likelihood clearly asks for one.
+    They assume equal class priors. The fraction is 0 unless the likelihood clearly asks for more,
+    or else the likeliest one above `least`, if that is given.
     """
-    plain = fit_inverse_temperature(scores, labels, weights=1 / class_shares[labels])
+    plain = fit_inverse_temperature(scores, labels, weights=1 / priors[labels])
     n, k = scores.shape
-    shares = np.linspace(0, 0.4, 41)[:, None] + 0.5 / n
+    rates = np.linspace(least, 0.4, 41)[:, None] + 0.5 / n
     factors = plain * np.geomspace(1, 8, 13)
-    prior = np.log(class_shares).astype(scores.dtype)
-    own = (softmax(scores * float(factor) + prior)[np.arange(n), labels] for factor in factors)
-    fits = np.array([np.log((1 - shares) * p + shares * (1 - p) / (k - 1)).sum(1) for p in own])
+    offsets = np.log(priors).astype(scores.dtype)
+    own = (softmax(scores * float(factor) + offsets)[np.arange(n), labels] for factor in factors)
+    fits = np.array([np.log((1 - rates) * p + rates * (1 - p) / (k - 1)).sum(1) for p in own])
     row, column = np.unravel_index(fits.argmax(), fits.shape)
-    if fits.max() - fits[:, :_USUAL_PERCENT_WRONG].max() < _CLEAR_GAIN:
+    if not least and fits.max() - fits[:, :_USUAL_PERCENT_WRONG].max() < _CLEAR_GAIN:
         return 0.0, plain
-    return float(shares[column, 0]), float(factors[row])
+    return float(rates[column, 0]), float(factors[row])
+
+
+def true_class_probabilities(logits: np.ndarray, labels: np.ndarray, wrong: float) -> np.ndarray:
+    """The posterior of each row's class, given its `logits` and a label that may be wrong.
+
+    A fraction `wrong` of the labels is taken to name one of the other classes at random.
+    """
+    given = np.arange(logits.shape[1]) == labels[:, None]
+    if not wrong:
+        return given.astype(np.float32)
+    odds = np.log((1 - wrong) * (logits.shape[1] - 1) / wrong)
+    return softmax(logits + odds.astype(logits.dtype) * given)
 
 
 def calibrated(scores: np.ndarray, inverse_temperature: float) -> np.ndarray:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, row_blocks
 
 _SHRINKAGE = 0.8
 _WIDEST = 2_048
+_NEIGHBOURS, _LOCAL_SHRINKAGE, _LEAST_SIGNAL = 4, 0.3, 0.02
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,24 @@ def inverse_sqrt(covariance: np.ndarray, shrinkage: float = 0.0, ridge: float = 
     variances = variances.clip(0)
     shrunk = (1 - shrinkage) * variances + shrinkage * max(variances.mean(), 1e-12)
     return axes / np.sqrt(shrunk + ridge) @ axes.T
+
+
+def locality_metric(points: np.ndarray, strength: float) -> np.ndarray:
+    """A matrix that scales down the directions in which neighbours differ.
+
+    Neighbours mostly share a class, so those directions are mostly noise. `strength` runs from 0,
+    which changes nothing, to 1.
+    """
+    if not strength:
+        return np.eye(points.shape[1], dtype=points.dtype)
+    found = nearest(points, points, _NEIGHBOURS, skip_own=True)[1]
+    steps = (points[:, None] - points[found]).reshape(-1, points.shape[1])
+    local = whitener(steps, 1 - strength * (1 - _LOCAL_SHRINKAGE))
+    points, steps = points @ local, steps @ local
+    variances, axes = np.linalg.eigh(points.T @ points / len(points))
+    noise = np.square(steps @ axes).mean(axis=0) / 2
+    signal = (1 - noise / variances.clip(1e-12)).clip(_LEAST_SIGNAL)
+    return local @ axes * signal ** (strength / 2)
 
 
 def random_axes(width: int) -> np.ndarray | None:

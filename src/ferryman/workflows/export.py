@@ -119,7 +119,7 @@ def export(
     from ferryman.embedding.resolving import resolve
     from ferryman.models.export.claiming import claim_export
     from ferryman.models.export.graph import Exported
-    from ferryman.models.stored import is_model, load_model
+    from ferryman.models.stored import stored_model
 
     out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size, resize=resize)
     format = _format_for(out, format)
@@ -131,17 +131,18 @@ def export(
             "DATA, or neither."
         )
     claim_export(out, format, overwrite, [encoder, calibration])
-    model = load_model(spec.text) if is_model(spec.text) else None
+    model = stored_model(spec.what)
     if model and (spec.image_size or spec.resize):
         raise FerrymanError(
             "A model resizes images as it was fitted to. Leave out --image-size and --resize."
         )
-    network = None if model and not model.encoder else resolve(spec, Role.ENCODER).as_encoder()
+    source = model.encoder if model else spec
+    network = None if source is None else resolve(NetworkSpec.of(source), Role.ENCODER).as_encoder()
     module = Exported(network, model)
     writer, error = import_module(f"ferryman.models.export.as_{'int8' if int8 else format}"), None
     if int8:
-        source = Source(calibration, split=split, label_use=LabelUse.UNREAD, merge_domains=True)
-        (opened,) = open_for(Settings(), source, encoder=encoder)
+        images = Source(calibration, split=split, label_use=LabelUse.UNREAD, merge_domains=True)
+        (opened,) = open_for(Settings(), images, encoder=encoder)
         difference, error = writer.write(module, out, images_of(opened))
     else:
         difference = writer.write(module, out)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import require_choice
+from ferryman.core.errors import counted, require_choice
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
@@ -12,14 +12,14 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.models.label_review import Suspect
+    from ferryman.classifiers.label_noise import Suspect
 
 _CLASSES_SHOWN = _SUSPECTS_SHOWN = 10
 
 
 @dataclass
 class FitResult(Result):
-    """What `fit` built. It stands for its folder wherever a path is taken.
+    """What `fit` built. It can be passed wherever the path of its folder can.
 
     Attributes
     ----------
@@ -28,20 +28,21 @@ class FitResult(Result):
     method : str
         The method that was chosen.
     classes : list of str
-        The classes that it can predict.
+        The classes that the model can predict.
     n_labelled, n_unlabelled, n_source : int
-        How many images of each kind it was given.
+        The number of images of each kind that it was given.
     cross_validation : dict of str to float
-        Each tried method's accuracy on held-out target labels. With `balanced`, the mean recall.
+        The accuracy of each method on held-out labels of the target. With `balanced`, it is the
+        mean recall.
     interval : dict of str to float, or None
-        `low` and `high` of a 95% interval around the chosen method's figure.
+        The `low` and `high` ends of the 95% interval for the chosen method.
     recall : dict of str to float
-        The share of each class's held-out labels that the chosen method got right.
+        For each class, the fraction of its held-out images that the chosen method got right.
     balanced : bool
-        As given.
+        Whether every class was given the same weight.
     suspects : list of Suspect
-        Labels that may be wrong, the worst first, and 1,000 at most. Each has the image's `id`, its
-        `label`, the `suggested` class, and as `score` the estimated chance that it is wrong.
+        Up to 1,000 labels that may be wrong, the most doubtful first. Each has the image's `id`,
+        its `label`, the `suggested` class, and a `score`: the probability that the label is wrong.
     """
 
     out: Path
@@ -62,7 +63,7 @@ class FitResult(Result):
     def summary(self) -> list[str | Table]:
         chosen = "chosen"
         if self.interval:
-            chosen += f", probably {self.interval['low']:.0%} to {self.interval['high']:.0%}"
+            chosen += f", 95% interval {self.interval['low']:.0%} to {self.interval['high']:.0%}"
         rows = [
             [name, percent(accuracy), chosen if name == self.method else ""]
             for name, accuracy in self.cross_validation.items()
@@ -72,40 +73,55 @@ class FitResult(Result):
         recalls = [[name, percent(recall)] for name, recall in weakest]
         heading = "weakest classes" if len(weakest) < len(self.recall) else "class"
         return [
-            f"Fitted {len(self.classes)} classes ({self.method}), given {self.n_labelled:,} "
-            f"labelled, {self.n_unlabelled:,} unlabelled and {self.n_source:,} source images.",
+            f"Fitted a classifier for {len(self.classes):,} classes with the method "
+            f"{self.method!r}, from {self._images_used()}.",
             *([Table(["method", measure, ""], rows)] if rows else []),
             *([Table([heading, "recall"], recalls)] if recalls else []),
-            *self._suspects_told(),
+            *self._likely_suspects(),
             f"The model is in {self.out}.",
         ]
 
-    def _suspects_told(self) -> list[str | Table]:
+    def _images_used(self) -> str:
+        counts = {
+            "labelled": self.n_labelled,
+            "unlabelled": self.n_unlabelled,
+            "source": self.n_source,
+        }
+        *first, last = (counted(n, f"{kind} image") for kind, n in counts.items() if n)
+        return f"{', '.join(first)} and {last}" if first else last
+
+    def _likely_suspects(self) -> list[str | Table]:
         likely = [each for each in self.suspects if each.likely]
         rows = [[s.id, s.label, s.suggested, f"{s.score:.0%}"] for s in likely[:_SUSPECTS_SHOWN]]
         if not likely:
             return []
         return [
-            f"Suspect labels: {len(likely):,}. `ferryman label` shows them, and --json lists them.",
-            Table(["image", "label", "suggested", "chance that it is wrong"], rows),
+            f"Labels that are probably wrong: {len(likely):,}. `ferryman label` shows them, and "
+            "--json lists them all.",
+            Table(["image", "label", "suggested", "probability that it is wrong"], rows),
         ]
 
 
 @verb("photos/ --labels to_label.csv --encoder run --out model")
 def fit(
-    target: Annotated[Any, o.data_option("Labelled wholly, partly or not at all.", "TARGET")],
+    target: Annotated[
+        Any,
+        o.data_option(
+            "The images that the model is for. All, some or none of them may have labels.", "TARGET"
+        ),
+    ],
     *,
     out: Annotated[PathLike, o.path_option("The model folder to write.", "MODEL")],
     encoder: o.MaybeEncoder = None,
     probe: Annotated[
-        str | None, Option(f"Fit just one of {o.PROBE_NAMES}, unadapted.", "NAME")
+        str | None, Option(f"Fit only this probe: one of {o.PROBE_NAMES}.", "NAME")
     ] = None,
     balanced: Annotated[
-        bool, Option("Count every class alike, however rare, as when looking for defects.")
+        bool, Option("Give rare classes, such as defects, the same weight as common ones.")
     ] = False,
     source: Annotated[Any, o.data_option("Labelled images from another domain.")] = None,
     unlabelled: Annotated[
-        Any, o.data_option("More images of the target, whose labels are never read.")
+        Any, o.data_option("More images like the target's. Their labels are never read.")
     ] = None,
     n_views: o.AugmentedViews = 8,
     image_size: o.ImageSize = None,
@@ -125,14 +141,14 @@ def fit(
     overwrite: o.Overwrite = False,
     **shared: Unpack[FastOptions],
 ) -> FitResult:
-    """Build a classifier from a few labels, a source, or both.
+    """Fit a classifier from a few labels, from another domain's labels, or from both.
 
-    It uses all the data, unless cross-validation shows that less of it does better.
+    It also learns from the unlabelled images, unless cross-validation favours a simpler method.
 
     Returns
     -------
     FitResult
-        The model's folder, and how each method did.
+        The model's folder, and the accuracy of each method.
 
     Examples
     --------
@@ -140,53 +156,53 @@ def fit(
     >>> model.classes, model.n_labelled
     (['ant', 'bee', 'cat'], 12)
     """
-    from ferryman.classifiers.evaluation import PROBES
+    from ferryman.classifiers.few_labels import FewLabelClassifier
+    from ferryman.classifiers.probes import PROBES
     from ferryman.data.checks import require_views
     from ferryman.data.classes import classes_of
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for
-    from ferryman.models.label_review import review_labels
-    from ferryman.models.stored import Model, claim_model, model_meta, save_model
-    from ferryman.models.teaching import TrainingData, check_classes
+    from ferryman.models.classification import TrainingData, check_classes, fit_model
+    from ferryman.models.stored import claim_model, save_model
 
     if probe is not None:
         require_choice("--probe", probe, PROBES)
     settings, folder = Settings(**shared), Path(out)
     claim_model(folder, overwrite, [target, source, unlabelled, labels, source_labels])
-    given = [
-        Source(target, labels, split, domain, "", LabelUse.SCARCE),
+    sources = {"target": Source(target, labels, split, domain, "", LabelUse.SCARCE)}
+    for each in (
         Source(source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED),
         Source(
             unlabelled, None, unlabelled_split, unlabelled_domain, "unlabelled", LabelUse.UNREAD
         ),
-    ]
-    sources = {
-        each.role or "target": each for each in given if each.data is not None or not each.role
-    }
+    ):
+        if each.data is not None:
+            sources[each.role] = each
     opened = dict(zip(sources, open_for(settings, *sources.values(), encoder=encoder), strict=True))
     check_classes(opened["target"], opened.get("source"))
-    teacher = "target" if classes_of(opened["target"]) else "source"
+    views = dict.fromkeys(opened, 0)
     if probe == "augmented-mean":
-        require_views(opened[teacher])
-    views = [n_views * (probe == "augmented-mean" and role == teacher) for role in opened]
+        role = "target" if classes_of(opened["target"]) else "source"
+        require_views(opened[role])
+        views[role] = n_views
+
     embedder = Embedder(encoder, settings, image_size, layer)
-    sets = dict(zip(opened, embedder.embed_all(*opened.values(), n_views=views), strict=True))
-    network = embedder.encoder_to_store(*sets.values())
-    data = TrainingData.of(sets["target"], sets.get("source"), sets.get("unlabelled"), not probe)
-    found = data.fit(probe, settings.seed, balanced)
-    meta, record = model_meta(*sets.values()), data.record(found)
-    save_model(
-        Model(folder, found.classifier, found.detector, data.classes, found.method, meta, record),
-        network,
+    embedded = embedder.embed_all(*opened.values(), n_views=[*views.values()])
+    network = embedder.encoder_to_store(*embedded)
+    data = TrainingData(**dict(zip(opened, embedded, strict=True)))
+    found = fit_model(str(folder), data, FewLabelClassifier(probe, balanced, settings.seed))
+    save_model(found.model, folder, network)
+    return FitResult(
+        folder,
+        found.model.method,
+        found.model.classes,
+        found.n_labelled,
+        found.n_unlabelled,
+        len(data.source or ()),
+        found.cross_validation,
+        found.interval,
+        found.recall,
+        balanced,
+        found.suspects,
     )
-    counts = len(data.labelled), len(data.pool), len(data.source or ())
-    result = FitResult(
-        folder, found.method, data.classes, *counts, found.validated, balanced=balanced
-    )
-    result.suspects = review_labels(data.teacher)
-    if found.validated and found.validation:
-        low, high = found.validation.interval(data.teacher.embeddings)
-        result.interval = {"low": low, "high": high}
-        result.recall = found.validation.recall(data.classes)
-    return result

@@ -128,7 +128,8 @@ def probe(
     >>> list(result.results)
     ['mean', 'nearest-mean', 'knn', 'linear']
     """
-    from ferryman.classifiers.evaluation import PROBES, Protocol
+    from ferryman.classifiers.evaluation import Protocol
+    from ferryman.classifiers.probes import PROBES
     from ferryman.data.checks import (
         check_probe_sets,
         check_varied,

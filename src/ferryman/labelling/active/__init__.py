@@ -1,1 +1,1 @@
-"""Active learning: what to ask next, what the answers teach, and when to stop."""
+"""Active learning: which image to ask about next, and when to stop."""

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.labelling.active.learner import Learnt
-from ferryman.labelling.active.space import Space
+from ferryman.labelling.active.pool import Pool, PoolClassifier
 from ferryman.stats.duplicates import near_duplicates_in
 from ferryman.stats.intervals import wilson
 
 FEWEST_HELD_OUT = 5
 MORE = 50
-_TEACHING = 0.75  # The share of further labels that is not held out.
+_TRAINING = 0.75  # The fraction of further labels that is not held out.
 _GAIN_PER_CHANGE, _GAIN_DOUBT = 0.18, (0.04, 0.5)
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Accuracy after `labels` that teach, with a 95% interval."""
+    """The accuracy after so many training `labels`, with a 95% interval."""
 
     labels: int
     accuracy: float
@@ -54,28 +53,31 @@ class Assessment:
 
 
 def assess(
-    space: Space, stages: Mapping[int, Learnt], taught: Mapping[int, str], held: Mapping[int, str]
+    pool: Pool,
+    stages: Mapping[int, PoolClassifier],
+    training: Mapping[int, str],
+    held: Mapping[int, str],
 ) -> Assessment | None:
     """`stages` are the classifiers after so many labels. All are scored on the same images."""
     if len(held) < FEWEST_HELD_OUT or not stages:
         return None
     rows, truth, curve = np.fromiter(held, int), np.array([*held.values()], object), []
-    for size, learnt in stages.items():
-        right = learnt.answers(space.points[rows])[0] == truth
+    for size, classifier in stages.items():
+        right = classifier.predict(pool.points[rows])[0] == truth
         curve.append(Measured(size, float(right.mean()), *wilson(right.mean(), len(right))))
     hits, counts = Counter(truth[right]), Counter(truth)
-    copies = near_duplicates_in(space.embeddings[rows], space.embeddings[[*taught]])
+    copies = near_duplicates_in(pool.embeddings[rows], pool.embeddings[[*training]])
     recall = {name: (hits[name], count) for name, count in counts.items()}
-    return Assessment(len(held), curve, recall, _gain(space, stages), int(copies.sum()))
+    return Assessment(len(held), curve, recall, _gain(pool, stages), int(copies.sum()))
 
 
-def _gain(space: Space, stages: Mapping[int, Learnt]) -> tuple[float, float] | None:
-    """A few held-out labels hardly show a slope. How many answers still change does."""
+def _gain(pool: Pool, stages: Mapping[int, PoolClassifier]) -> tuple[float, float] | None:
+    """A few held-out labels hardly show a slope. The number of predictions that change does."""
     n = max(stages)
     if (before := max((size for size in stages if 1.3 * size <= n), default=None)) is None:
         return None
-    then, now = (stages[size].answers(space.sampled)[0] for size in (before, n))
+    then, now = (stages[size].predict(pool.sampled)[0] for size in (before, n))
     rate = np.mean(then != now) / np.log(n / before)
-    likely = float(_GAIN_PER_CHANGE * rate * np.log1p(_TEACHING * MORE / n))
+    likely = float(_GAIN_PER_CHANGE * rate * np.log1p(_TRAINING * MORE / n))
     doubt = _GAIN_DOUBT[0] * np.sqrt(rate * MORE / n) + _GAIN_DOUBT[1] * likely
     return likely - float(doubt), likely + float(doubt)

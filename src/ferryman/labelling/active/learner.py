@@ -1,48 +1,78 @@
-"""The classifier of a sitting: self-trained ridge regression, which refits in a moment."""
+"""The active learner: from the labels so far to a classifier, its accuracy and the next images.
 
-from collections.abc import Mapping
+The held-out images are the first of one random order, which follows from the images' ids. So they
+need no record, and every label file implies its own held-out sample.
+"""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 
-from ferryman.classifiers.few_labels import RIDGE_INVERSE_TEMPERATURE
-from ferryman.classifiers.self_training import MOST_CLASSES, Examples, Ridge, self_train
-from ferryman.core.labels import UNLABELLED, encode_labels
-from ferryman.labelling.active.space import Space
-from ferryman.stats.vectors import row_blocks, softmax
+from ferryman.core.embeddings import Embeddings
+from ferryman.labelling.active.assessment import FEWEST_HELD_OUT, Assessment, assess
+from ferryman.labelling.active.pool import Pool, PoolClassifier
+from ferryman.labelling.active.queries import most_useful
 
-_HALF_WAY = 25  # With this many labels a class, its own guesses count half as much as at first.
+_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 400
+_STAGES = np.unique(np.round(5 * 1.5 ** np.arange(40))).astype(int)
+_MOST_STAGES = 6
+
+
+def reserve_of(ids: Sequence[str], seed: int) -> list[int]:
+    """The rows that are set aside to measure accuracy, in the order in which they are drawn."""
+    keys = [hashlib.blake2b(ascii((seed, each)).encode(), digest_size=8).digest() for each in ids]
+    count = min(_MOST_HELD_OUT, int(_HELD_OUT_FRACTION * len(ids)))
+    return sorted(range(len(ids)), key=keys.__getitem__)[:count]
+
+
+def drawn(labels: Collection[int], skipped: Collection[int], reserve: Sequence[int]) -> list[int]:
+    """The reserve up to its first image that was never shown. Later ones are no random sample."""
+    return [*takewhile(lambda row: row in labels or row in skipped, reserve)]
+
+
+def split(
+    labels: Mapping[int, str], skipped: Collection[int], reserve: Sequence[int]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """The training labels and the held-out ones. Every class gets at least one for training."""
+    held = {row: labels[row] for row in drawn(labels, skipped, reserve) if row in labels}
+    known = {name for row, name in labels.items() if row not in held}
+    for row, name in [*held.items()]:
+        if name not in known:
+            known.add(held.pop(row))
+    return {row: name for row, name in labels.items() if row not in held}, held
 
 
 @dataclass(frozen=True)
-class Learnt:
-    """`points @ weights` are logits for `classes`."""
+class LearnerState:
+    """`passed_over` counts the skipped random images, which the accuracy does not cover."""
 
-    classes: list[str]
-    weights: np.ndarray
-
-    def chances(self, points: np.ndarray) -> np.ndarray:
-        return softmax(points @ self.weights)
-
-    def answers(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's class by name, and the chance of that."""
-        blocks = (self.chances(points[b]) for b in row_blocks(len(points), len(self.classes)))
-        best, chance = zip(*((p.argmax(axis=1), p.max(axis=1)) for p in blocks), strict=True)
-        return np.array(self.classes, object)[np.concatenate(best)], np.concatenate(chance)
+    training: dict[int, str]
+    held: dict[int, str]
+    classifier: PoolClassifier | None
+    useful: list[int]
+    assessment: Assessment | None
+    passed_over: int
 
 
-def learn(space: Space, taught: Mapping[int, str]) -> Learnt | None:
-    """None until there are two classes."""
-    rows, (labels, classes) = np.fromiter(taught, int), encode_labels(taught.values())
-    if (k := len(classes)) < 2:
-        return None
-    start = Ridge(Examples.balanced(space.points[rows], labels), k)
-    weights = start.weights
-    if k <= MOST_CLASSES:
-        known = np.full(len(space), UNLABELLED)
-        known[rows] = labels
-        share = 0.5 / (1 + (len(rows) / k / _HALF_WAY) ** 2)
-        weights = self_train(
-            start, space.sampled, space.graph, known[space.sample], RIDGE_INVERSE_TEMPERATURE, share
-        )
-    return Learnt(classes, (RIDGE_INVERSE_TEMPERATURE * weights).astype(np.float32))
+class ActiveLearner:
+    def __init__(self, data: Embeddings, seed: int) -> None:
+        self.pool, self.reserve = Pool(data.embeddings, seed), reserve_of(data.ids, seed)
+        # The learning curve's earlier stages seldom change.
+        self._learn = lru_cache(2 * _MOST_STAGES)(lambda pairs: self.pool.fit(dict(pairs)))
+
+    def update(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> LearnerState:
+        """`labels` are in the order in which they were given."""
+        training, held = split(labels, skipped, self.reserve)
+        pairs, n = tuple(training.items()), len(training)
+        earlier = _STAGES[n > _STAGES][-_MOST_STAGES:] if len(held) >= FEWEST_HELD_OUT else ()
+        stages = {int(m): found for m in (*earlier, n) if (found := self._learn(pairs[:m]))}
+        free = np.ones(len(self.pool), bool)
+        free[[*labels, *skipped, *self.reserve]] = False
+        useful = most_useful(self.pool, stages.get(n), [*training, *skipped], free)
+        assessment = assess(self.pool, stages, training, held)
+        passed_over = sum(row not in labels for row in drawn(labels, skipped, self.reserve))
+        return LearnerState(training, held, stages.get(n), useful, assessment, passed_over)

@@ -6,8 +6,7 @@ from itertools import chain
 import numpy as np
 
 from ferryman.classifiers.selection import greedy_design
-from ferryman.labelling.active.learner import Learnt
-from ferryman.labelling.active.space import Space
+from ferryman.labelling.active.pool import Pool, PoolClassifier
 
 _PLANNED = 16
 _NOISE = 0.6
@@ -16,20 +15,20 @@ _FIRST_CHECK, _BETWEEN_CHECKS = 20, 3  # In labels.
 
 
 def most_useful(
-    space: Space, learnt: Learnt | None, asked: Collection[int], free: np.ndarray
+    pool: Pool, classifier: PoolClassifier | None, asked: Collection[int], free: np.ndarray
 ) -> list[int]:
-    """Of the `free` images, those that would teach most about the ones that are in doubt."""
-    points, doubt = space.blended, np.ones(len(space.sample), np.float32)
-    if learnt and len(asked) >= _FEWEST_TO_DOUBT:
-        second, first = np.partition(learnt.chances(space.sampled), -2, axis=1)[:, -2:].T
+    """Of the `free` images, those that would tell most about the uncertain ones."""
+    points, doubt = pool.smoothed, np.ones(len(pool.sample), np.float32)
+    if classifier and len(asked) >= _FEWEST_TO_DOUBT:
+        second, first = np.partition(classifier.probabilities(pool.sampled), -2, axis=1)[:, -2:].T
         doubt = 1 - (first - second)
-    known, open_ = points[np.isin(space.sample, [*asked])], free[space.sample]
+    known, open_ = points[np.isin(pool.sample, [*asked])], free[pool.sample]
     moments, count = (points.T * doubt) @ points, min(_PLANNED, int(open_.sum()))
     chosen = greedy_design(points[open_], known, moments, count, _NOISE, np.sqrt(doubt[open_]))
-    return space.sample[open_][chosen].tolist()
+    return pool.sample[open_][chosen].tolist()
 
 
-class Agenda:
+class Queue:
     """The next few images. Once one is on it, it stays, so that a page can fetch it ahead.
 
     Every fourth is drawn from the `reserve`.

@@ -22,7 +22,7 @@ function curve(points) {
     svg("polyline", { class: "curve", points: path(points, "accuracy") }),
     points.map((point) => svg("circle", { cx: x(point.labels), cy: y(point.accuracy), r: 2.5 })),
     [0, Math.round(most / 2), most].map((labels) => text(x(labels), HEIGHT - 16, "middle", count(labels))),
-    text(x(most / 2), HEIGHT - 2, "middle", "labels that teach"));
+    text(x(most / 2), HEIGHT - 2, "middle", "training labels"));
 }
 
 function recall(byClass) {
@@ -36,21 +36,21 @@ const fold = h("details", {}, h("summary", {}, "Recall by class"), table);
 const box = h("input", { type: "checkbox", onchange: () => ((page.measuring = box.checked), request("state"), byId("view").focus()) });
 const measure = h("label", { class: "note" }, box, " Show only random images, to narrow the interval");
 
-const draw = whenChanged((told, missing, canMeasure, passedOver) => {
-  [fold.hidden, measure.hidden] = [!told, !canMeasure];
-  if (!told) {
+const draw = whenChanged((assessment, missing, canMeasure, passedOver) => {
+  [fold.hidden, measure.hidden] = [!assessment, !canMeasure];
+  if (!assessment) {
     const wait = missing ? `after ${some(missing, "more random image")}, which come between the others.` : "once two classes have labels.";
     return fill(figures, note(canMeasure || !missing ? `Accuracy is shown ${wait}` : "There are too few images to hold any out and measure accuracy."));
   }
-  const now = told.curve.at(-1);
+  const now = assessment.curve.at(-1);
   fill(figures,
     h("p", {}, h("strong", {}, percent(now.accuracy)), ` right, probably ${percent(now.low)} to ${percent(now.high)}`),
-    note(`From ${some(told.held_out, "random image")} that it never learns from.`, now.high - now.low > WIDE && " That is still rough.",
-      told.near_duplicates > 0.1 * told.held_out && ` ${count(told.near_duplicates)} are near duplicates of images that it did, so new scenes may do worse.`),
-    passedOver > 0 && h("p", {}, `You skipped ${some(passedOver, "other random image")}. Counted as wrong, that makes ${percent((now.accuracy * told.held_out) / (told.held_out + passedOver))}.`),
-    told.curve.length > 1 && curve(told.curve),
-    h("p", {}, told.forecast));
-  fill(table, recall(told.recall));
+    note(`Measured on ${some(assessment.held_out, "random image")} that the classifier is not trained on.`, now.high - now.low > WIDE && " The interval is still wide.",
+      assessment.near_duplicates > 0.1 * assessment.held_out && ` ${count(assessment.near_duplicates)} of them are near duplicates of training images, so the accuracy on new scenes may be lower.`),
+    passedOver > 0 && h("p", {}, `You skipped ${some(passedOver, "other random image")}. If those count as errors, the accuracy is ${percent((now.accuracy * assessment.held_out) / (assessment.held_out + passedOver))}.`),
+    assessment.curve.length > 1 && curve(assessment.curve),
+    h("p", {}, assessment.forecast));
+  fill(table, recall(assessment.recall));
 });
 
 export function setUp() {

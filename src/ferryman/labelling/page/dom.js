@@ -2,8 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 export const count = (n) => n.toLocaleString("en");
-export const percent = (share) => `${Math.round(100 * share)}%`;
-export const odds = (chance) => percent(Math.min(chance, 0.99)); // A guess is never certain.
+export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+export const odds = (probability) => percent(Math.min(probability, 0.99)); // A guess is never certain.
 export const some = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const hue = (position) => (210 + position * 137.5) % 360;
 

@@ -15,9 +15,9 @@ export function finish(root) {
     const standing = { never: "It is not saved yet.", old: "It was saved before your latest changes.", now: "It is saved." }[saved];
     fill(root,
       h("h2", {}, "Labels"),
-      h("p", {}, `${labels} has your ${some(labelled, "label")} already. The same command goes on from there.`),
+      h("p", {}, `${labels} already has your ${some(labelled, "label")}. To continue later, run the same command again.`),
       h("h2", {}, "Model"),
-      h("p", {}, `The classifier goes to ${out}, with its answers for all ${count(n)} images in predictions.csv. `, h("strong", {}, busy ? "Working…" : standing)),
+      h("p", {}, `The classifier goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, busy ? "Working…" : standing)),
       row(button("Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", close)),
       note("For new images: ", h("code", {}, `ferryman predict IMAGES --model ${out} --out predictions.csv`)),
       warnings.map((warning) => note(`Warning: ${warning}`)));

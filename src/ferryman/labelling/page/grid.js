@@ -5,10 +5,10 @@ import { changed, imageAddress, label, page, request } from "./server.js";
 
 const suggestionOf = (card) => card.suggestions[0]?.[0];
 
-// `kind` names the server's sheet, `asked()` adds to the request, and `told(sheet)` says what it holds.
-export function grid(root, { kind, told, empty, asked = () => ({}), selected = false, keeps = false }) {
+// `kind` names the server's grid, `asked()` adds to the request, and `describe(shown)` says what it holds.
+export function grid(root, { kind, describe, empty, asked = () => ({}), selected = false, keeps = false }) {
   const [opening, actions, body] = [h("div"), row(), h("div")];
-  let sheet = null;
+  let shown = null;
   let boxes = new Map();
   let loads = 0;
   fill(root, opening, actions, body);
@@ -16,20 +16,20 @@ export function grid(root, { kind, told, empty, asked = () => ({}), selected = f
   const picked = () => [...boxes].filter(([box]) => box.checked).map(([, card]) => card);
   const targets = () => (picked().length ? picked() : [boxes.get(document.activeElement)].filter(Boolean));
 
-  async function load(number = sheet?.page ?? 0) {
+  async function load(number = shown?.page ?? 0) {
     const mine = ++loads;
-    const answer = await request("sheet", { kind, page: number, ...asked() });
+    const answer = await request("grid", { kind, page: number, ...asked() });
     if (mine !== loads || !answer || !opening.isConnected) return;
-    sheet = answer.sheet;
-    if (sheet) return draw();
+    shown = answer.grid;
+    if (shown) return draw();
     fill(opening, h("progress", { "aria-label": "Working it out" }), note("Working it out. You can label meanwhile."));
     load(number);
   }
 
   function drawCard(card) {
     const box = h("input", { type: "checkbox", checked: selected, "aria-label": card.id, onchange: drawActions });
-    const [name, chance] = card.suggestions[0] ?? [];
-    const guess = chance != null && (keeps || !card.label) && `${keeps ? "→ " : ""}${name} ${odds(chance)}`;
+    const [name, probability] = card.suggestions[0] ?? [];
+    const guess = probability != null && (keeps || !card.label) && `${keeps ? "→ " : ""}${name} ${odds(probability)}`;
     boxes.set(box, card);
     return h("label", { class: "card", title: card.id }, box, h("img", { src: imageAddress(card.row), alt: "" }),
       card.label && h("span", {}, h("strong", {}, card.label)), guess && h("span", { class: "note" }, guess));
@@ -39,10 +39,10 @@ export function grid(root, { kind, told, empty, asked = () => ({}), selected = f
     boxes = new Map();
     const group = (cards) => {
       const made = h("div", { class: "cards group" }, cards.map(drawCard));
-      return sheet.groups.length > 1 ? [made, button("Select this group", () => select(made))] : made;
+      return shown.groups.length > 1 ? [made, button("Select this group", () => select(made))] : made;
     };
-    fill(opening, h("p", {}, sheet.total ? told(sheet) : empty));
-    fill(body, sheet.groups.map(group));
+    fill(opening, h("p", {}, shown.total ? describe(shown) : empty));
+    fill(body, shown.groups.map(group));
     drawActions();
   }
 
@@ -56,7 +56,7 @@ export function grid(root, { kind, told, empty, asked = () => ({}), selected = f
       suggests && button(text, accept, { class: "first", key: "Enter", disabled: !cards.length }),
       keeps && button("The labels are right", keep, { key: "=", disabled: !cards.length }),
       button(cards.length ? "Select none" : "Select all", () => select(body, true), { key: "*" }),
-      sheet.pages > 1 && [turn("Previous", -1, ","), turn("Next", 1, "."), h("span", { class: "note" }, `${sheet.page + 1} of ${count(sheet.pages)}`)],
+      shown.pages > 1 && [turn("Previous", -1, ","), turn("Next", 1, "."), h("span", { class: "note" }, `${shown.page + 1} of ${count(shown.pages)}`)],
     ]);
   }
 
@@ -67,22 +67,22 @@ export function grid(root, { kind, told, empty, asked = () => ({}), selected = f
     root.closest("main").focus({ preventScroll: true });
   }
 
-  async function give(nameOf, told) {
+  async function give(nameOf, message) {
     const cards = targets().filter(nameOf);
     if (!cards.length) {
       page.last = "Select some images first, and then give them a class.";
       return changed();
     }
     const names = [...new Set(cards.map(nameOf))];
-    await label(cards, nameOf, told ?? `Saved ${some(cards.length, "image")} as ${names.length > 1 ? "suggested" : names[0]}`);
+    await label(cards, nameOf, message ?? `Saved ${some(cards.length, "image")} as ${names.length > 1 ? "suggested" : names[0]}`);
     await load();
     root.closest("main")?.focus({ preventScroll: true });
   }
 
   const accept = () => give(suggestionOf);
   const keep = () => keeps && give((card) => card.label, "Kept as they were");
-  const hasPage = (step) => sheet && sheet.page + step >= 0 && sheet.page + step < sheet.pages;
-  const turnBy = (step) => hasPage(step) && load(sheet.page + step);
+  const hasPage = (step) => shown && shown.page + step >= 0 && shown.page + step < shown.pages;
+  const turnBy = (step) => hasPage(step) && load(shown.page + step);
 
   function move(across, down) {
     const all = [...boxes.keys()];

@@ -49,8 +49,8 @@ function draw() {
   drawLast(page.last);
   byId("data").textContent = state.data ?? "Ferryman";
   byId("waiting").hidden = Boolean(state.next) || page.gone;
-  byId("desk").hidden = !state.next;
-  byId("desk").inert = page.gone || page.closed;
+  byId("workspace").hidden = !state.next;
+  byId("workspace").inert = page.gone || page.closed;
   byId("undo").disabled = !page.undo.length;
   if (state.stage) {
     const [stage, done] = state.stage;
@@ -72,7 +72,7 @@ async function undoLast() {
 function pressed(event) {
   const { key, target } = event;
   const typing = target.matches("input:not([type=checkbox]), select");
-  if (!view || typing || byId("desk").inert) return;
+  if (!view || typing || byId("workspace").inert) return;
   // AltGr, which some keyboards need for brackets, counts as both Ctrl and Alt.
   const command = event.metaKey || event.ctrlKey !== event.altKey;
   if (command && !(key === "z" && !event.altKey)) return;

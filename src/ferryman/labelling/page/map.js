@@ -17,7 +17,7 @@ export function map(root) {
   fill(root, canvas, caption, below);
 
   const span = () => [canvas.clientWidth - 2 * MARGIN, canvas.clientHeight - 2 * MARGIN];
-  const view = grid(below, { kind: "picked", asked: () => ({ rows: brushed() }), told: ({ total }) => `${some(total, "image")} under the brush.`, empty: "" });
+  const view = grid(below, { kind: "picked", asked: () => ({ rows: brushed() }), describe: ({ total }) => `${some(total, "image")} under the brush.`, empty: "" });
 
   function brushed() {
     const [width, height] = span();
@@ -66,10 +66,10 @@ export function map(root) {
   }
 
   async function load() {
-    const answer = await request("sheet", { kind: "map" });
+    const answer = await request("grid", { kind: "map" });
     if (!answer || !canvas.isConnected) return;
-    if (!answer.sheet) return load();
-    found = answer.sheet;
+    if (!answer.grid) return load();
+    found = answer.grid;
     fill(caption, "Colours are the predicted classes, and ringed dots are labelled. Click to look, or use the arrows, + and −.");
     drawDots();
   }

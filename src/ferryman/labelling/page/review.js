@@ -8,15 +8,15 @@ export const alike = (root) =>
   grid(root, {
     kind: "alike",
     selected: true,
-    told: () => "These look alike. Unselect any that do not belong, and give the rest one class.",
+    describe: () => "These look alike. Unselect any that do not belong, and give the rest one class.",
     empty: "No group of unlabelled images is left.",
   });
 
 export const unclaimed = (root) =>
   grid(root, {
-    kind: "unclaimed",
+    kind: "unknown",
     selected: true,
-    told: () => "These look alike, and like nothing that you have labelled. If they are a new class, type its name.",
+    describe: () => "These look alike, and like nothing that you have labelled. If they are a new class, type its name.",
     empty: "Every group of images is near some that you have labelled.",
   });
 
@@ -24,15 +24,15 @@ export const suspects = (root) =>
   grid(root, {
     kind: "suspects",
     keeps: true,
-    told: ({ total, likely }) =>
-      `Your other labels speak against ${some(total, "label")}, and strongly against ${count(likely)}. Each has its suggestion, and the chance that it is wrong.`,
+    describe: ({ total, likely }) =>
+      `${some(total, "label")} may be wrong, judging by your other labels, and ${count(likely)} of these probably. Each shows a suggested class, and the probability that the present label is wrong.`,
     empty: "No label is suspect. A class needs a few labels before any of them can be judged.",
   });
 
 export const duplicates = (root) =>
   grid(root, {
     kind: "duplicates",
-    told: ({ total }) => `${some(total, "group")} of nearly the same images. One label a group teaches about as much as all would.`,
+    describe: ({ total }) => `${some(total, "group")} of nearly the same images. Labelling one image per group helps about as much as labelling all of them.`,
     empty: "No two images are nearly the same.",
   });
 
@@ -43,7 +43,7 @@ export function gallery(root) {
   const view = grid(below, {
     kind: "gallery",
     asked: () => ({ name: choice.value }),
-    told: ({ total }) => `${some(total, "unlabelled image")}, the least sure first.`,
+    describe: ({ total }) => `${some(total, "unlabelled image")}, starting with the least confident prediction.`,
     empty: "No unlabelled image is given this class.",
   });
   return view;

@@ -34,7 +34,7 @@ export async function request(action, body) {
       : { signal: AbortSignal.timeout(10000) };
     const response = await fetch(address, options);
     page.gone = response.status === 403; // Another run has taken over the port.
-    if (response.status >= 500) page.error = "That failed. The terminal tells why.";
+    if (response.status >= 500) page.error = "That failed. The reason is shown in the terminal.";
     else if (!page.gone) answer = await response.json();
   } catch {
     page.gone = true;
@@ -52,31 +52,31 @@ export async function request(action, body) {
 }
 
 // One change at a time: a key that comes sooner was meant for an image that is not shown yet.
-export async function act(action, body, told, undoing) {
+export async function act(action, body, message, undoing) {
   if (page.busy || page.gone) return null;
   Object.assign(page, { busy: true, error: "" });
   const answer = await request(action, body);
   page.busy = false;
   if (answer) {
-    page.last = told;
+    page.last = message;
     const step = undoing?.(answer);
-    if (step) keepUndo([...page.undo, { ...step, told }].slice(-MOST_UNDONE));
+    if (step) keepUndo([...page.undo, { ...step, message }].slice(-MOST_UNDONE));
   } else await request("state");
   changed();
   return answer;
 }
 
-export function label(cards, nameOf, told) {
+export function label(cards, nameOf, message) {
   const changes = cards.map((card) => ({ row: card.row, label: nameOf(card), was: card.label }));
   const undoing = ({ undo }) =>
     undo.length && { action: "label", body: { changes: undo }, card: cards.length === 1 && cards[0] };
-  return act("label", { changes }, told, undoing);
+  return act("label", { changes }, message, undoing);
 }
 
 export async function undo() {
   const step = page.undo.at(-1);
   if (!step || page.busy || page.gone) return null;
-  const answer = await act(step.action, step.body, `Undone: ${step.told}`);
+  const answer = await act(step.action, step.body, `Undone: ${step.message}`);
   if (!page.gone) keepUndo(page.undo.slice(0, -1));
   changed();
   return answer && step;

@@ -40,8 +40,8 @@ export function single(root) {
       const again = () => act("skip", { skipped: false }, "The skipped images come again");
       return fill(below, h("h2", {}, "No image is left to label"), skipped > 0 && row(button(`Go over ${some(skipped, "skipped image")} again`, again)));
     }
-    const suggestion = ([name, chance], i) =>
-      button([name, " ", h("span", { class: "note" }, odds(chance))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
+    const suggestion = ([name, probability], i) =>
+      button([name, " ", h("span", { class: "note" }, odds(probability))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
     const hint = card.blind
       ? "This one was drawn at random to measure accuracy, so nothing is suggested."
       : !card.suggestions.length && (started ? "Suggestions start once two classes have a label." : "Type what this image shows, and press Enter.");

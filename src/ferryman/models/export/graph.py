@@ -12,8 +12,7 @@ from ferryman.core.composite import Composite
 from ferryman.core.errors import RunFailedError
 from ferryman.core.formats import FORMAT
 from ferryman.encoders.encoder import Encoder
-from ferryman.models.classifier import NEIGHBOURS
-from ferryman.models.stored import Model
+from ferryman.models.model import Model
 
 _ROUNDING = 1e-2
 
@@ -26,9 +25,9 @@ class Exported(nn.Module):
         self.encoder, self.model = encoder, model
         arrays = {}
         if model:
-            arrays = model.arrays()
+            arrays = model._arrays()
             if "bank" in arrays:
-                arrays["votes"] = np.eye(len(model.class_names))[arrays.pop("bank_labels")]
+                arrays["votes"] = np.eye(len(model.classes))[arrays.pop("bank_labels")]
         self.arrays = nn.ParameterDict(
             {k: torch.tensor(v, dtype=torch.float32) for k, v in arrays.items()}
         )
@@ -37,7 +36,7 @@ class Exported(nn.Module):
         self.input_name = "images" if encoder else "embeddings"
         self.metadata: dict[str, Any] = {"format": FORMAT}
         if model:
-            self.metadata["class_names"], self.shape = model.class_names, [model.width]
+            self.metadata["class_names"], self.shape = model.classes, [model.width]
         if encoder:
             self.metadata["preprocessing"] = encoder.preprocessing.to_dict()
             self.shape = [encoder.channels, *[encoder.preprocessing.image_size] * 2]
@@ -67,8 +66,8 @@ class Exported(nn.Module):
                 found = float(np.abs(ours.numpy() - np.asarray(theirs, float)).max())
                 if not found <= _ROUNDING * max(1.0, float(ours.abs().max())):
                     raise RunFailedError(
-                        f"Read back, the export's {name} differ from Ferryman's by {found:.1e}, so "
-                        "nothing was written. Try another --format."
+                        f"When read back, the export's {name} differ from Ferryman's by "
+                        f"{found:.1e}, so nothing was written. Try another --format."
                     )
                 largest = max(largest, found)
         return largest
@@ -95,7 +94,9 @@ class Exported(nn.Module):
             features = functional.normalize((units - arrays["centre"]) @ arrays["axes"], dim=1)
         elif "bank" in arrays:
             nearness = -_squared_distances(embeddings, arrays["bank"])
-            found = nearness.topk(min(NEIGHBOURS, len(arrays["bank"])), dim=1).indices
+            found = nearness.topk(
+                min(self.model.classifier.n_neighbours, len(arrays["bank"])), dim=1
+            ).indices
             features = arrays["votes"][found].mean(dim=1)
         probabilities = (features @ arrays["weights"] + arrays["offsets"]).softmax(dim=1)
         away = _squared_distances(units, arrays["class_centres"]).amin(dim=1)

@@ -3,28 +3,25 @@ import pytest
 
 from ferryman.classifiers.selection import greedy_design
 from ferryman.core.embeddings import from_arrays
-from ferryman.labelling.active.held_out import reserve_of, split
-from ferryman.labelling.active.hints import Hints, suggested
-from ferryman.labelling.active.learner import learn
-from ferryman.labelling.active.lessons import Course
-from ferryman.labelling.active.queries import Agenda
-from ferryman.stats.vectors import normalised
+from ferryman.labelling.active.learner import ActiveLearner, reserve_of, split
+from ferryman.labelling.active.queries import Queue
+from ferryman.labelling.active.zero_shot import ZeroShot, suggested
 from tests.helpers import classes
 
 
-def sitting(points, truth, count, seed=0):
-    course, labels = Course(from_arrays({"embeddings": points}, ""), seed), {}
-    agenda, lesson = Agenda(len(points), course.reserve), course.lesson({})
+def session(points, truth, count, seed=0):
+    learner, labels = ActiveLearner(from_arrays({"embeddings": points}, ""), seed), {}
+    queue, current = Queue(len(points), learner.reserve), learner.update({})
     while len(labels) < count:
-        row = agenda.upcoming(2, lesson.useful, lambda row: row not in labels, len(labels))[0]
+        row = queue.upcoming(2, current.useful, lambda row: row not in labels, len(labels))[0]
         labels[row] = str(truth[row])
         if len(labels) % 10 == 0 or len(labels) == count:
-            lesson = course.lesson(labels)
-    return course, lesson
+            current = learner.update(labels)
+    return learner, current
 
 
-def accuracy(course, learnt, points, truth):
-    answers = learnt.answers(course.space.projection(normalised(points)))[0]
+def accuracy(learner, classifier, points, truth):
+    answers = classifier.predict(learner.pool.transform(points))[0]
     return np.mean(answers == truth.astype(str))
 
 
@@ -32,23 +29,27 @@ def test_the_interval_holds_and_chosen_labels_beat_random_ones():
     held, gains, test = [], [], classes(3000, 8, 3.5, seed=99)
     for seed in range(12):
         points, truth = classes(600, 8, 3.5, seed=seed)
-        course, lesson = sitting(points, truth, 70, seed)
-        now, true = lesson.assessment.curve[-1], accuracy(course, lesson.learnt, *test)
+        learner, current = session(points, truth, 70, seed)
+        now, true = current.assessment.curve[-1], accuracy(learner, current.classifier, *test)
         held.append(now.low <= true <= now.high)
-        assert not lesson.held.keys() & lesson.taught.keys() and now.labels == len(lesson.taught)
+        assert not current.held.keys() & current.training.keys() and now.labels == len(
+            current.training
+        )
         rows = np.random.default_rng(seed).permutation(600)[: now.labels]
-        rival = learn(course.space, {row: str(truth[row]) for row in rows})
-        gains.append(true - accuracy(course, rival, *test))
+        rival = learner.pool.fit({row: str(truth[row]) for row in rows})
+        gains.append(true - accuracy(learner, rival, *test))
     assert sum(held) >= 10 and np.mean(gains) > 0
 
 
 def test_a_held_out_label_changes_the_figure_but_not_the_classifier():
-    course, lesson = sitting(*classes(400, 4, 6), 60)
-    wrong = {row: str((int(name) + 1) % 4) for row, name in lesson.held.items()}
-    spoilt = course.lesson(lesson.taught | wrong)
-    np.testing.assert_array_equal(spoilt.learnt.weights, lesson.learnt.weights)
-    assert spoilt.assessment.curve[-1].accuracy < 0.2 < 0.8 < lesson.assessment.curve[-1].accuracy
-    assert "good time" in course.lesson({i: str(i % 4) for i in range(400)}).assessment.forecast()
+    learner, current = session(*classes(400, 4, 6), 60)
+    wrong = {row: str((int(name) + 1) % 4) for row, name in current.held.items()}
+    spoilt = learner.update(current.training | wrong)
+    np.testing.assert_array_equal(
+        spoilt.classifier.function.weights, current.classifier.function.weights
+    )
+    assert spoilt.assessment.curve[-1].accuracy < 0.2 < 0.8 < current.assessment.curve[-1].accuracy
+    assert "good time" in learner.update({i: str(i % 4) for i in range(400)}).assessment.forecast()
 
 
 def test_the_held_out_images_follow_from_the_ids_alone():
@@ -65,8 +66,8 @@ def test_the_held_out_images_follow_from_the_ids_alone():
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("points", [classes(2, 2, 5)[0], classes(7, 2, 5)[0], np.ones((40, 8))])
 def test_every_image_of_a_tiny_or_flat_heap_is_asked_about_once(points):
-    _, lesson = sitting(points, np.arange(len(points)) % 2, len(points))
-    assert len(lesson.taught | lesson.held) == len(points) and not lesson.useful
+    _, current = session(points, np.arange(len(points)) % 2, len(points))
+    assert len(current.training | current.held) == len(points) and not current.useful
 
 
 def test_each_pick_lowers_the_variance_as_far_as_any_could():
@@ -85,15 +86,20 @@ def test_each_pick_lowers_the_variance_as_far_as_any_could():
 
 def test_names_suggest_before_any_label_and_labels_overrule_them():
     points, truth = classes(200, 2, 8)
-    hints = Hints(lambda name: 0.02 * (truth != int(name)))  # Each name fits the other class.
-    hints.read(["0", "1"])
-    names, chances = hints.chances([0], ["0", "1"])
-    hinted, (course, lesson) = dict(zip(names, chances[0], strict=True)), sitting(points, truth, 30)
+    zero_shot = ZeroShot(
+        lambda name: 0.02 * (truth != int(name))
+    )  # Each name fits the other class.
+    zero_shot.read(["0", "1"])
+    names, probabilities = zero_shot.probabilities([0], ["0", "1"])
+    by_name, (learner, current) = (
+        dict(zip(names, probabilities[0], strict=True)),
+        session(points, truth, 30),
+    )
     first, later = (
-        suggested(course.space.points[0], each, 30, hinted) for each in (None, lesson.learnt)
+        suggested(learner.pool.points[0], each, 30, by_name) for each in (None, current.classifier)
     )
     assert first["1"] > 0.8 and later["0"] > 0.8 and sum(later.values()) == pytest.approx(1)
-    assert truth[hints.examples(["0"], ["0", "1"], np.ones(200, bool))] == [1]
+    assert truth[zero_shot.examples(["0"], ["0", "1"], np.ones(200, bool))] == [1]
 
 
 @pytest.mark.hub

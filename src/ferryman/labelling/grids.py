@@ -7,80 +7,81 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.classifiers.label_noise import LIKELY, doubt
+from ferryman.classifiers.label_noise import LIKELY, score_labels
 from ferryman.core.labels import encode_labels
-from ferryman.labelling.active.groups import Clusters
-from ferryman.labelling.active.layout import lay_out
-from ferryman.labelling.sitting import Sitting
+from ferryman.labelling.active.clusters import Clusters, lay_out
+from ferryman.labelling.session import Session
 from ferryman.stats.duplicates import near_duplicate_groups
 
 _CARDS, _GROUPS = 48, 12
-Sheet = dict[str, Any]
+Grid = dict[str, Any]
 
 
-class Sheets:
+class Grids:
     """Each has `groups` of cards, for one of its `pages`. None means that it is not ready yet."""
 
-    def __init__(self, sitting: Sitting) -> None:
-        self._sitting, self._space = sitting, sitting.course.space
+    def __init__(self, session: Session) -> None:
+        self._session, self._pool = session, session.learner.pool
         self._slow: dict[Callable, Future] = {}
 
-    def alike(self, page: int) -> Sheet | None:
-        if (clusters := self._once(Clusters, self._space)) is None:
+    def alike(self, page: int) -> Grid | None:
+        if (clusters := self._once(Clusters, self._pool)) is None:
             return None
-        found = clusters.alike(self._sitting.refit().learnt, self._sitting.free())
+        found = clusters.alike(self._session.refit().classifier, self._session.free())
         return self._paged(found, page, 1, lambda each: self._group(*each))
 
-    def unclaimed(self, page: int) -> Sheet | None:
-        if (clusters := self._once(Clusters, self._space)) is None:
+    def unknown(self, page: int) -> Grid | None:
+        if (clusters := self._once(Clusters, self._pool)) is None:
             return None
-        found = clusters.unclaimed(self._labels(), self._sitting.free())
+        found = clusters.unknown(self._labels(), self._session.free())
         return self._paged(found, page, 1, lambda rows: self._group(rows, None))
 
-    def suspects(self, page: int) -> Sheet:
+    def suspects(self, page: int) -> Grid:
         given = self._labels()
         rows, (labels, names) = [*given], encode_labels(given.values())
-        doubts = doubt(self._space.embeddings[rows], labels)
-        places = [p for p in doubts.worst(labels) if rows[p] not in self._sitting.ledger.confirmed]
+        scores = score_labels(self._pool.embeddings[rows], labels)
+        places = [p for p in scores.worst(labels) if rows[p] not in self._session.store.confirmed]
 
         def card(place: int) -> dict[str, Any]:
-            suggestion = names[doubts.suggested[place]], float(doubts.scores[place])
-            return self._sitting.card(rows[place]) | {"suggestions": [suggestion]}
+            suggestion = names[scores.suggested[place]], float(scores.scores[place])
+            return self._session.card(rows[place]) | {"suggestions": [suggestion]}
 
         return self._cards(places, page, card) | {
-            "likely": int(sum(doubts.scores[places] >= LIKELY))
+            "likely": int(sum(scores.scores[places] >= LIKELY))
         }
 
-    def gallery(self, page: int, name: str) -> Sheet:
+    def gallery(self, page: int, name: str) -> Grid:
         """The unlabelled images that the classifier gives this class, the least sure first."""
         rows = np.zeros(0, int)
-        if learnt := self._sitting.refit().learnt:
-            answers, chances = learnt.answers(self._space.points)
-            rows = np.argsort(chances, kind="stable")
-            rows = rows[(answers[rows] == name) & self._sitting.free()[rows]]
+        if classifier := self._session.refit().classifier:
+            predicted, probabilities = classifier.predict(self._pool.points)
+            rows = np.argsort(probabilities, kind="stable")
+            rows = rows[(predicted[rows] == name) & self._session.free()[rows]]
 
         def card(row: int) -> dict[str, Any]:
-            return self._sitting.card(row) | {"suggestions": [(name, float(chances[row]))]}
+            return self._session.card(row) | {"suggestions": [(name, float(probabilities[row]))]}
 
         return self._cards(rows.tolist(), page, card)
 
-    def picked(self, page: int, rows: Sequence[int]) -> Sheet:
-        return self._cards(rows, page, self._sitting.card)
+    def picked(self, page: int, rows: Sequence[int]) -> Grid:
+        return self._cards(rows, page, self._session.card)
 
-    def duplicates(self, page: int) -> Sheet | None:
-        found = self._once(near_duplicate_groups, self._space.embeddings)
+    def duplicates(self, page: int) -> Grid | None:
+        found = self._once(near_duplicate_groups, self._pool.embeddings)
         if found is None:
             return None
         return self._paged(found, page, _GROUPS, lambda rows: self._group(rows[:_CARDS]))
 
     def map(self) -> dict[str, Any] | None:
         """Each image's place, its class as a position in `classes`, and whether it is labelled."""
-        if (places := self._once(lay_out, self._space)) is None:
+        if (places := self._once(lay_out, self._pool)) is None:
             return None
-        learnt, labels = self._sitting.refit().learnt, self._labels()
-        names = learnt.answers(self._space.points)[0] if learnt else np.full(len(places), None)
+        classifier, labels = self._session.refit().classifier, self._labels()
+        names = (
+            classifier.predict(self._pool.points)[0] if classifier else np.full(len(places), None)
+        )
         names[[*labels]] = [*labels.values()]
-        position = {name: i for i, name in enumerate(self._sitting.ledger.classes)}
+        position = {name: i for i, name in enumerate(self._session.store.classes)}
         return {
             "places": places.astype(float).round(4).tolist(),
             "classes": [position.get(name, -1) for name in names],
@@ -88,19 +89,19 @@ class Sheets:
         }
 
     def _labels(self) -> dict[int, str]:
-        with self._sitting.ledger.lock:
-            return dict(self._sitting.ledger.labels)
+        with self._session.store.lock:
+            return dict(self._session.store.labels)
 
     def _group(self, rows: np.ndarray, *name: str | None) -> list[dict[str, Any]]:
         """A `name` replaces the classifier's suggestions, and None leaves none."""
         own = {"suggestions": [(each, None) for each in name if each]} if name else {}
-        return [self._sitting.card(row) | own for row in rows.tolist()]
+        return [self._session.card(row) | own for row in rows.tolist()]
 
-    def _cards(self, items: Sequence, page: int, card: Callable) -> Sheet:
+    def _cards(self, items: Sequence, page: int, card: Callable) -> Grid:
         found = self._paged(items, page, _CARDS, card)
         return found | {"groups": [found["groups"]] * bool(items)}
 
-    def _paged(self, items: Sequence, page: int, size: int, shown: Callable) -> Sheet:
+    def _paged(self, items: Sequence, page: int, size: int, shown: Callable) -> Grid:
         pages = -(-len(items) // size)
         page = max(0, min(page, pages - 1))
         groups = [*map(shown, items[page * size : (page + 1) * size])]

@@ -1,4 +1,4 @@
-"""What the person has said so far. Each change is on disk before it returns."""
+"""The labels, skips and classes of a session. Each change is on disk before it returns."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ class Change:
     was: str | None
 
 
-class Ledger:
+class LabelStore:
     """`classes` keep their order, so that their keys do. `confirmed` labels are not suspected.
 
     `lost` are labels that an outside edit removed. `version` grows with every change.
@@ -56,9 +56,10 @@ class Ledger:
             wanted = {each.row: each.label and _checked(each.label) for each in changes}
             for each in changes:
                 if (now := self.labels.get(each.row)) not in (each.was, wanted[each.row]):
-                    told = "lost its label" if now is None else f"was labelled {now!r}"
+                    happened = "lost its label" if now is None else f"was labelled {now!r}"
                     raise FerrymanError(
-                        f"{self._ids[each.row]} {told} elsewhere meanwhile, so nothing was changed."
+                        f"{self._ids[each.row]} {happened} elsewhere in the meantime, so nothing "
+                        "was changed."
                     )
             undo = [Change(row, self.labels.get(row), name) for row, name in wanted.items()]
             self.file.change({row: name or None for row, name in wanted.items()})
@@ -99,14 +100,14 @@ class Ledger:
                 self.file.change({r: name for r, name in self.lost.items() if r not in self.labels})
             self.lost = {}
 
-    def remember(self, taught: Mapping[int, str] | None = None) -> None:
-        """`taught` are the labels that are no random sample, which an audit must know."""
+    def remember(self, training: Mapping[int, str] | None = None) -> None:
+        """`training` are the labels that are no random sample, which an audit must know."""
         with self.lock:
             notes = self._notes | {"classes": self.classes}
-            marked = {"skipped": self.skipped, "confirmed": self.confirmed, "ids": taught}
+            marked = {"skipped": self.skipped, "confirmed": self.confirmed, "ids": training}
             for key, rows in marked.items():
                 notes |= {} if rows is None else {key: [self._ids[row] for row in sorted(rows)]}
-            if notes != self._notes and (self.labels or taught is None):
+            if notes != self._notes and (self.labels or training is None):
                 if not self.file.path.exists():
                     self.file.change({})
                 remember_training_choice(self.file.path, **notes)

@@ -18,7 +18,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessCheck:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 

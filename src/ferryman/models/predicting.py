@@ -1,0 +1,98 @@
+"""Run a classifier over a set of any size, and score it against the labels that the set has."""
+
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from ferryman.core.embeddings import EXACT_ENGINE
+from ferryman.core.errors import counted, listed
+from ferryman.core.warnings import warn
+from ferryman.data.classes import classes_of, with_classes_as_in
+from ferryman.data.sources import Opened
+from ferryman.models.model import Predictions
+from ferryman.models.prediction_files import COLUMNS, ENGINE, TRUE_LABEL, prediction_rows
+from ferryman.models.predictors import Batch, Predictor
+from ferryman.stats.intervals import wilson
+
+_MOST_PROBABILITIES_KEPT = 20_000_000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`accuracy` and its `interval` rest on `n_scored` labels."""
+
+    predictions: Predictions
+    engine: str
+    accuracy: float | None
+    interval: dict[str, float] | None
+    n_scored: int
+
+
+def predict_all(predictor: Predictor, data: Opened, out: Path | None) -> Scored:
+    """The rows are written to `out` batch by batch."""
+    first = next(batches := predictor.predictions(data))
+    classes, parts = first.predictions.classes, []
+    scorer = _Scorer(data, classes)
+    names_engine = predictor.embedder.settings.fast or first.engine != EXACT_ENGINE
+    header = [*COLUMNS, *[TRUE_LABEL] * scorer.active, *[ENGINE] * names_engine]
+    too_many = out is not None and len(data) * len(classes) > _MOST_PROBABILITIES_KEPT
+    with prediction_rows(out, header) if out else nullcontext(None) as write:
+        for batch in chain([first], batches):
+            found = batch.predictions
+            more = [scorer.true_labels(batch)] if scorer.active else []
+            if write:
+                more += [[batch.engine] * len(found)] * names_engine
+                write(zip(*_columns(found), *more, strict=True))
+            parts.append(replace(found, probabilities=None) if too_many else found)
+    return Scored(Predictions._joined(parts), first.engine, *scorer.accuracy())
+
+
+def _columns(found: Predictions) -> list[list]:
+    novel = [""] * len(found)
+    if found.novel is not None:
+        novel = np.where(found.novel, "true", "false").tolist()
+    return [found.ids, found.labels, found.confidence.round(6).tolist(), novel]
+
+
+class _Scorer:
+    """Labels that share no class with the classifier are taken to be about something else."""
+
+    def __init__(self, data: Opened, classes: list[str]) -> None:
+        data = with_classes_as_in(classes, data)
+        named, names = classes_of(data), [*data.class_names, ""]
+        self.active = bool(set(named) & set(classes))
+        if named and not self.active:
+            warn(
+                f"The labels of {data.name} ({listed(named, 4)}) name none of the model's classes, "
+                "so no accuracy is given."
+            )
+        self._name = data.name
+        self._rest = zip(data.ids, (names[label] for label in data.labels), strict=True)
+        self._outcomes: Counter[bool | None] = Counter()
+
+    def true_labels(self, batch: Batch) -> list[str]:
+        """Return them, and count them. Batches come in order, but without unreadable images."""
+        found = batch.predictions
+        truth = [next(name for its, name in self._rest if its == each) for each in found.ids]
+        fitted = [False] * len(truth) if batch.fitted is None else batch.fitted
+        triples = zip(truth, found.labels, fitted, strict=True)
+        self._outcomes.update(
+            None if seen else true == said for true, said, seen in triples if true
+        )
+        return truth
+
+    def accuracy(self) -> tuple[float | None, dict[str, float] | None, int]:
+        """The accuracy, its interval, and the number of labels that it rests on."""
+        if fitted := self._outcomes[None]:
+            warn(
+                f"The model was fitted on {counted(fitted, 'labelled image')} of {self._name}. "
+                "The accuracy counts only the other images."
+            )
+        if not (n := self._outcomes[True] + self._outcomes[False]):
+            return None, None, 0
+        low, high = wilson(accuracy := self._outcomes[True] / n, n)
+        return accuracy, {"low": low, "high": high}, n
