@@ -136,9 +136,17 @@ def test_an_export_inside_the_folder_gives_its_columns(tmp_path):
     assert columns_of(load_images(tmp_path)) == {"slide": SLIDES}
 
 
-def test_json_among_other_markdown_is_refused_as_such(tmp_path):
-    write_files(tmp_path, {"labels": f"Here are the labels:\n\n{LABEL_FILES['fenced']}"})
-    with pytest.raises(FerrymanError, match="is Markdown with JSON inside it"):
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"Here are the labels:\n\n{LABEL_FILES['fenced']}", "is Markdown with JSON inside it"),
+        (f"// Exported today\n{json.dumps(ROWS)}", "line 1: this is not a JSON object"),
+    ],
+    ids=["markdown", "comment"],
+)
+def test_json_among_other_text_is_refused_as_such(tmp_path, content, message):
+    write_files(tmp_path, {"labels": content})
+    with pytest.raises(FerrymanError, match=message):
         load_images(write_files(tmp_path / "set", FILES), labels=tmp_path / "labels")
 
 

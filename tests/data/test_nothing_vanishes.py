@@ -21,7 +21,7 @@ from tests.helpers import encoded, write_files
 
 PNG = encoded(PIXELS[0])
 HOT = np.eye(3, dtype=int)[LABELS]
-LITTER = [
+SYSTEM_FILES = [
     "Thumbs.db",
     "ant/desktop.ini",
     "ant/@eaDir/0.png/SYNOPHOTO_THUMB_M.jpg",
@@ -53,18 +53,20 @@ def as_bytes(files):
 @given(
     st.sampled_from([name for name, (_, path, _) in LAYOUTS.items() if path in (".", "c")]),
     st.sets(st.sampled_from(sorted(EXTRAS)), max_size=3),
-    st.sets(st.sampled_from(LITTER)),
+    st.sets(st.sampled_from(SYSTEM_FILES)),
     st.sampled_from([None, zipped, tarred]),
 )
-def test_every_file_is_used_or_named(tmp_path_factory, layout, extras, litter, pack):
+def test_every_file_is_used_or_named(tmp_path_factory, layout, extras, system_files, pack):
     files, _, options = LAYOUTS[layout]
-    files = as_bytes(files) | {name: EXTRAS[name] for name in extras} | dict.fromkeys(litter, PNG)
+    files = (
+        as_bytes(files) | {name: EXTRAS[name] for name in extras} | dict.fromkeys(system_files, PNG)
+    )
     folder = write_files(tmp_path_factory.mktemp("source"), {"a": pack(files)} if pack else files)
     images = read_images(folder / "a" if pack else folder, Selection("source", **options))
     said = " ".join(images.warnings)
     assert len(images) == 6 + ("stray.png" in images.ids)
     assert all(name in images.ids or repr(name) in said for name in extras)
-    assert not any(name in images.ids or name in said for name in litter)
+    assert not any(name in images.ids or name in said for name in system_files)
     assert extras or not said or layout == "pacs lists"
 
 

@@ -14,7 +14,6 @@ from ferryman.data.digests import content_digest
 from ferryman.data.images import ImageSet
 from ferryman.data.omissions import Omissions
 from ferryman.data.parallel import describe_failures, map_images, with_omissions
-from ferryman.stats.duplicates import near_duplicate_groups
 
 _FIRST_IMAGES, _SIDE_IF_HUGE = 32, 512
 
@@ -63,6 +62,8 @@ def with_early_warnings(images: ImageSet) -> ImageSet:
 
 def near_duplicate_ids(data: Embeddings) -> list[list[str]]:
     """The groups of ids whose embeddings are nearly the same, with a warning if there are any."""
+    from ferryman.stats.duplicates import near_duplicate_groups  # `load_images` needs no SciPy.
+
     groups = near_duplicate_groups(data.embeddings)
     if groups:
         copies = sum(len(rows) - 1 for rows in groups)

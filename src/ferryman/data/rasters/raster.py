@@ -61,8 +61,8 @@ class Raster:
 def check_size(height: int, width: int, bands: int = 1) -> None:
     """Refuse an image that is over the limit on pixels."""
     if height * width * max(1, bands / 4) > (most := limits.PIXELS_PER_IMAGE):
-        counted = ", where four bands count as one" if bands > 4 else ""
-        raise UnreadableImageError(f"it is over the limit of {most:,} pixels{counted}")
+        note = ", where four bands count as one" if bands > 4 else ""
+        raise UnreadableImageError(f"it is over the limit of {most:,} pixels{note}")
 
 
 def stated_gaps(values: np.ndarray, no_data: tuple[float, float] | None) -> np.ndarray:

@@ -34,6 +34,7 @@ from ferryman.data.tables.table import (
 )
 
 _FENCE_BEFORE_JSON = re.compile(r"(?m)^ *```\w*\s*[{\[]")
+_COMMENT_BEFORE_JSON = re.compile(r'(?:(?://|/\*|#).*\n)+[\s\[]*\{\s*"')
 # A quoted path, whose ending Datumaro puts after the quote; a path up to its ending; or a word.
 _PATH_FIRST = re.compile(rf'("[^"]*"\S*|.*?{FILE_ENDING}(?=\s|$)|\S*)\s*(.*)', re.DOTALL)
 
@@ -51,7 +52,7 @@ def raw_tables(content: bytes, source: str) -> list[RawTable]:
     text, unicode = decode_text(content, source)
     if _FENCE_BEFORE_JSON.search(text, 0, 2**12):
         candidates = [_json(_without_fence(text, source), source)]
-    elif re.match(r"\s*[{\[]", text):
+    elif re.match(r"\s*[{\[]", text) or _COMMENT_BEFORE_JSON.match(text):
         candidates = [_json(text, source)]
     elif re.match(r"\s*<(\?xml|annotations)", text):
         candidates = [from_xml(text, source)]
