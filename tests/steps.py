@@ -6,17 +6,20 @@ import torch
 import ferryman
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.plan import Plan
+from ferryman.training.distributed import ProcessGroup
+from ferryman.training.plan import PretrainPlan
 from ferryman.training.recipe import PACKAGED, load_recipe
 from ferryman.training.step import StepRunner, Trainer
-from ferryman.training.team import Team
 from tests.helpers import SMALL_HEAD, metrics_of, pictures, weights_of
 
 RECIPES = [*((name, "resnet34") for name in PACKAGED), ("dm", "convnet"), ("shaped", "convnet")]
 
 
 def runner_of(run, name, device, arch):
-    plan, group = Plan.from_dict(load_checkpoint(run).plan), Team(torch.device(device))
+    plan, group = (
+        PretrainPlan.from_dict(load_checkpoint(run).plan),
+        ProcessGroup(torch.device(device)),
+    )
     base = {"objective": {"matcher": "critic"}} if name == "shaped" else {"extends": name}
     recipe = load_recipe(SMALL_HEAD | base, None, arch)
     pixels, labels = pictures()

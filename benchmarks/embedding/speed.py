@@ -27,7 +27,7 @@ from benchmarks.embedding import rival_loops
 from benchmarks.timing import ratio_of, seconds, side_by_side
 from ferryman.core.settings import Settings
 from ferryman.embedding.embedder import Embedder
-from ferryman.embedding.fast.agreement import relative_error
+from ferryman.embedding.fast import relative_error
 from ferryman.embedding.inference import EXACT, Engine
 from ferryman.embedding.int8 import int8_engine
 

@@ -28,8 +28,8 @@ from ferryman.data.pixels import load_pixels
 from ferryman.data.resizing import WholeImage
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.plan import Plan
-from ferryman.training.team import Team
+from ferryman.training.distributed import ProcessGroup
+from ferryman.training.plan import PretrainPlan
 
 
 def command(*arguments, **environment) -> dict[str, float]:
@@ -103,10 +103,10 @@ def large_views(args, folder: Path) -> dict:
     photos, batch = photographs(args, folder, 256), 32
     options = {"image_size": 224, "batch_size": batch, "recipe": {"views": rival_simclr.SAME_VIEWS}}
     run = ferryman.pretrain(photos, out=folder / "run", steps=0, arch="convnet", **options).out
-    plan, encoder = Plan.from_dict(load_checkpoint(run).plan), ferryman.load_encoder(run)
+    plan, encoder = PretrainPlan.from_dict(load_checkpoint(run).plan), ferryman.load_encoder(run)
     stored = load_pixels(ferryman.load_images(photos), WholeImage(plan.stored_size), on_disk=True)
     batches, steps = (
-        Batches(stored.array, stored.shapes, None, plan, Team(torch.device("cpu"))),
+        Batches(stored.array, stored.shapes, None, plan, ProcessGroup(torch.device("cpu"))),
         count(),
     )
     dataset = ImageFolder(photos, rival_simclr.transform(224))

@@ -28,7 +28,7 @@ def outcome(run: Path) -> tuple[bytes, list]:
 def survive(folder: Path, kills: int, seed: int) -> dict[str, int]:
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
-        ["ferryman.training.running", "torch._dynamo", "matplotlib.figure"]
+        ["ferryman.training.pretraining", "torch._dynamo", "matplotlib.figure"]
     )
 
     def start(run: Path):

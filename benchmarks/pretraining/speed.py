@@ -24,10 +24,10 @@ from ferryman.objectives.base import allow_capture
 from ferryman.objectives.critic import critic_loss
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
+from ferryman.training.distributed import ProcessGroup
 from ferryman.training.graphs import Replay
-from ferryman.training.plan import Plan
+from ferryman.training.plan import PretrainPlan
 from ferryman.training.step import StepRunner, Trainer
-from ferryman.training.team import Team
 from ferryman.views.settings import preset
 
 WARM_UP = 2
@@ -87,10 +87,10 @@ class Bench:
         with tempfile.TemporaryDirectory() as out:
             self.pretrain(out, arch, 0, **options)
             plan, encoder = (
-                Plan.from_dict(load_checkpoint(Path(out)).plan),
+                PretrainPlan.from_dict(load_checkpoint(Path(out)).plan),
                 ferryman.load_encoder(out),
             )
-        group = Team(torch.device(self.device))
+        group = ProcessGroup(torch.device(self.device))
         trainer = Trainer(
             encoder, objective or plan.recipe.build_objective(), plan.recipe.optimiser, group
         )

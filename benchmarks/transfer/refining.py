@@ -22,8 +22,7 @@ from ferryman.objectives import DistributionMatching, SimCLR, VICReg
 from ferryman.probes import LinearProbe
 from ferryman.stats.vectors import rows_by_class
 from ferryman.training.refining import refinement
-from ferryman.training.refining.head import HeadSettings
-from ferryman.training.refining.learning import refined, with_head
+from ferryman.training.refining.fitting import HeadSettings, build_refiner, refined
 
 SHOTS, DRAWS = 5, 20
 TRIALS = {
@@ -84,7 +83,7 @@ class Refinement:
         }
         closed_form = self.refiner.centre.numpy(), self.refiner.axes.numpy()
         head = loss and HeadSettings(objectives[loss])
-        refiner, _ = with_head(*closed_form, self.views, self.refiner.own_width, head, seed=0)
+        refiner, _ = build_refiner(*closed_form, self.views, self.refiner.own_width, head, seed=0)
         return [refined(refiner, each) for each in self.stages]
 
     def draws(self) -> list[np.ndarray]:

@@ -10,9 +10,9 @@ from torch import nn
 
 import ferryman
 from ferryman.training.checkpoints import load_checkpoint
+from ferryman.training.distributed import join_group, synchronise_batch_norm
 from ferryman.training.graphs import Replay
 from ferryman.training.optimisers import in_stacks
-from ferryman.training.processes import join_group, synchronise_batch_norm
 from ferryman.training.step import StepRunner
 from tests.helpers import TINY, metrics_of, pictures
 from tests.steps import RECIPES, runner_of

@@ -11,7 +11,7 @@ from PIL import Image
 
 import ferryman
 from ferryman import FerrymanError, load_images
-from ferryman.embedding.class_names import class_names
+from ferryman.embedding.outputs import class_names
 from tests.helpers import blobs, encoded, pictures, write_files
 
 PIXELS = pictures(6)[0]

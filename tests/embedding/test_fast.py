@@ -10,7 +10,7 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.core.errors import RunFailedError
-from ferryman.embedding.fast.agreement import relative_error
+from ferryman.embedding.fast import relative_error
 from ferryman.embedding.inference import FLOAT16
 from tests.helpers import SMALL_HEAD, TINY, pictures
 from tests.networks import STATED, predictions
@@ -120,7 +120,7 @@ def test_a_model_says_when_it_cannot_know_its_own_training_images(run, photos, t
 
 
 def test_half_precision_is_checked_alike(run, photos, monkeypatch):
-    monkeypatch.setattr("ferryman.embedding.fast.agreement._engines", lambda *_: [FLOAT16])
+    monkeypatch.setattr("ferryman.embedding.fast._engines", lambda *_: [FLOAT16])
     half, exact = (ferryman.embed(photos, encoder=run, fast=fast) for fast in (True, False))
     assert half.engine == "float16" and 0 < error_of(half.embeddings, exact.embeddings) < 0.01
 

@@ -13,9 +13,9 @@ from sklearn.datasets import load_sample_image
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.encoders.hubs import failure_explained
+from ferryman.encoders.weights import failure_explained
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.renumbering import renumbered
+from ferryman.training.optimisers import renumbered
 from tests.helpers import ROOT, SMALL_HEAD, assert_same_weights, metrics_of, pictures
 from tests.networks import CLASSES, assert_predicts, own_probabilities
 
@@ -253,5 +253,5 @@ def test_transformers_loads_an_export_unaided(family, size, tmp_path):
         ferryman.embed([PHOTO], encoder=run).embeddings, theirs.detach(), atol=0.01
     )
     assert ferryman.export(run, out=tmp_path / "a.pt2").difference < 1e-4
-    with pytest.raises(FerrymanError, match="not one of timm's"):
+    with pytest.raises(FerrymanError, match="timm does not support"):
         ferryman.export(run, out=tmp_path / "other", format="timm")

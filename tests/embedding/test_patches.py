@@ -18,8 +18,7 @@ from ferryman.core.composite import Composite
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.embedding.features import FeatureExtractor, PatchOptions
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.networks import build_backbone, describe_backbone
-from ferryman.encoders.smallnet import WhiteningStem
+from ferryman.encoders.networks import WhiteningStem, build_backbone, describe_backbone
 from tests.helpers import encoded, pictures
 from tests.networks import tiny_dinov2
 

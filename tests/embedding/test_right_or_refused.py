@@ -16,8 +16,7 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.core.resampling import resized
-from ferryman.embedding.class_names import class_names
-from ferryman.embedding.outputs import pooled
+from ferryman.embedding.outputs import class_names, pooled
 from ferryman.encoders.devices import full_float32
 from ferryman.encoders.programs import Program
 from ferryman.encoders.storage import save_encoder

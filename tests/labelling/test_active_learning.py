@@ -110,9 +110,9 @@ def test_siglip_knows_a_flower_from_a_temple_by_name():
     from ferryman.core.settings import Settings
     from ferryman.data.memory import from_memory
     from ferryman.embedding.embedder import Embedder
-    from ferryman.encoders.hubs import hub_answers
+    from ferryman.encoders.weights import hub_is_reachable
 
-    if not hub_answers():
+    if not hub_is_reachable():
         pytest.skip("needs the model hub")
     embedder = Embedder("hf:google/siglip-base-patch16-224", Settings())
     photos = np.stack([load_sample_image(name) for name in ("flower.jpg", "china.jpg")])

@@ -64,8 +64,8 @@ def test_timm_loads_an_export_unaided(arch, hard_photos, tmp_path):
 def test_what_a_format_cannot_hold_is_refused(run, photos, tmp_path):
     model, out = ferryman.fit(photos, encoder=run, out=tmp_path / "model"), tmp_path / "out"
     for given, options, reason in (
-        (run, {"format": "timm"}, "not one of timm's"),
-        (run, {"format": "hf"}, "not one of hf's"),
+        (run, {"format": "timm"}, "timm does not support"),
+        (run, {"format": "hf"}, "hf does not support"),
         (trained(tmp_path / "small", "resnet18"), {"format": "timm"}, "stem for small images"),
         (model, {"format": "timm"}, "fitted classifier"),
         (run, {"format": "torch"}, "ends in .pt2"),
@@ -80,7 +80,7 @@ def test_what_a_format_cannot_hold_is_refused(run, photos, tmp_path):
 
 def test_large_weights_go_beside_the_onnx_file(run, photos, tmp_path, monkeypatch):
     pytest.importorskip("onnxscript")
-    monkeypatch.setattr("ferryman.models.export.as_onnx._LARGEST_SINGLE_FILE", 1000)
+    monkeypatch.setattr("ferryman.models.export.files._LARGEST_SINGLE_FILE", 1000)
     result = ferryman.export(run, out=tmp_path / "a.onnx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "a.onnx.data"]
     assert result.difference < 1e-4 and "a.onnx.data" in result.warnings[0]

@@ -41,7 +41,7 @@ def test_a_copy_of_the_module_is_trained_and_opens_without_its_code(tmp_path):
     assert torch.equal(module.fc.weight, backbone().fc.weight)
     encoder, images = ferryman.load_encoder(run), torch.rand(5, 3, 16, 16)
     assert not any(isinstance(part, Small) for part in encoder.modules())
-    module.load_state_dict(encoder.backbone.graph.module.state_dict())
+    module.load_state_dict(encoder.backbone.traced.module.state_dict())
     torch.testing.assert_close(
         encoder(images), module.eval()((images - encoder.mean) / encoder.std)
     )

@@ -19,7 +19,7 @@ from torch import nn
 
 import ferryman
 from ferryman.encoders.devices import choose_device
-from ferryman.training.processes import join_group, synchronise_batch_norm
+from ferryman.training.distributed import join_group, synchronise_batch_norm
 from tests.helpers import COMMAND, TINY, metrics_of
 from tests.steps import assert_same_update
 

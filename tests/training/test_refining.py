@@ -105,7 +105,7 @@ def test_what_the_views_change_is_toned_down():
 def test_stages_are_found_in_any_kind_of_network(build, size, taps):
     network, images = build().eval(), torch.rand(3, 3, size, size)
     staged = Staged.around(network, size)
-    assert staged.taps == taps
+    assert staged.layers == taps
     parts = staged.parts(images)
     assert torch.equal(parts[0], network(images)) and parts[1].shape == parts[2].shape
     torch.testing.assert_close(staged(images[:1]), staged(images)[:1], atol=1e-4, rtol=1e-3)
@@ -149,7 +149,7 @@ def test_the_run_is_an_ordinary_encoder(better, run, photos, other_photos, tmp_p
 
 
 def test_the_critic_can_be_its_matcher(run, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("ferryman.training.refining.head._STEPS", (20, 20))
+    monkeypatch.setattr("ferryman.training.refining.fitting._STEPS", (20, 20))
     ferryman.refine(photos, encoder=run, out=tmp_path / "a", matcher="critic")
     ferryman.refine(photos, encoder=run, out=tmp_path / "b", matcher="transport")
     assert metrics_of(tmp_path / "a")[-1]["match"] != metrics_of(tmp_path / "b")[-1]["match"]
@@ -181,9 +181,9 @@ def test_a_hugging_face_encoder_is_refined(family, photos, tmp_path):
     saved(tmp_path / "m", family)
     result = ferryman.refine(photos, encoder=f"hf:{tmp_path / 'm'}", out=tmp_path / "run")
     shutil.rmtree(tmp_path / "m")
-    assert ferryman.load_encoder(result).backbone.taps
+    assert ferryman.load_encoder(result).backbone.layers
     assert ferryman.export(result, out=tmp_path / "a.pt2").difference < 1e-4
-    with pytest.raises(FerrymanError, match="no place for what `refine` added"):
+    with pytest.raises(FerrymanError, match="cannot store what `refine` added"):
         ferryman.export(result, out=tmp_path / "out", format="hf")
 
 
@@ -238,7 +238,7 @@ def test_it_embeds_the_images_at_most_six_times_and_only_a_sample_of_many(
 ):
     seen, real = [], Staged.forward
     monkeypatch.setattr(Staged, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
-    monkeypatch.setattr("ferryman.training.refining.viewing._MOST_IMAGES", 150)
+    monkeypatch.setattr("ferryman.training.refining.views._MOST_IMAGES", 150)
     result = ferryman.refine(pictures(400)[0], encoder=run, out=tmp_path)
     assert result.n == 150 and sum(seen) <= 6 * 150 and "150 of the 400" in result.warnings[0]
 

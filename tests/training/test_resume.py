@@ -14,7 +14,7 @@ from benchmarks.pretraining import kill_and_resume
 from ferryman import FerrymanError
 from ferryman.core.locks import held
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.plan import Plan, Request
+from ferryman.training.plan import PretrainPlan, Request
 from ferryman.training.step import Trainer
 from tests.helpers import (
     SMALL_HEAD,
@@ -140,7 +140,7 @@ def test_resuming_with_a_difference_names_it(tmp_path, change, message):
 
 
 def test_the_network_of_tagged_weights_may_be_named_without_the_tag(run):
-    stored = Plan.from_dict(load_checkpoint(run).plan)
+    stored = PretrainPlan.from_dict(load_checkpoint(run).plan)
     plan = replace(stored, arch="resnet18.a1_in1k", init="timm:resnet18.a1_in1k")
     plan.check_request(Request(arch="resnet18"), run)
     with pytest.raises(FerrymanError, match="--arch was"):

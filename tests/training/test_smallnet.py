@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 import ferryman
-from ferryman.encoders.smallnet import WhiteningStem
+from ferryman.encoders.networks import WhiteningStem
 from ferryman.objectives import Objective
 from ferryman.training.checkpoints import load_checkpoint
-from ferryman.training.plan import Plan, Request
+from ferryman.training.plan import PretrainPlan, Request
 from tests.helpers import pictures, weights_of
 
 
@@ -38,7 +38,7 @@ def test_grey_blank_and_tiny_images_train(tmp_path, side):
 
 
 def test_it_is_the_default_and_training_leaves_its_stem(joined, photos, tmp_path):
-    plan = Plan.from_dict(load_checkpoint(joined).plan)
+    plan = PretrainPlan.from_dict(load_checkpoint(joined).plan)
     assert (plan.arch, plan.image_size, plan.view_size) == ("smallnet", 32, 24)
     start = ferryman.pretrain(photos, out=tmp_path, steps=0, image_size=32, device="cpu").out
     before, after = weights_of(start), weights_of(joined)

@@ -90,7 +90,9 @@ def test_an_interrupted_pass_of_the_teacher_goes_on(run, tmp_path, seen):
     images, options = pictures(40)[0], {"recipe": {"teacher": {"image_size": 128, "views": 1}}}
     with interrupted_at(32):
         distil(tmp_path / "run", run, images, **options)
-    assert "Went on" in str(distil(tmp_path / "run", run, images, **options).warnings)
+    assert "Resumed an interrupted" in str(
+        distil(tmp_path / "run", run, images, **options).warnings
+    )
     assert sum(seen) == 40 and not list((tmp_path / "run").glob(".ferryman-views"))
 
 

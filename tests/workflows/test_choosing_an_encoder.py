@@ -88,6 +88,6 @@ def test_training_a_published_encoder_is_gentle_and_watched(run, tmp_path, monke
     assert trained(init=run)[0] > 1e-3
     accuracies = iter([0.8, 0.79, 0.6])
     monkeypatch.setattr(
-        "ferryman.training.running.knn_validator", lambda *_: lambda _: next(accuracies)
+        "ferryman.training.pretraining.knn_validator", lambda *_: lambda _: next(accuracies)
     )
     assert "fallen from 80.0% at the start to 60.0% at step 2" in trained(validate=pictures())[1]

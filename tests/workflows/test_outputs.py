@@ -13,7 +13,7 @@ from ferryman import FerrymanError
 from ferryman.core.embedding_files import claim_embeddings, load_embeddings, save_embeddings
 from ferryman.core.embeddings import from_arrays
 from ferryman.embedding.store import DiskStore, store_beside
-from ferryman.models.export.claiming import claim_export
+from ferryman.models.export.overwriting import claim_export
 from tests.helpers import ROOT, TINY, blobs, encoded, pictures, write_files
 
 MINE = '{"format": 1, "mine": true}'

@@ -86,7 +86,7 @@ def test_test_images_that_were_trained_on_do_not_count():
 
 def test_an_export_that_answers_otherwise_is_not_written(run, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "ferryman.models.export.as_torch.Program", lambda *_: lambda x: torch.tensor(1e3)
+        "ferryman.models.export.files.Program", lambda *_: lambda x: torch.tensor(1e3)
     )
     with pytest.raises(FerrymanError, match="nothing was written"):
         ferryman.export(run, out=tmp_path / "e.pt2")

@@ -88,7 +88,7 @@ class Embedder:
 
     @cached_property
     def network(self) -> Network:
-        from ferryman.embedding.resolving import resolve
+        from ferryman.embedding.loading import resolve
 
         return resolve(NetworkSpec.of(self.spec), self._role)
 
@@ -144,7 +144,7 @@ class Embedder:
         """Choose the engine once, on a sample of all sets, to keep their embeddings comparable."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.settings.fast and images and not self._settled:
-            from ferryman.embedding.fast.agreement import choose_engine
+            from ferryman.embedding.fast import choose_engine
 
             self.expect(*opened)
             self._settled = True

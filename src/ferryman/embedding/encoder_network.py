@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from ferryman.core.labels import class_name
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.data.resizing import NetworkInput, Transformed
-from ferryman.embedding.class_names import class_names
 from ferryman.embedding.input_format import input_format, overridden_by
 from ferryman.embedding.module_network import ModuleNetwork
 from ferryman.embedding.network import (
@@ -23,7 +22,7 @@ from ferryman.embedding.network import (
     Role,
     Runner,
 )
-from ferryman.embedding.outputs import check_outputs
+from ferryman.embedding.outputs import check_outputs, class_names
 from ferryman.embedding.winograd import use_winograd
 from ferryman.encoders.bands import STATISTICS_WEIGHT, BandGroups
 from ferryman.encoders.encoder import Encoder, WithoutNormalising, fingerprint_of

@@ -104,7 +104,7 @@ class FeatureExtractor:
         import ferryman.embedding.frames
         import ferryman.encoders.patches  # noqa: F401
         from ferryman.embedding.inference import Inference
-        from ferryman.embedding.resolving import resolve
+        from ferryman.embedding.loading import resolve
 
         self.composite, self.layer, self._device = composite, layer, device
         self.network: Network = resolve(

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import WHOLE
-from ferryman.embedding.class_names import class_names
 from ferryman.embedding.encoder_network import around_encoder
 from ferryman.embedding.input_format import InputFormat, input_format
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
@@ -22,6 +21,7 @@ from ferryman.embedding.network import (
     Role,
     warn_of_unused_head,
 )
+from ferryman.embedding.outputs import class_names
 from ferryman.encoders import hf_models
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_processors import (
@@ -30,8 +30,8 @@ from ferryman.encoders.hf_processors import (
     preprocessing_of,
     squashing_like,
 )
-from ferryman.encoders.hubs import failure_explained, hub_answers
 from ferryman.encoders.networks import output_width
+from ferryman.encoders.weights import failure_explained, hub_is_reachable
 
 
 def open_hf(spec: NetworkSpec, role: Role) -> Network | None:
@@ -84,7 +84,7 @@ class _Logits(nn.Module):
 def _loaded(transformers: Any, spec: NetworkSpec, role: Role) -> tuple[Any, Any]:
     source = spec.text.removeprefix("hf:")
     is_folder = Path(source).is_dir()
-    place = {"local_files_only": is_folder or not hub_answers()}
+    place = {"local_files_only": is_folder or not hub_is_reachable()}
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **place)
     classifies = any("ForImageClassification" in name for name in config.architectures or ())
     if role is Role.MODEL and not classifies:

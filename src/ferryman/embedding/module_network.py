@@ -63,7 +63,7 @@ class HeadRecorder(TorchFunctionMode):
         return result
 
 
-class Tapped(nn.Module):
+class FeatureModule(nn.Module):
     """A module that returns another's features: the input of its head, or else its output."""
 
     def __init__(self, module: nn.Module, has_head: bool, classes: list[str] | None) -> None:
@@ -100,7 +100,7 @@ class Tapped(nn.Module):
 class _FeaturesAndScores(nn.Module):
     """A module that returns the features if there are any, and the scores."""
 
-    def __init__(self, feature_module: Tapped) -> None:
+    def __init__(self, feature_module: FeatureModule) -> None:
         super().__init__()
         self.feature_module = feature_module
 
@@ -145,7 +145,7 @@ class ModuleNetwork:
         self.resize, self.preprocessing = self.format.resize, self.format.preprocessing
         self.channels = self.format.channels
         has_head = self.has_head or self.role is Role.MODEL or self.class_names is not None
-        self.feature_module = Tapped(self.module, has_head, self.class_names)
+        self.feature_module = FeatureModule(self.module, has_head, self.class_names)
         if not isinstance(self.resize, Transformed):
             self._check_repeatable(self.resize.size)
 
@@ -212,7 +212,7 @@ class ModuleNetwork:
         return Encoder(backbone, width, wanted, architecture, origin).eval()
 
     @torch.no_grad()
-    def _read(self, batch: Tensor, feature_module: Tapped | None = None) -> Arrays:
+    def _read(self, batch: Tensor, feature_module: FeatureModule | None = None) -> Arrays:
         try:
             features, scores, head = (feature_module or self.feature_module).read(
                 self._input(batch)

@@ -60,7 +60,7 @@ class DiskStore(MemoryStore):
                 self.arrays = {key: np.load(folder / f"{key}.npy", "r+") for key in note["arrays"]}
                 self.done = note["done"]
         if self.done:
-            warn(f"Went on from an interrupted attempt, at image {self.done:,}.")
+            warn(f"Resumed an interrupted attempt at image {self.done:,}.")
         else:
             self.remove()
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.warnings import warn
-from ferryman.embedding.class_names import class_names, disambiguated
 from ferryman.embedding.encoder_network import around_encoder
 from ferryman.embedding.input_format import described, input_format, numbers, overridden_by
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
@@ -20,9 +19,10 @@ from ferryman.embedding.network import (
     Role,
     warn_of_unused_head,
 )
+from ferryman.embedding.outputs import class_names, disambiguated
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hubs import failure_explained, load_weights, read_weights
 from ferryman.encoders.networks import output_width
+from ferryman.encoders.weights import failure_explained, load_weights, read_weights
 
 
 def open_timm(spec: NetworkSpec, role: Role) -> Network | None:

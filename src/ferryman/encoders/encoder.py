@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.bands import BandGroups
-from ferryman.encoders.refiner import Refiner
+from ferryman.encoders.networks import Refiner
 
 
 class Encoder(nn.Module):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ferryman.core.errors import FerrymanError, listed, missing_extra
-from ferryman.encoders.hubs import failure_explained, hub_answers
+from ferryman.encoders.weights import failure_explained, hub_is_reachable
 
 _CLASS_TOKEN = re.compile(r"(cls|class)_(token|embed)")
 _TEMPLATES = "a photo of a {}.", "an image of {}.", "{}"
@@ -165,7 +165,7 @@ class Prompts:
     def of(cls, source: str) -> "Prompts | None":
         """Load it, or return None for a model without a text part."""
         with quiet_transformers() as transformers, failure_explained(source):
-            place = {"local_files_only": not hub_answers(), "trust_remote_code": False}
+            place = {"local_files_only": not hub_is_reachable(), "trust_remote_code": False}
             if not hasattr(transformers.AutoConfig.from_pretrained(source, **place), "text_config"):
                 return None
             try:

@@ -1,18 +1,20 @@
-"""Build backbones and heads, with random weights, from their descriptions."""
+"""Ferryman's own backbones, heads and refiner, built with random weights from descriptions."""
 
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from ferryman.core.errors import FerrymanError, cause_of, listed
-from ferryman.encoders.smallnet import smallnet
 
 _RESNETS = ("resnet18", "resnet34", "resnet50")
 _LARGEST_UNPOOLED_SIZE = 48
 _LARGEST_SMALL_STEM_SIZE = 112
+_PATCH = 3
+_VARIANCE_FLOOR = 0.01  # Or the filters of the faintest components would only amplify noise.
 
 
 def describe_backbone(name: str, image_size: int) -> dict[str, Any]:
@@ -88,3 +90,87 @@ def _convnet(channels: list[int]) -> nn.Module:
         halving = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
         layers += [halving, nn.BatchNorm2d(after), nn.ReLU(True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+class WhiteningStem(nn.Module):
+    """A fixed first layer: the whitened principal components of 3 × 3 patches, in both signs.
+
+    It is not trained, so no gradient is needed where the image is largest and one costs most.
+    """
+
+    filters: Tensor
+
+    def __init__(self, components: int) -> None:
+        super().__init__()
+        self.register_buffer("filters", torch.zeros(2 * components, 3, _PATCH, _PATCH))
+
+    def fit(self, images: Tensor) -> None:
+        """Compute the filters from images that are normalised as the network will see them."""
+        patches = functional.unfold(images.double(), _PATCH, padding=1, stride=2).mT.flatten(0, 1)
+        variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+        leading = (axes / (variances + _VARIANCE_FLOOR).sqrt()).T.flip(0)[: len(self.filters) // 2]
+        self.filters.copy_(torch.cat([leading, -leading]).view_as(self.filters))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.max_pool2d(functional.conv2d(images, self.filters, padding=1), 2).relu()
+
+
+def smallnet(components: int, layers: list[list[int]]) -> nn.Module:
+    """Build the network. Each layer is given as its channels, kernel size and stride."""
+    parts: list[nn.Module] = [WhiteningStem(components)]
+    before = 2 * components
+    for after, kernel, stride in layers:
+        convolution = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
+        parts += [convolution, nn.BatchNorm2d(after), nn.ReLU(True)]
+        before = after
+    return nn.Sequential(*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+class Refiner(nn.Module):
+    """Concatenates three unit vectors: the whitened stages, the network's output and a head's.
+
+    The first `own_width` inputs are the network's output. `head` lists the head's widths, if any.
+    """
+
+    centre: Tensor
+    axes: Tensor
+
+    def __init__(
+        self,
+        shape: list[int],
+        own_width: int,
+        own_weight: float,
+        head: list[int] | None = None,
+        head_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.own_width, self.own_weight, self.head_weight = own_width, own_weight, head_weight
+        self.register_buffer("centre", torch.zeros(shape[0]))
+        self.register_buffer("axes", torch.zeros(shape))
+        self.head = build_head(head, hidden_norm=True, output_norm=True) if head else None
+        self.head_widths = head
+        self.width = shape[1] + own_width + (head[-1] if head else 0)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "shape": list(self.axes.shape),
+            "own_width": self.own_width,
+            "own_weight": self.own_weight,
+            "head": self.head_widths,
+            "head_weight": self.head_weight,
+        }
+
+    def whitened(self, stages: Tensor) -> Tensor:
+        return functional.normalize((stages - self.centre) @ self.axes, dim=-1)
+
+    def through_head(self, whitened: Tensor) -> Tensor:
+        return self.head(whitened * self.axes.shape[1] ** 0.5)  # type: ignore[misc]
+
+    def forward(self, stages: Tensor) -> Tensor:
+        whitened, own = self.whitened(stages), (stages - self.centre)[:, : self.own_width]
+        parts = [whitened, self.own_weight * functional.normalize(own, dim=1)]
+        if self.head is not None:
+            parts.append(
+                self.head_weight * functional.normalize(self.through_head(whitened), dim=1)
+            )
+        return torch.cat(parts, dim=1)

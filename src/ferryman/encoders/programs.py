@@ -102,10 +102,6 @@ class Program(nn.Module):
         # It may have been exported with a keyword, as in pixel_values=images.
         self._arguments = pytree.tree_unflatten([0], program.call_spec.in_spec)
 
-    @property
-    def graph(self) -> nn.Module:
-        return self.traced
-
     def forward(self, images: Tensor) -> Any:
         if images.device != self._device:
             self._move_graph(images.device)

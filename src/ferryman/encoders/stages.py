@@ -26,30 +26,30 @@ class Staged(nn.Module):
     the output.
     """
 
-    def __init__(self, network: nn.Module, taps: list[Layer], last_mean: bool) -> None:
+    def __init__(self, network: nn.Module, layers: list[Layer], last_mean: bool) -> None:
         super().__init__()
-        self.network, self.taps, self.last_mean = network, taps, last_mean
+        self.network, self.layers, self.last_mean = network, layers, last_mean
 
     @classmethod
     def around(cls, network: nn.Module, size: int) -> "Staged":
-        """Find the stages of a network. `taps` is empty if none can be read."""
+        """Find the stages of a network. `layers` is empty if none can be read."""
         noise = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             output, seen = _summaries(network, None, noise)
-        taps, blocks = stages_and_blocks({layer: count for layer, (count, _, _) in seen.items()})
-        if len(taps) < 3 <= len(blocks):  # A transformer is read at three even depths.
-            taps = [blocks[round(len(blocks) * third / 3) - 1] for third in (1, 2, 3)]
-        mean = seen[taps[-1]][1] if taps else output
+        layers, blocks = stages_and_blocks({layer: count for layer, (count, _, _) in seen.items()})
+        if len(layers) < 3 <= len(blocks):  # A transformer is read at three even depths.
+            layers = [blocks[round(len(blocks) * third / 3) - 1] for third in (1, 2, 3)]
+        mean = seen[layers[-1]][1] if layers else output
         return cls(
-            network, taps, not (mean.shape == output.shape and mean.allclose(output, atol=1e-4))
+            network, layers, not (mean.shape == output.shape and mean.allclose(output, atol=1e-4))
         )
 
     def describe(self) -> dict[str, Any]:
-        return {"taps": self.taps, "last_mean": self.last_mean}
+        return {"taps": self.layers, "last_mean": self.last_mean}
 
     def parts(self, images: Tensor) -> list[Tensor]:
-        output, seen = _summaries(self.network, self.taps, images)
-        summaries = [each for layer in self.taps for each in seen[layer][1:]]
+        output, seen = _summaries(self.network, self.layers, images)
+        summaries = [each for layer in self.layers for each in seen[layer][1:]]
         return [output, *summaries[: -1 if self.last_mean else -2]]
 
     def forward(self, images: Tensor) -> Tensor:

@@ -15,11 +15,10 @@ from ferryman.core.preprocessing import Preprocessing
 from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone
-from ferryman.encoders.hubs import load_tensors
-from ferryman.encoders.networks import build_backbone, build_head, output_width
+from ferryman.encoders.networks import Refiner, build_backbone, build_head, output_width
 from ferryman.encoders.programs import Program, program_bytes
-from ferryman.encoders.refiner import Refiner
 from ferryman.encoders.stages import Staged
+from ferryman.encoders.weights import load_tensors
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
 _BACKBONE, _STAGED, _HF_MODEL, _PROGRAM = "backbone.", "network.", "model.", "program"
@@ -55,7 +54,7 @@ def _unpacked(description: dict[str, Any], weights: bytes, name: str) -> Encoder
 
 
 def _weights_file(encoder: Encoder) -> bytes:
-    weights = lasting_weights(encoder)
+    weights = portable_weights(encoder)
     if encoder.architecture["family"] == "module":  # Its code is the user's, so its graph is kept.
         program = bytearray(_graph_of(encoder))
         weights = _beside_backbone(weights) | {
@@ -75,7 +74,7 @@ def _graph_of(encoder: Encoder) -> bytes:
     return program_bytes(encoder.backbone, shape, encoder.name)
 
 
-def lasting_weights(encoder: Encoder) -> dict[str, Tensor]:
+def portable_weights(encoder: Encoder) -> dict[str, Tensor]:
     """Return the state under names that do not depend on the version of a library."""
     weights = encoder.state_dict()
     if encoder.architecture["family"] != "hf":
@@ -112,7 +111,8 @@ def from_description(
         backbone = Program(weights[_PROGRAM].numpy().tobytes(), name)
     elif "stages" in architecture and module is None:
         network = _backbone(architecture, _under(_BACKBONE + _STAGED, weights), name, None)
-        backbone = Staged(network, **architecture["stages"])
+        stages = architecture["stages"]
+        backbone = Staged(network, stages["taps"], stages["last_mean"])
     else:
         backbone = _backbone(architecture, _under(_BACKBONE, weights), name, module)
     width = output_width(backbone, name, preprocessing.image_size)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
-from ferryman.encoders.hubs import hub_answers, load_weights, read_weights, unwrapped
+from ferryman.encoders.weights import hub_is_reachable, load_weights, read_weights, unwrapped
 
 _HUB, _FOLDER = "hf-hub:", "local-dir:"
 
@@ -28,7 +28,7 @@ class TimmModel:
 def load_timm(name: str, image_size: int | None, weights: Path | None, head: bool) -> TimmModel:
     name = name.replace("hf_hub:", _HUB)
     needs_hub = name.startswith(_HUB) or not (weights or name.startswith(_FOLDER))
-    offline = needs_hub and not hub_answers()
+    offline = needs_hub and not hub_is_reachable()
     if offline and name.startswith(_HUB):
         name, offline = f"{_FOLDER}{_cached(name.removeprefix(_HUB), 'config.json').parent}", False
     stated, arch, options = _configuration(name)

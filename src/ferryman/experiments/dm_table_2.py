@@ -7,9 +7,13 @@ from typing import Any
 from ferryman.core.results import Table
 from ferryman.core.settings import Settings
 from ferryman.experiments.runner import Claim, Outcome, Runner, TrainingRun, with_paper
-from ferryman.training.refining.head import HeadSettings, distribution_matching
-from ferryman.training.refining.learning import refined, with_head
-from ferryman.training.refining.viewing import StageReader
+from ferryman.training.refining.fitting import (
+    HeadSettings,
+    build_refiner,
+    distribution_matching,
+    refined,
+)
+from ferryman.training.refining.views import StageReader
 from ferryman.training.refining.whitening import fit_whitening
 from ferryman.workflows.load_encoder import load_encoder
 
@@ -59,7 +63,7 @@ def _on_refined_heads(runner: Runner) -> dict[int, dict[str, float]]:
     closed_form, scores = fit_whitening(views, reader.widths), {}
     for parts in _PRINTED:
         head = HeadSettings(distribution_matching(), parts)
-        refiner, _ = with_head(*closed_form, views, reader.widths[0], head, runner.seed)
+        refiner, _ = build_refiner(*closed_form, views, reader.widths[0], head, runner.seed)
         sides = (
             {
                 "embeddings": refined(refiner, stages)[:, -parts:],

@@ -112,8 +112,8 @@ def label(
     >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
     """
     from ferryman.data.label_templates import claim_notes
-    from ferryman.embedding.class_names import class_names
     from ferryman.embedding.embedder import Embedder
+    from ferryman.embedding.outputs import class_names
     from ferryman.labelling.api import PageApi
     from ferryman.labelling.saving import claim
     from ferryman.labelling.server import serving

@@ -15,9 +15,9 @@ from ferryman.data.classes import classes_of
 from ferryman.data.images import ImageSet
 from ferryman.data.origin import images_of
 from ferryman.data.sources import Opened
-from ferryman.embedding.class_names import class_names
 from ferryman.embedding.embedder import Embedder, collect
 from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
+from ferryman.embedding.outputs import class_names
 from ferryman.models.foreign import (
     estimator_classes,
     estimator_logits,
@@ -72,7 +72,7 @@ class Predictor:
         """Of the pixels, those that the classifier never sees. None if that cannot be told."""
         if images is None or (self.network is None and self.embedder.spec is None):
             return None
-        from ferryman.embedding.coverage import unseen_share
+        from ferryman.embedding.input_format import unseen_share
 
         return unseen_share(self.network or self.embedder.network, images)
 

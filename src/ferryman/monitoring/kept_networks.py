@@ -99,7 +99,7 @@ def check_copy(tried: Embeddings, again: Embeddings, name: str) -> None:
 
 def _keep(network: Network, classes: list[str] | None, folder: Path) -> dict[str, Any]:
     from ferryman.embedding.encoder_network import EncoderNetwork
-    from ferryman.embedding.freezing import freeze
+    from ferryman.embedding.exported_files import freeze
     from ferryman.embedding.module_network import ModuleNetwork
     from ferryman.encoders.storage import save_encoder
 

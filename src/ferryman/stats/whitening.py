@@ -54,15 +54,19 @@ def whitener(centred: np.ndarray, shrinkage: float) -> np.ndarray:
     return inverse_sqrt(centred.T @ centred / len(centred), shrinkage)
 
 
-def inverse_sqrt(covariance: np.ndarray, shrinkage: float = 0.0, ridge: float = 0.0) -> np.ndarray:
+def inverse_sqrt(
+    covariance: np.ndarray, shrinkage: float = 0.0, ridge: float = 0.0, *, symmetric: bool = True
+) -> np.ndarray:
     """The symmetric inverse square root of a regularised covariance.
 
     Each variance is moved towards their mean by `shrinkage`, and then `ridge` is added to it.
+    Unless it is `symmetric`, the result whitens onto the principal axes.
     """
     variances, axes = np.linalg.eigh(covariance)
     variances = variances.clip(0)
     shrunk = (1 - shrinkage) * variances + shrinkage * max(variances.mean(), 1e-12)
-    return axes / np.sqrt(shrunk + ridge) @ axes.T
+    scaled = axes / np.sqrt(shrunk + ridge)
+    return scaled @ axes.T if symmetric else scaled
 
 
 def locality_metric(points: np.ndarray, strength: float) -> np.ndarray:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ferryman.core.preprocessing import WHOLE
-from ferryman.training.plan import Plan
-from ferryman.training.team import Team
+from ferryman.training.distributed import ProcessGroup
+from ferryman.training.plan import PretrainPlan
 from ferryman.views.operations import upload
 from ferryman.views.pipeline import RandomViews
 
@@ -31,15 +31,15 @@ class Batches:
         pixels: np.ndarray,
         shapes: np.ndarray,
         labels: np.ndarray | None,
-        plan: Plan,
-        group: Team,
+        plan: PretrainPlan,
+        group: ProcessGroup,
     ) -> None:
         if plan.resize == WHOLE:
             shapes = np.sqrt(shapes.prod(axis=1, keepdims=True)).round().astype(int).repeat(2, 1)
         self._pixels, self._shapes, self._labels = pixels, shapes, labels
         self._label_columns = 1 if labels is None else labels[0].size
         self._plan, self._device = plan, group.device
-        self._shard = group.share(plan.batch_size)
+        self._shard = group.shard(plan.batch_size)
         self._views = RandomViews(plan.view_settings(), plan.view_size)
         self._resident = _on_device(pixels, group)
         self._order = lru_cache(2)(self._shuffled)
@@ -102,7 +102,7 @@ class Batches:
         return [images, table]
 
 
-def resident_bytes(pixels: np.ndarray, group: Team) -> int:
+def resident_bytes(pixels: np.ndarray, group: ProcessGroup) -> int:
     """How much of a GPU's memory the images will take: all that they need, or none."""
     if group.device.type != "cuda" or group.size > 1:
         return 0
@@ -110,7 +110,7 @@ def resident_bytes(pixels: np.ndarray, group: Team) -> int:
     return pixels.nbytes if pixels.nbytes <= _GPU_MEMORY_FRACTION * free else 0
 
 
-def _on_device(pixels: np.ndarray, group: Team) -> Tensor | None:
+def _on_device(pixels: np.ndarray, group: ProcessGroup) -> Tensor | None:
     if not resident_bytes(pixels, group):
         return None
     resident = torch.empty(pixels.shape, dtype=torch.uint8, device=group.device)

@@ -18,7 +18,7 @@ from ferryman.data.images import ImageSet, by_band_groups, concatenate
 from ferryman.data.pixels import Pixels, load_pixels
 from ferryman.data.resizing import WholeImage
 from ferryman.data.sources import LabelUse, Source, open_images
-from ferryman.training.plan import Plan, with_stored
+from ferryman.training.plan import PretrainPlan, with_stored
 from ferryman.training.recipe import Recipe
 
 _SOURCE_OPTIONS = ("labels", "split", "domain")
@@ -46,7 +46,7 @@ class TrainingData:
             if isinstance(value, str | int | os.PathLike) and value
         }
 
-    def _completed_from(self, plan: Plan) -> "TrainingData":
+    def _completed_from(self, plan: PretrainPlan) -> "TrainingData":
         """With omitted options taken from the plan. Older runs did not store their --limit."""
         stored = plan.data.get("selection", {"limit": plan.data["n"]})
         sources = [
@@ -88,7 +88,7 @@ class TrainingData:
             raise FerrymanError(f"{images.name} has only one usable image. Pass many more.")
         return pixels
 
-    def reopened(self, plan: Plan, owner: str) -> tuple[Pixels, ImageSet | None]:
+    def reopened(self, plan: PretrainPlan, owner: str) -> tuple[Pixels, ImageSet | None]:
         """The same pixels that `plan` was made for, and the images to validate on."""
         data = self._completed_from(plan)
         images, held_out = data.open(plan.recipe)

@@ -14,16 +14,21 @@ from torch import nn
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.samples import sample_rows
-from ferryman.embedding.module_network import Tapped
+from ferryman.embedding.module_network import FeatureModule
 from ferryman.embedding.network import NetworkSpec
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.networks import build_backbone, build_head, describe_backbone, output_width
-from ferryman.encoders.smallnet import WhiteningStem
-from ferryman.encoders.storage import check_storable, describe, from_description, lasting_weights
+from ferryman.encoders.networks import (
+    WhiteningStem,
+    build_backbone,
+    build_head,
+    describe_backbone,
+    output_width,
+)
+from ferryman.encoders.storage import check_storable, describe, from_description, portable_weights
 from ferryman.objectives import Objective
 from ferryman.objectives.distillation import WithDistillation
 from ferryman.training.checkpoints import Checkpoint
-from ferryman.training.plan import Plan
+from ferryman.training.plan import PretrainPlan
 
 _LEAST_DEVIATION = 0.05
 _STEM_PIXELS = 2**20
@@ -75,7 +80,7 @@ class CustomParts:
         weights = start.state["encoder"]
         return from_description(start.encoder, weights, "The checkpoint", self.backbone)
 
-    def objective_of(self, plan: Plan) -> Objective:
+    def objective_of(self, plan: PretrainPlan) -> Objective:
         recipe = plan.recipe
         objective = recipe.build_objective() if self.objective is None else self.objective
         if plan.teacher and not recipe.needs_teacher:
@@ -83,7 +88,7 @@ class CustomParts:
         return objective
 
     def check_resumes(self, start: Checkpoint, run: str) -> None:
-        plan = Plan.from_dict(start.plan)
+        plan = PretrainPlan.from_dict(start.plan)
         needs_module = start.encoder["architecture"]["family"] == "module"
         if needs_module != (self.backbone is not None):
             remedy = "Pass that module again" if needs_module else "Leave out the module"
@@ -110,11 +115,11 @@ class CustomParts:
 
 def as_backbone(module: nn.Module) -> nn.Module:
     """A copy that gives one vector per image, whether the module gives that or a feature map."""
-    return Tapped(copy.deepcopy(module).cpu().float(), has_head=False, classes=None)
+    return FeatureModule(copy.deepcopy(module).cpu().float(), has_head=False, classes=None)
 
 
 def first_checkpoint(
-    plan: Plan,
+    plan: PretrainPlan,
     pixels: np.ndarray,
     initial: Encoder | None,
     custom: CustomParts,
@@ -146,12 +151,12 @@ def first_checkpoint(
     if class_names:
         encoder.origin["class_names"] = class_names
     check_storable(encoder)
-    weights = lasting_weights(encoder)
+    weights = portable_weights(encoder)
     state = {"encoder": weights, "objective": objective.state_dict(), "optimiser": {}}
     return Checkpoint(stored, describe(encoder), state)
 
 
-def _new_encoder(plan: Plan, pixels: np.ndarray, module: nn.Module | None) -> Encoder:
+def _new_encoder(plan: PretrainPlan, pixels: np.ndarray, module: nn.Module | None) -> Encoder:
     if module is None:
         architecture = describe_backbone(plan.arch, plan.image_size)
         backbone = build_backbone(architecture)

@@ -15,12 +15,12 @@ from ferryman.core.progress import progress
 from ferryman.encoders.devices import fastest_convolutions
 from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import Checkpoint
+from ferryman.training.distributed import ProcessGroup
 from ferryman.training.initialisation import CustomParts
 from ferryman.training.optimisers import learning_rate
-from ferryman.training.plan import Plan
+from ferryman.training.plan import PretrainPlan
 from ferryman.training.recorder import Recorder
 from ferryman.training.step import StepRunner, Trainer
-from ferryman.training.team import Team
 
 _NEVER = 2**62
 _VALIDATIONS = 10
@@ -39,10 +39,14 @@ class Job:
 
 
 def run_loop(
-    job: Job, pixels: np.ndarray, group: Team, custom: CustomParts, recorder: Recorder | None = None
+    job: Job,
+    pixels: np.ndarray,
+    group: ProcessGroup,
+    custom: CustomParts,
+    recorder: Recorder | None = None,
 ) -> None:
     """Train from `job.start` to the plan's end. Only the main process has a `recorder`."""
-    plan = Plan.from_dict(job.start.plan)
+    plan = PretrainPlan.from_dict(job.start.plan)
     with _training_context(group.device), _deferred_stop() as stop_asked:
         encoder, objective = custom.encoder_of(job.start), custom.objective_of(plan)
         trainer = Trainer(encoder, objective, plan.recipe.optimiser, group, plan.keeps_statistics)
@@ -66,13 +70,13 @@ def run_loop(
                         f"Training was stopped and saved at step {run.step}. "
                         "Pass --resume to continue."
                     )
-        group.largest(0)  # No process leaves before the main one has saved.
+        group.all_max(0)  # No process leaves before the main one has saved.
 
 
 class _Run:
     """The progress of a run: its step, its clock and its latest loss."""
 
-    def __init__(self, plan: Plan, runner: StepRunner, start: Checkpoint) -> None:
+    def __init__(self, plan: PretrainPlan, runner: StepRunner, start: Checkpoint) -> None:
         self.plan, self.trainer, self._stepper = plan, runner.trainer, runner
         self.step, self.seconds = start.step, start.seconds
         self._device = self.trainer.group.device
@@ -99,7 +103,7 @@ class _Run:
         if self.step % self._log_every == 0:
             self._loss.item()  # The log will wait for the device, and that time is training's.
         seconds = self.seconds + time.perf_counter() - began
-        self.seconds, stopping = self.trainer.group.largest(seconds, stop_asked)
+        self.seconds, stopping = self.trainer.group.all_max(seconds, stop_asked)
         return bool(stopping)
 
     def record(self, recorder: Recorder, done_before: float, stopping: bool) -> str | None:

@@ -168,7 +168,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan(ResumablePlan):
+class PretrainPlan(ResumablePlan):
     """The plan of a `pretrain` run, with every default resolved."""
 
     _NEW_RUN = "start a new run from its encoder with --init {run} and another --out"

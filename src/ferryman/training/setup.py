@@ -16,21 +16,21 @@ from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.pixels import Pixels, typical_side
+from ferryman.embedding.loading import resolve
 from ferryman.embedding.network import NetworkSpec, Role
 from ferryman.embedding.provenance import provenance_of
-from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import describe_backbone
 from ferryman.encoders.programs import Program
 from ferryman.training.batches import Batches, resident_bytes
 from ferryman.training.checkpoints import Checkpoint
 from ferryman.training.dataset import TrainingData, fingerprint
+from ferryman.training.distributed import ProcessGroup
 from ferryman.training.initialisation import CustomParts, as_backbone, first_checkpoint
-from ferryman.training.plan import Plan, Request
+from ferryman.training.plan import PretrainPlan, Request
 from ferryman.training.recipe import PACKAGED, Recipe, user_keys
 from ferryman.training.step import Trainer
 from ferryman.training.teacher import Teacher, as_targets, load_targets
-from ferryman.training.team import Team
 
 _DEFAULT_EPOCHS = 200
 _DEFAULT_STEPS = {"cpu": (300, 3_000), "mps": (300, 10_000), "cuda": (1_000, 100_000)}
@@ -96,7 +96,7 @@ class TrainingSetup:
         record = {"name": images.name, "n": n, "fingerprint": fingerprint(pixels, recipe)}
 
         def start_with(batch: int) -> Checkpoint:
-            plan = Plan(
+            plan = PretrainPlan(
                 arch=arch,
                 init=request.init or "random",
                 recipe=recipe.for_batch_size(batch),
@@ -139,7 +139,7 @@ class TrainingSetup:
 
     def resumed(self, start: Checkpoint, folder: Path) -> Start:
         """Continue from a checkpoint, if the options and the images are the same."""
-        plan = Plan.from_dict(start.plan)
+        plan = PretrainPlan.from_dict(start.plan)
         self.custom.check_resumes(start, str(folder))
         plan.check_request(self.request, folder)
         self._check_divisible(plan.batch_size)
@@ -275,10 +275,10 @@ def _try_steps(
     n_processes: int,
     custom: CustomParts,
 ) -> None:
-    plan, alone = Plan.from_dict(start.plan), Team(device)
+    plan, alone = PretrainPlan.from_dict(start.plan), ProcessGroup(device)
     n = max(2, plan.batch_size // n_processes)
     spare = int(_SPARE_FRACTION * torch.cuda.mem_get_info(device)[0])
-    held = spare + resident_bytes(pixels, Team(device, size=n_processes))
+    held = spare + resident_bytes(pixels, ProcessGroup(device, size=n_processes))
     reserved = torch.empty(held, dtype=torch.uint8, device=device)
     trainer = Trainer(
         custom.encoder_of(start), custom.objective_of(plan), plan.recipe.optimiser, alone

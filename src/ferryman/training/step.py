@@ -11,16 +11,14 @@ from torch.nn.parallel import DistributedDataParallel
 from ferryman.core.errors import cause_of
 from ferryman.core.warnings import warn
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.storage import lasting_weights
+from ferryman.encoders.storage import portable_weights
 from ferryman.objectives import Objective
 from ferryman.objectives.base import allow_capture
 from ferryman.training.batches import Batches
+from ferryman.training.distributed import ProcessGroup, synchronise_batch_norm
 from ferryman.training.graphs import Replay
-from ferryman.training.optimisers import build_optimiser
-from ferryman.training.processes import synchronise_batch_norm
+from ferryman.training.optimisers import build_optimiser, digests, renumbered
 from ferryman.training.recipe import Optimiser
-from ferryman.training.renumbering import digests, renumbered
-from ferryman.training.team import Team
 
 _LARGEST_EMBEDDING = 1e12
 # Other networks may draw random numbers on the host, which a graph would silently fix for good.
@@ -50,7 +48,7 @@ class Trainer:
         encoder: Encoder,
         objective: Objective,
         settings: Optimiser,
-        group: Team,
+        group: ProcessGroup,
         keeps_statistics: bool = False,
     ) -> None:
         self.encoder, self.group = encoder, group
@@ -125,7 +123,7 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         return {
-            "encoder": lasting_weights(self.encoder),
+            "encoder": portable_weights(self.encoder),
             "objective": self.objective.state_dict(),
             "optimiser": self.optimiser.state_dict()["state"],
             **({"order": digests(self.encoder.state_dict())} if self._may_be_renamed else {}),
@@ -213,7 +211,7 @@ class StepRunner:
         except Exception as error:  # A missing compiler shows itself through many types.
             warn(f"torch.compile failed ({cause_of(error)}), so training continues without it.")
             failed = True
-        if trainer.group.largest(failed)[0]:
+        if trainer.group.all_max(failed)[0]:
             trainer.network, batches.from_table = plain
         trainer.optimiser.zero_grad()
         trainer.encoder.load_state_dict(before)

@@ -13,13 +13,13 @@ from ferryman.data.images import ImageSet
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference
+from ferryman.embedding.loading import resolve
 from ferryman.embedding.network import NetworkSpec, Role
-from ferryman.embedding.resolving import resolve
 from ferryman.embedding.store import DiskStore, job_of
 from ferryman.stats.vectors import normalised, row_blocks
-from ferryman.training.plan import Plan
+from ferryman.training.plan import PretrainPlan
 from ferryman.training.recipe import TeacherSettings
-from ferryman.training.refining.viewing import view_settings
+from ferryman.training.refining.views import view_settings
 from ferryman.training.run_folder import TARGETS_FILE, VIEWS_FOLDER
 
 _MOST_ROWS_FOR_AXES = 20_000
@@ -102,7 +102,7 @@ def save_targets(targets: np.ndarray, run: Path) -> None:
         np.save(partial, targets)
 
 
-def load_targets(plan: Plan, run: Path) -> np.ndarray:
+def load_targets(plan: PretrainPlan, run: Path) -> np.ndarray:
     try:
         targets = np.load(run / TARGETS_FILE)
         if targets.shape != (plan.data["n"], plan.recipe.target_width):

@@ -8,9 +8,9 @@ import torch.distributed as dist
 
 from ferryman.core.allocator import keep_freed_memory
 from ferryman.core.errors import FerrymanError
+from ferryman.training.distributed import join_group
 from ferryman.training.initialisation import CustomParts
 from ferryman.training.loop import run_loop
-from ferryman.training.processes import join_group
 
 
 def main(store_file: str, kind: str, rank: int, size: int) -> int:

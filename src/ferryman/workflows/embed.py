@@ -103,37 +103,41 @@ def embed(
     from ferryman.embedding.provenance import provenance_of
     from ferryman.embedding.store import job_of, store_beside
     from ferryman.encoders.devices import choose_device
-    from ferryman.training import processes
+    from ferryman.training import distributed
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     if out:
         claim_embeddings(out, overwrite, [data, encoder, labels])
     chosen = choose_device(settings.device)
-    processes.team_size(devices, chosen)
-    with processes.form_team(1, chosen) as team, silenced(not team.leads), ExitStack() as stack:
-        here = replace(settings, device=str(team.device)) if team.size > 1 else settings
+    distributed.group_size(devices, chosen)
+    with (
+        distributed.start_group(1, chosen) as group,
+        silenced(not group.is_main),
+        ExitStack() as stack,
+    ):
+        here = replace(settings, device=str(group.device)) if group.size > 1 else settings
         embedder = Embedder(encoder, here, image_size, layer, devices=devices)
         source = Source(data, labels, split, domain)
         (images,) = open_images(settings, source, encoder=provenance_of(encoder))
-        if len(images) < team.size:
+        if len(images) < group.size:
             raise FerrymanError(
                 f"{images.name} has fewer images than there are processes. Use fewer processes."
             )
         embedder.settle_engine(images)  # On the whole set, so that all processes agree.
-        own = images.take(np.arange(len(images))[team.share(len(images))])
+        own = images.take(np.arange(len(images))[group.shard(len(images))])
         (shard,) = embedder.prepare(own, n_views=[n_views])
         store = None
         if out:
             made_by = embedder.inference.engine.written_into(embedder.meta)
             job = job_of(shard.fingerprint, made_by, settings.seed, n_views, *shard.images.ids)
-            store = stack.enter_context(store_beside(out, team.rank, len(shard.images), job))
+            store = stack.enter_context(store_beside(out, group.rank, len(shard.images), job))
         embedded = embedder.wrap(collect(shard, store), shard.images)
-        if team.size > 1 and (shards := team.to_leader((embedded, collected()))):
+        if group.size > 1 and (shards := group.gather_objects((embedded, collected()))):
             embedded = joined([each for each, _ in shards])
             warn(*(warning for _, noticed in shards for warning in noticed))
-        if out and team.leads:
+        if out and group.is_main:
             save_embeddings(remembering(embedded, images, out), out)
-        team.largest(0)  # No progress is dropped before the file is whole.
+        group.all_max(0)  # No progress is dropped before the file is whole.
     embedded = remembering(embedded, images, None)
     fingerprint, engine = embedded.meta["fingerprint"], engine_of(embedded.meta)
     return EmbedResult(len(embedded), embedded.width, fingerprint, out, embedded, engine)

@@ -1,7 +1,6 @@
 """`export`: an encoder or a model in another library's format."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,9 +53,9 @@ class ExportResult(Result):
         shape = ", ".join(["batch", *map(str, self.shape)])
         wrote = f"Wrote {self.out}: {self.input} ({shape}) to {', '.join(self.outputs)}."
         if self.int8_error is not None:
-            from ferryman.embedding.fast.agreement import told
+            from ferryman.embedding.fast import describe_error
 
-            return [wrote, f"It runs in int8: {told(self.int8_error)}."]
+            return [wrote, f"It runs in int8: {describe_error(self.int8_error)}."]
         return [
             wrote,
             f"Read back by {_READERS[self.written_as]}, it differs by at most "
@@ -114,11 +113,13 @@ def export(
     """
     from ferryman.data.origin import images_of
     from ferryman.data.sources import LabelUse, Source
+    from ferryman.embedding.loading import resolve
     from ferryman.embedding.network import NetworkSpec, Role
     from ferryman.embedding.provenance import open_for
-    from ferryman.embedding.resolving import resolve
-    from ferryman.models.export.claiming import claim_export
+    from ferryman.models.export.files import write_int8, write_onnx, write_torch
+    from ferryman.models.export.folders import write_hf, write_timm
     from ferryman.models.export.graph import Exported
+    from ferryman.models.export.overwriting import claim_export
     from ferryman.models.stored import stored_model
 
     out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size, resize=resize)
@@ -139,13 +140,14 @@ def export(
     source = model.encoder if model else spec
     network = None if source is None else resolve(NetworkSpec.of(source), Role.ENCODER).as_encoder()
     module = Exported(network, model)
-    writer, error = import_module(f"ferryman.models.export.as_{'int8' if int8 else format}"), None
+    error = None
     if int8:
         images = Source(calibration, split=split, label_use=LabelUse.UNREAD, merge_domains=True)
         (opened,) = open_for(Settings(), images, encoder=encoder)
-        difference, error = writer.write(module, out, images_of(opened))
+        difference, error = write_int8(module, out, images_of(opened))
     else:
-        difference = writer.write(module, out)
+        writers = {"onnx": write_onnx, "torch": write_torch, "timm": write_timm, "hf": write_hf}
+        difference = writers[format](module, out)
     if composite := Composite.of(module.metadata.get("composite", {})):
         warn(
             f"Outside Ferryman, read the images for {out} with {composite}, as values from 0 to 1."

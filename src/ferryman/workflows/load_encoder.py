@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from ferryman.core.options import Option
 from ferryman.core.settings import Resize
+from ferryman.embedding.loading import resolve
 from ferryman.embedding.network import NetworkSpec, Role
-from ferryman.embedding.resolving import resolve
 from ferryman.encoders.encoder import Encoder
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb

@@ -187,11 +187,11 @@ def pretrain(
     from ferryman.data.sources import LabelUse, Source, each_of
     from ferryman.encoders.devices import choose_device
     from ferryman.report.curves import draw_curves
-    from ferryman.training import processes, run_folder
+    from ferryman.training import distributed, run_folder
     from ferryman.training.dataset import TrainingData
     from ferryman.training.initialisation import named_parts, teacher_name
-    from ferryman.training.plan import Plan, Request
-    from ferryman.training.running import RunOptions, train
+    from ferryman.training.plan import PretrainPlan, Request
+    from ferryman.training.pretraining import RunOptions, train
     from ferryman.training.setup import TrainingSetup
 
     settings = Settings(**shared)
@@ -219,7 +219,7 @@ def pretrain(
         run_folder.protect_inputs(Path(out), [recipe, labels, teacher])
     held_out = Source(validate, None, validate_split, None, "validate", LabelUse.ASIDE)
     device = choose_device(settings.device)
-    n_processes = processes.team_size(devices, device)
+    n_processes = distributed.group_size(devices, device)
     images = TrainingData(
         sources, None if validate is None else held_out, settings, n_processes > 1
     )
@@ -228,7 +228,7 @@ def pretrain(
     )
     setup = TrainingSetup(request, images, initial, module, device, n_processes, teacher)
     end = train(setup, options, draw_curves)
-    plan = Plan.from_dict(end.plan)
+    plan = PretrainPlan.from_dict(end.plan)
     if not end.step:
         warn("No step was taken, so there is no loss or speed to report.")
     speed = 2 * plan.batch_size * end.step / end.seconds if end.step else None

@@ -6,12 +6,12 @@ import { classes } from "./classes.js";
 import { button, byId, count, fill, h, some, whenChanged } from "./dom.js";
 import { finish } from "./finish.js";
 import { map } from "./map.js";
-import { alike, duplicates, gallery, suspects, unclaimed } from "./review.js";
+import { alike, duplicates, gallery, suspects, unknown } from "./review.js";
 import { act, changed, onChange, page, poll, undo } from "./server.js";
 import { single } from "./single.js";
 
 // A view fills its element. It gives its `keys`, and may `choose` a class, `update` and hear of what was `undone`.
-const VIEWS = { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unclaimed, Map: map, Classes: classes, Finish: finish };
+const VIEWS = { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unknown, Map: map, Classes: classes, Finish: finish };
 const TITLES = Object.keys(VIEWS);
 const hashOf = (title) => `#${title.toLowerCase()}`;
 const title = () => TITLES.find((each) => hashOf(each) === location.hash) ?? TITLES[0];

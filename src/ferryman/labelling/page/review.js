@@ -12,7 +12,7 @@ export const alike = (root) =>
     empty: "No group of unlabelled images is left.",
   });
 
-export const unclaimed = (root) =>
+export const unknown = (root) =>
   grid(root, {
     kind: "unknown",
     selected: true,

@@ -22,9 +22,13 @@ from ferryman.encoders.stages import Staged
 from ferryman.encoders.storage import check_storable, save_encoder
 from ferryman.training import run_folder
 from ferryman.training.plan import RefinePlan
-from ferryman.training.refining.head import HeadSettings, distribution_matching
-from ferryman.training.refining.learning import learn_refiner, refined
-from ferryman.training.refining.viewing import StageReader, choose_views, require_enough, sample_of
+from ferryman.training.refining.fitting import (
+    HeadSettings,
+    distribution_matching,
+    learn_refiner,
+    refined,
+)
+from ferryman.training.refining.views import StageReader, choose_views, require_enough, sample_of
 
 _FEWEST_FOR_A_HEAD = 500
 _TIME_FRACTION_FOR_EMBEDDING = 0.8

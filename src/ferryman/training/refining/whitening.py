@@ -7,6 +7,7 @@ import numpy as np
 
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, row_blocks
+from ferryman.stats.whitening import inverse_sqrt
 
 _VARIANCE_FLOOR = 0.05  # Of a part's mean variance, so that a dead channel is not blown up.
 _MOST_COMPONENTS = 1_024
@@ -37,8 +38,7 @@ def fit_whitening(views: np.ndarray, widths: list[int]) -> tuple[np.ndarray, np.
 
     def solved(extra: np.ndarray, extra_total: float) -> np.ndarray:
         floor = _SHRINKAGE * (total + extra_total) / width + 1e-12
-        variances, axes = np.linalg.eigh(scatter + extra)
-        whitener = axes / np.sqrt(variances.clip(0) + floor)
+        whitener = inverse_sqrt(scatter + extra, ridge=floor, symmetric=False)
         whitened = points @ whitener
         return whitener @ _principal(whitened.T @ whitened, min(_DIMENSIONS, n - 1))
 

@@ -1,19 +1,22 @@
-"""Train the refiner's head on whitened views that were embedded once."""
+"""Fit a refiner to embedded views, without labels: whitening first, and then a head."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ferryman.core.progress import progress
-from ferryman.encoders.refiner import Refiner
+from ferryman.encoders.networks import Refiner
 from ferryman.objectives import DistributionMatching, Objective
+from ferryman.stats.vectors import row_blocks
 from ferryman.training.optimisers import build_optimiser, learning_rate
 from ferryman.training.recipe import Optimiser
-from ferryman.training.refining.whitening import neighbours_of
+from ferryman.training.refining.whitening import fit_whitening, neighbours_of
 
+_OWN_WEIGHTS, _IMAGES_FOR_EQUAL_WEIGHT = (0.3, 2.5), 450
 _OPTIMISER = Optimiser("adamw", lr=0.002, weight_decay=0.05, warmup_share=0.05, decay="linear")
 _BATCH_SIZE, _DROPOUT = 256, 0.1
 _NEIGHBOURS, _HOPS, _HOP_PROBABILITY = 10, 2, 0.7
@@ -37,6 +40,46 @@ class HeadSettings:
 
 def distribution_matching(matcher: str = "transport") -> Callable[[int], Objective]:
     return lambda dim: DistributionMatching(dim, **_MATCHERS[matcher])
+
+
+def learn_refiner(
+    views: np.ndarray, widths: list[int], head: HeadSettings | None, seed: int
+) -> tuple[Refiner, list[dict[str, float]]]:
+    """The refiner and its head's log. `widths` lists the network's output, then its stages."""
+    return build_refiner(*fit_whitening(views, widths), views, widths[0], head, seed)
+
+
+def build_refiner(
+    centre: np.ndarray,
+    axes: np.ndarray,
+    views: np.ndarray,
+    own_width: int,
+    head: HeadSettings | None,
+    seed: int,
+) -> tuple[Refiner, list[dict[str, float]]]:
+    """The refiner for a fitted whitening, and the log of its head, which is trained if given."""
+    n, count, width = views.shape
+    # The fewer the images, the more of the network's own output is kept.
+    own_weight = float(np.clip((_IMAGES_FOR_EQUAL_WEIGHT / n) ** 0.5, *_OWN_WEIGHTS))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        layers = [axes.shape[1], head.hidden, head.dim] if head else None
+        refiner = Refiner(
+            list(axes.shape), own_width, own_weight, layers, head.weight if head else 0
+        )
+        refiner.centre, refiner.axes = torch.from_numpy(centre), torch.from_numpy(axes)
+        if head is None:
+            return refiner.eval(), []
+        blocks = (torch.tensor(views[block]) for block in row_blocks(n, count * width))
+        whitened = torch.cat([refiner.whitened(block) for block in blocks])
+        return refiner, train_head(refiner, whitened, head.objective(head.dim))
+
+
+@torch.no_grad()
+def refined(refiner: Refiner, stages: np.ndarray) -> np.ndarray:
+    """The refined embeddings for the (N, width) outputs of the network and its stages."""
+    blocks = row_blocks(*stages.shape)
+    return np.concatenate([refiner(torch.tensor(stages[block])).numpy() for block in blocks])
 
 
 @torch.enable_grad()

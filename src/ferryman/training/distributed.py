@@ -1,4 +1,4 @@
-"""Training in several processes, which either `torchrun` or `--devices` starts."""
+"""Work in several processes: starting them, their communication, and synchronised batch norm."""
 
 import atexit
 import os
@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ferryman.core.errors import FerrymanError, RunFailedError
-from ferryman.training.team import Team
 
 _WORKER = "ferryman.training.worker"
 _INTERFACE = "GLOO_SOCKET_IFNAME"
@@ -30,6 +30,63 @@ _SIGNS_OF_A_LOST_PEER = (
 )
 
 
+@dataclass(frozen=True)
+class ProcessGroup:
+    """The processes that work together. A group of one needs no communication."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Only the main process writes and reports."""
+        return self.rank == 0
+
+    def shard(self, n: int) -> slice:
+        """The rows, out of `n`, that this process handles."""
+        return slice(n * self.rank // self.size, n * (self.rank + 1) // self.size)
+
+    def gather(self, local: Tensor) -> Tensor:
+        """Every process's rows in order. Gradients flow into this process's rows alone.
+
+        Each process then computes the whole loss, and the gradients add up to the whole gradient.
+        """
+        if self.size == 1:
+            return local
+        pieces = [torch.empty_like(local) for _ in range(self.size)]
+        dist.all_gather(pieces, local.detach().contiguous())
+        pieces[self.rank] = local
+        return torch.cat(pieces)
+
+    def all_max(self, *values: float) -> list[float]:
+        """The maximum of each value over all processes. It never waits for a GPU."""
+        if self.size == 1:
+            return list(values)
+        agreed = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(agreed, dist.ReduceOp.MAX)
+        return agreed.tolist()
+
+    def broadcast(self, value: Any = None) -> Any:
+        """The main process's value, in every process."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        return box[0]
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        """The values of all processes in the main one, and an empty list in the others."""
+        if self.size == 1:
+            return [value]
+        values = [None] * self.size if self.is_main else None
+        dist.gather_object(value, values, dst=0)
+        return values or []
+
+    def broadcast_tensors(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor.data, src=0)
+
+
 def launched_size() -> int:
     """How many processes a launcher such as `torchrun` has started."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
@@ -39,7 +96,7 @@ def launched_rank() -> int:
     return int(os.environ["RANK"]) if launched_size() > 1 else 0
 
 
-def team_size(devices: int, device: torch.device) -> int:
+def group_size(devices: int, device: torch.device) -> int:
     """How many processes will work together, after checking --devices."""
     if launched_size() > 1:
         if devices > 1:
@@ -55,7 +112,7 @@ def team_size(devices: int, device: torch.device) -> int:
 
 
 @contextmanager
-def form_team(devices: int, device: torch.device) -> Iterator[Team]:
+def start_group(devices: int, device: torch.device) -> Iterator[ProcessGroup]:
     """Join the launcher's processes, or start `devices` − 1 workers beside this process."""
     with ExitStack() as stack:
         if launched_size() > 1:
@@ -67,14 +124,14 @@ def form_team(devices: int, device: torch.device) -> Iterator[Team]:
             store = stack.enter_context(_workers(devices, device.type))
             group = stack.enter_context(join_group(device.type, 0, 0, devices, store))
         else:
-            group = Team(device)
+            group = ProcessGroup(device)
         yield group
 
 
 @contextmanager
 def join_group(
     kind: str, local: int, rank: int, size: int, store: dist.Store | None = None
-) -> Iterator[Team]:
+) -> Iterator[ProcessGroup]:
     device = torch.device(kind, local) if kind == "cuda" else torch.device(kind)
     if kind == "cuda":
         torch.cuda.set_device(device)
@@ -85,7 +142,7 @@ def join_group(
             dist.init_process_group(backend, store=store, rank=rank, world_size=size)
             if store is None:
                 atexit.register(_leave)
-        yield Team(device, rank, size)
+        yield ProcessGroup(device, rank, size)
     except RuntimeError as error:
         if message := _explained(error):
             raise RunFailedError(f"Process {rank} of {size} {message}") from error

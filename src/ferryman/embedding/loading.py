@@ -8,7 +8,6 @@ from torch import nn
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, cause_of, require_at_least
-from ferryman.embedding.class_names import class_names
 from ferryman.embedding.encoder_network import around_encoder, for_channels, origin_of
 from ferryman.embedding.exported_files import open_program
 from ferryman.embedding.hf_network import open_hf
@@ -16,10 +15,11 @@ from ferryman.embedding.input_format import input_format
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
 from ferryman.embedding.network import Network, NetworkSpec, Role
 from ferryman.embedding.onnx_network import open_onnx
+from ferryman.embedding.outputs import class_names
 from ferryman.embedding.timm_network import open_timm
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.hubs import load_weights, read_weights
 from ferryman.encoders.storage import DESCRIPTION_FILE, read_encoder
+from ferryman.encoders.weights import load_weights, read_weights
 
 _WEIGHT_FILES = (".pth", ".pt", ".ckpt", ".bin", ".safetensors")
 _CHOICES = {

@@ -18,7 +18,7 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPERS = ("module.", "_orig_mod.", "model.", "net.", "timm_model.")
 
 
-def hub_answers() -> bool:
+def hub_is_reachable() -> bool:
     """Check once that the hub can be reached. Its client would retry each file for 30 seconds."""
     from huggingface_hub import constants, get_session
 

@@ -45,11 +45,11 @@ def choose_engine(
             inference.use(engine)
             coarse, taken = _timed(inference, check)
             if (error := relative_error(exact, coarse)) <= TOLERANCE:
-                warn(f"--fast runs {name} in {engine.name}: {told(error)}.")
+                warn(f"--fast runs {name} in {engine.name}: {describe_error(error)}.")
                 if taken > usual > _LONG_ENOUGH_TO_TIME:
                     warn(f"{name} is no faster in {engine.name} on this machine. Leave out --fast.")
                 return
-        cause = f"in {engine.name}, {told(error)}, and at most {TOLERANCE:.0%} is allowed"
+        cause = f"in {engine.name}, {describe_error(error)}, and at most {TOLERANCE:.0%} is allowed"
     except Exception as failure:  # Exporters and runtimes report through many types.
         cause = cause_of(failure)
     inference.use(EXACT)
@@ -118,7 +118,7 @@ def relative_error(exact: Arrays, coarse: Arrays) -> float:
     return float(max(errors))
 
 
-def told(error: float) -> str:
+def describe_error(error: float) -> str:
     """Describe a relative error for a message."""
     size = f"{error:.1%} of" if error < 10 else "far more than"
     return f"on a sample, its errors were {size} the typical difference between images"

@@ -84,7 +84,7 @@ class StageReader:
     def __init__(self, base: Encoder, settings: Settings, channels: int = 3) -> None:
         self._settings, self._size = settings, base.preprocessing.image_size
         staged = Staged.around(base.backbone, self._size)
-        if not staged.taps:
+        if not staged.layers:
             warn(
                 f"No stage inside {base.name} can be read, so only its final output is refined, "
                 "which helps less. If possible, pass the network itself instead of an exported "

@@ -1,1 +1,0 @@
-"""`--fast`: coarser arithmetic, where a sample shows that it does no harm."""
