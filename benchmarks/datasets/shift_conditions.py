@@ -23,7 +23,7 @@ class Condition:
     """Counts are upper limits, which a small data set may not reach."""
 
     classes: int | None = None
-    shares: str = "even"
+    priors: str = "even"
     novel: float = 0.0
     images: int = 600
     wrong_labels: float = 0.0
@@ -34,9 +34,9 @@ CONDITIONS = {
     "plain": Condition(),
     "2 classes": Condition(classes=2),
     "up to 1,000 classes": Condition(classes=1_000, images=2_000, source_images=6_000),
-    "skewed": Condition(shares="skewed"),
-    "dominated": Condition(shares="dominated"),
-    "single class": Condition(shares="single"),
+    "skewed": Condition(priors="skewed"),
+    "dominated": Condition(priors="dominated"),
+    "single class": Condition(priors="single"),
     "10% novel": Condition(novel=0.1),
     "30% novel": Condition(novel=0.3),
     "50% novel": Condition(novel=0.5),
@@ -90,7 +90,7 @@ def cases(args: argparse.Namespace, data: str, encoder: str, draws: int) -> Iter
 
 def _mixed(rng: np.random.Generator) -> Condition:
     return Condition(
-        shares=str(rng.choice(["even", "skewed", "dominated"])),
+        priors=str(rng.choice(["even", "skewed", "dominated"])),
         novel=float(rng.choice([0, 0, 0.15, 0.4])),
         images=int(rng.choice([60, 200, 600])),
         wrong_labels=float(rng.choice([0, 0, 0.05])),
@@ -122,7 +122,7 @@ def _drawn(source, target, condition: Condition, shifted: bool, rng: np.random.G
     spare = min(int(rng.integers(1, 3 if condition.novel < 0.2 else 6)), len(names) // 3)
     if condition.novel == 1:
         spare = max(spare, min(5, len(names) - condition.classes))
-    strangers, names = (names[:spare], names[spare:]) if condition.novel else ([], names)
+    novel, names = (names[:spare], names[spare:]) if condition.novel else ([], names)
     if len(names) > condition.classes:
         names = names[: rng.integers(condition.classes // 2 + 1, condition.classes + 1)]
     k = len(names)
@@ -136,16 +136,16 @@ def _drawn(source, target, condition: Condition, shifted: bool, rng: np.random.G
         "skewed": np.geomspace(1, 0.1, k),
         "dominated": np.append(4 * (k - 1), np.ones(k - 1)),
         "single": np.arange(k) == 0,
-    }[condition.shares]
+    }[condition.priors]
     pools = [after[name] for name in names]
-    shares = np.divide(known, np.sum(known)) * (1 - condition.novel)
-    if strangers:
-        pools.append(rng.permutation(np.concatenate([after[name] for name in strangers])))
-        shares = np.append(shares, condition.novel)
+    priors = np.divide(known, np.sum(known)) * (1 - condition.novel)
+    if novel:
+        pools.append(rng.permutation(np.concatenate([after[name] for name in novel])))
+        priors = np.append(priors, condition.novel)
     sizes = np.array([len(pool) for pool in pools])
-    most = min(condition.images, np.quantile((sizes / shares.clip(1e-9))[shares > 0], 0.2))
-    most = min(most, sizes[shares.argmax()] / shares.max())
-    counts = np.minimum(rng.multinomial(int(most), shares), sizes)
+    most = min(condition.images, np.quantile((sizes / priors.clip(1e-9))[priors > 0], 0.2))
+    most = min(most, sizes[priors.argmax()] / priors.max())
+    counts = np.minimum(rng.multinomial(int(most), priors), sizes)
     truth = np.repeat(np.append(np.arange(k), NOVEL)[: len(pools)], counts)
     points = np.concatenate([pool[:count] for pool, count in zip(pools, counts, strict=True)])
     first, second = rng.permutation(len(labels)), rng.permutation(len(truth))

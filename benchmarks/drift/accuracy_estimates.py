@@ -15,6 +15,7 @@ from benchmarks import common
 from benchmarks.datasets import domain_pairs, shift_conditions
 from ferryman.core.atomic import write_json
 from ferryman.core.embeddings import Embeddings, from_arrays
+from ferryman.drift.baselines import signals_and_baselines
 from ferryman.drift.drift_test import drift_test
 from ferryman.drift.labelled_sample import estimate_with_labels
 from ferryman.drift.reference import Reference
@@ -40,47 +41,50 @@ def audited(case: shift_conditions.Case) -> dict:
         probe = LinearProbe(C=0.1).fit(points[order[::2]], labels[order[::2]])
         points, labels = points[np.sort(order[1::2])], labels[np.sort(order[1::2])]
     reference = Reference(embeddings(points, labels, probe), uses_logits=probe is not None)
-    target = reference.place(embeddings(case.target, probe=probe))
-    guess = reference.estimator.predict(target.side.points, target.answers)
-    estimate, novel = guess.reading.estimate, guess.reading.novel
-    truth = float((target.answers.predicted == case.truth).mean())
-    strangers = case.truth == shift_conditions.NOVEL
+    found = reference.assess(embeddings(case.target, probe=probe))
+    estimate, novel, scores = found.estimate, found.novel, found.target.scores
+    truth = float((scores.predicted == case.truth).mean())
+    is_novel = case.truth == shift_conditions.NOVEL
+    _, baselines = signals_and_baselines(reference.source, found, scores, 0)
     row = {
         "truth": truth,
         "bias": estimate.accuracy - truth,
         "error": abs(estimate.accuracy - truth),
-        **{name: abs(value - truth) for name, value in guess.baselines.items()},
+        **{name: abs(value - truth) for name, value in baselines.items()},
         "covered": estimate.low - SLACK <= truth <= estimate.high + SLACK,
         "too_high": truth < estimate.low - SLACK,
         "width": estimate.high - estimate.low,
         "sampling_width": np.diff(wilson(truth, 1 / (1 / len(points) + 1 / len(case.truth))))[0],
-        "called_unrelated": guess.reading.unrelated is not None,
-        "novel_told": novel.value is not None,
-        "novel_covered": novel.low - 0.005 <= strangers.mean() <= novel.high + 0.005,
+        "called_unrelated": found.adapted.unrelated is not None,
+        "novel_estimated": novel.value is not None,
+        "novel_covered": novel.low - 0.005 <= is_novel.mean() <= novel.high + 0.005,
     }
     if novel.value is not None:
-        row["novel_error"] = abs(novel.value - strangers.mean())
-    if 0 < strangers.mean() < 1:
-        row["auroc"] = roc_auc_score(strangers, guess.novelty)
-        row["auroc_knn"] = roc_auc_score(strangers, nearest(case.target, points, 10)[0][:, -1])
+        row["novel_error"] = abs(novel.value - is_novel.mean())
+    if 0 < is_novel.mean() < 1:
+        row["auroc"] = roc_auc_score(is_novel, found.out_of_distribution)
+        row["auroc_knn"] = roc_auc_score(is_novel, nearest(case.target, points, 10)[0][:, -1])
     if case.condition == "plain":
         row["drift_alarm"] = drift_test(points, case.target, 0).p_value < 0.05
     if case.condition in ("plain", "skewed", "10% novel") and len(case.truth) >= 4 * LABELS:
-        row |= with_labels(case, target.answers, guess, truth)
+        row |= with_labels(case, scores, found, truth)
     return row
 
 
-def with_labels(case, answers, guess, truth: float) -> dict:
+def with_labels(case, scores, assessment, truth: float) -> dict:
     n, found = len(case.truth), {}
-    true_labels = np.where(case.truth == shift_conditions.NOVEL, answers.n_classes, case.truth)
-    for name, chances in (("selected", guess.probability_correct), ("random", np.full(n, 0.5))):
+    true_labels = np.where(case.truth == shift_conditions.NOVEL, scores.n_classes, case.truth)
+    for name, expected in (
+        ("selected", assessment.per_image.probability_correct),
+        ("random", np.full(n, 0.5)),
+    ):
         spans, alone = [], []
         for seed in range(SAMPLES):
-            rows, drawn = draw_for_accuracy(chances, LABELS, seed)
+            rows, drawn = draw_for_accuracy(expected, LABELS, seed)
             labels, weights = np.full(n, -1), np.ones(n)
             labels[rows], weights[rows] = true_labels[rows], drawn
-            spans.append(estimate_with_labels(labels, weights, answers, guess)[0])
-            alone.append(np.diff(wilson((answers.predicted == labels)[rows].mean(), LABELS))[0])
+            spans.append(estimate_with_labels(labels, weights, scores, assessment)[0])
+            alone.append(np.diff(wilson((scores.predicted == labels)[rows].mean(), LABELS))[0])
         found[f"{name}_covered"] = np.mean(
             [s.low - SLACK <= truth <= s.high + SLACK for s in spans]
         )

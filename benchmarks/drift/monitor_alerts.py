@@ -20,39 +20,41 @@ from benchmarks.datasets.camera_faults import CHANGES, FAULTS, SCORE, TUNE, Feed
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.samples import Samples
 from ferryman.data.memory import from_memory
-from ferryman.drift.appearance import Appearance
+from ferryman.drift.assessment import Assessment
+from ferryman.drift.image_statistics import (
+    ImageStatistics,
+    pixel_statistics,
+    square_of,
+    working_side,
+)
 from ferryman.drift.reference import Reference
-from ferryman.drift.traits import Looks, square_of, traits_of, working_side
-from ferryman.monitoring.alarm import State, step
-from ferryman.monitoring.fitting import fit_gauge
-from ferryman.monitoring.reading import Reading, read_batch
+from ferryman.monitoring.alerts import AlertRule, State
 from ferryman.stats.vectors import normalised, softmax, squared_distances
 
 BATCH, LENGTH, TOLERANCE = 100, 100, 0.02
 _MOST_REFERENCE = _MOST_TRAINING = 1_000
-_IDS = [str(row) for row in range(BATCH)]
 _METHODS = "ferryman", "embeddings only", "mmd", "confidence"
 
 
 @dataclass(frozen=True)
 class Images:
-    """Embeddings of length 1, and the traits and size of each."""
+    """Embeddings of length 1, and the pixel statistics and size of each."""
 
     points: np.ndarray
-    looks: np.ndarray
+    statistics: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Images":
-        return Images(self.points[rows], self.looks[rows])
+        return Images(self.points[rows], self.statistics[rows])
 
     def __add__(self, other: "Images") -> "Images":
-        return Images(np.r_[self.points, other.points], np.r_[self.looks, other.looks])
+        return Images(np.r_[self.points, other.points], np.r_[self.statistics, other.statistics])
 
 
 @dataclass(frozen=True)
 class Seen:
-    """One batch as each method sees it."""
+    """One batch as each method sees it. The second assessment is from the embeddings alone."""
 
-    readings: tuple[Reading, Reading]
+    assessments: tuple[Assessment, Assessment]
     mmd: float
     confidence: float
     accuracy: float
@@ -63,7 +65,7 @@ def measured(feed: Feed, name: str, embedded: Embeddings, images: Callable) -> I
     if not path.exists():
         side, found = working_side(feed.images), images()
         squares = (square_of(found[row], side) for row in range(len(found)))
-        np.save(path, np.float32([[*traits_of(pixels), *size] for pixels, size in squares]))
+        np.save(path, np.float32([[*pixel_statistics(pixels), *size] for pixels, size in squares]))
     return Images(normalised(embedded.embeddings), np.load(path))
 
 
@@ -103,9 +105,9 @@ class Deployment:
             Samples.of(self.labels[reference], self.names, ids),
             logits=logits,
         )
-        self.gauge, _ = fit_gauge(Reference(data, uses_logits=True))
         pictures = from_memory(np.stack([feed.images[row] for row in reference]), "reference")
-        self.appearance = Appearance.of(pictures, data.labels)
+        self.fitted = Reference(data, pictures, uses_logits=True)
+        self.rule = AlertRule(self.fitted.estimator.performance, TOLERANCE)
         self.pool = np.flatnonzero(self.labels[: feed.pool] >= 0)
 
     def logits(self, images: Images) -> np.ndarray:
@@ -124,10 +126,10 @@ class Deployment:
         return {name: accuracy("plain") - accuracy(name) for name in self.sets if name != "plain"}
 
     def batch(self, parts: dict | None = None) -> Seen:
-        """`parts` gives the share of each change. The rest is plain."""
+        """`parts` gives the fraction of images with each change. The rest is plain."""
         names = [*(parts or {}), "plain"]
-        shares = [*(parts or {}).values()]
-        counts = self.rng.multinomial(BATCH, [*shares, max(0, 1 - sum(shares))])
+        fractions = [*(parts or {}).values()]
+        counts = self.rng.multinomial(BATCH, [*fractions, max(0, 1 - sum(fractions))])
         order, images, labels = self.rng.permutation(self.feed.pool), self.plain[:0], []
         for name, count in zip(names, counts, strict=True):
             own = self.position[self.sets[name][1]]
@@ -140,12 +142,13 @@ class Deployment:
         return self.seen(self.plain[rows], self.labels[rows])
 
     def seen(self, images: Images, labels: np.ndarray) -> Seen:
-        logits, looks = self.logits(images), images.looks
-        given = self.gauge, self.names, _IDS, images.points, logits
-        looked = self.appearance, Looks(np.arange(BATCH), looks[:, :-2], looks[:, -2:])
-        readings = read_batch(*given, *looked), read_batch(*given)
+        logits, statistics = self.logits(images), images.statistics
+        data = Embeddings(images.points, Samples.of(np.full(BATCH, -1), self.names), logits=logits)
+        measured = ImageStatistics(np.arange(BATCH), statistics[:, :-2], statistics[:, -2:])
+        both = self.fitted.assess(data, measured), self.fitted.assess(data)
+        both[1].adapted = both[0].adapted  # It does not depend on the pixels, and takes most time.
         confidence = -softmax(logits).max(axis=1).mean()
-        return Seen(readings, self.mmd(images), confidence, (logits.argmax(1) == labels).mean())
+        return Seen(both, self.mmd(images), confidence, (logits.argmax(1) == labels).mean())
 
     def mmd(self, images: Images) -> float:
         """With a Gaussian kernel of the median distance, but for the reference's own term."""
@@ -166,8 +169,8 @@ class Deployment:
         for which, name in enumerate(_METHODS[:2]):
             state, found[name] = State(), np.zeros(len(stream), bool)
             for time, seen in enumerate(stream):
-                state, outcome = step(self.gauge, TOLERANCE, state, seen.readings[which], None)
-                found[name][time] = outcome.reason is not None
+                state, reason = self.rule.test(state, seen.assessments[which].errors)
+                found[name][time] = reason is not None or seen.assessments[which].broken.fraction
         return found
 
     def costing(self, loss: float, change) -> dict:
@@ -241,8 +244,8 @@ def _causes(site: Deployment, clean: list[Seen], found: dict[str, list]) -> None
     for change, cost in site.costs.items():
         cause = FAULTS[change[0]][0] if change[0] in FAULTS else None
         cases.append((cause if cost >= 0.02 else None, site.batch({change: 1.0})))
-    for share in (0.3, 0.6, 1.0):
-        plain, count = rng.permutation(site.pool)[:BATCH], round(share * BATCH)
+    for fraction in (0.3, 0.6, 1.0):
+        plain, count = rng.permutation(site.pool)[:BATCH], round(fraction * BATCH)
         cases.append(("frozen", site.of_rows(np.r_[[plain[0]] * count, plain[count:]].astype(int))))
         new = rng.permutation(np.flatnonzero(labels < 0))[:count]
         cases.append(("novel", site.of_rows(np.r_[new, plain[len(new) :]])))
@@ -250,12 +253,11 @@ def _causes(site: Deployment, clean: list[Seen], found: dict[str, list]) -> None
         rows = site.pool[np.isin(labels[site.pool], rng.permutation(len(site.names))[:kinds])]
         cases.append(("class-mix", site.of_rows(np.resize(rng.permutation(rows), BATCH))))
     for cause, seen in cases:
-        reading = seen.readings[0]
-        first = next((each.cause for each in reading.explanations), "none")
+        first = next((each.cause for each in seen.assessments[0].explanations), "none")
         if cause:
             found[f"cause {cause}"].append(first == cause)
             found[f"wrongly {cause}"] += [first] * (first != cause)
-        estimate = step(site.gauge, TOLERANCE, State(), reading, None)[1].estimate
+        estimate = seen.assessments[0].estimate
         if estimate.accuracy is not None and cause != "frozen":
             found["estimate error"].append(abs(estimate.accuracy - seen.accuracy))
             found["estimate covers"].append(estimate.low <= seen.accuracy <= estimate.high)

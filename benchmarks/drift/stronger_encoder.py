@@ -1,4 +1,4 @@
-"""A ResNet-18 classifier on the 12 PACS pairs, judged by its own features and by DINOv2's."""
+"""A ResNet-18 classifier on the 12 PACS pairs, audited on its own features and on DINOv2's."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from ferryman.stats.vectors import normalised
 TRAINING, SOURCE, TARGET = np.arange(600), np.arange(600, 1_600), np.arange(700)
 
 
-def judged(own: dict, features: dict, domain: str):
+def audited(own: dict, features: dict, domain: str):
     train = own[domain].take(TRAINING)
     classifier = NearestMeanClassifier().fit(normalised(train.embeddings), train.labels)
 
@@ -22,9 +22,9 @@ def judged(own: dict, features: dict, domain: str):
 
     reference = Reference(scored(domain, SOURCE), uses_logits=True)
     for other in (name for name in own if name != domain):
-        target = reference.place(scored(other, TARGET))
-        found = reference.estimator.predict(target.side.points, target.answers).reading.estimate
-        truth = target.side.accuracy(target.answers.predicted)
+        assessment = reference.assess(scored(other, TARGET))
+        found, target = assessment.estimate, assessment.target
+        truth = target.side.accuracy(target.scores.predicted)
         yield abs(found.accuracy - truth), found.high - found.low, found.low <= truth <= found.high
 
 
@@ -32,7 +32,7 @@ if __name__ == "__main__":
     args = common.parser(__doc__).parse_args()
     sets, results = {encoder: common.pacs(args, encoder) for encoder in common.ENCODERS}, {}
     for encoder, features in sets.items():
-        rows = [row for name in features for row in judged(sets["resnet18"], features, name)]
+        rows = [row for name in features for row in audited(sets["resnet18"], features, name)]
         columns = map(common.spread, zip(*rows, strict=True))
         results[encoder] = dict(zip(("error", "width", "covered"), columns, strict=True))
-    common.publish(args, "judges", results)
+    common.publish(args, "stronger-encoder", results)

@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from sklearn.datasets import load_sample_image
 
 import ferryman
-from ferryman.drift.traits import Trait, traits_of
+from ferryman.drift.image_statistics import Statistic, pixel_statistics
 from tests.helpers import ROOT, encoded, pictures, write_files
 
 PHOTOS = [load_sample_image(name) for name in ("china.jpg", "flower.jpg")]
@@ -94,17 +94,21 @@ def test_a_large_jpegs_size_is_its_own_although_it_is_decoded_smaller(watch, tmp
     large = each(lambda image: image.resize((800, 600)))(crops(12, 5)[0])
     write_files(tmp_path, {f"{i}.jpg": encoded(one, "JPEG") for i, one in enumerate(large)})
     found = ferryman.monitor.add(watch, tmp_path)
-    assert "800 × 600 px, against 48 × 48 px" in found.explanations[0].sentence
+    assert "800 × 600 px, instead of 48 × 48 px" in found.explanations[0].sentence
 
 
-def test_traits_have_their_closed_forms_and_ignore_a_mirror():
+def test_pixel_statistics_have_their_closed_forms_and_ignore_a_mirror():
     pixels = crops(1, 0)[0][0]
-    steady = [trait for trait in Trait if trait not in (Trait.SHADOWS, Trait.HIGHLIGHTS)]
-    assert traits_of(pixels[:, ::-1])[steady] == pytest.approx(traits_of(pixels)[steady], abs=1e-4)
+    steady = [each for each in Statistic if each not in (Statistic.SHADOWS, Statistic.HIGHLIGHTS)]
+    assert pixel_statistics(pixels[:, ::-1])[steady] == pytest.approx(
+        pixel_statistics(pixels)[steady], abs=1e-4
+    )
     stripes = np.broadcast_to(np.resize([60, 140], 32)[:, None], (32, 32, 3))
-    found = np.exp(traits_of(stripes))
-    assert found[[Trait.BRIGHTNESS, Trait.CONTRAST]] == pytest.approx([104, 40.5])
-    assert found[[Trait.DETAIL_ACROSS, Trait.DETAIL_DOWN]] * 40.5 == pytest.approx([160.5, 0.5])
+    found = np.exp(pixel_statistics(stripes))
+    assert found[[Statistic.BRIGHTNESS, Statistic.CONTRAST]] == pytest.approx([104, 40.5])
+    assert found[[Statistic.DETAIL_ACROSS, Statistic.DETAIL_DOWN]] * 40.5 == pytest.approx(
+        [160.5, 0.5]
+    )
 
 
 def test_a_fault_that_drives_answers_to_one_class_is_inside_the_range(tmp_path):

@@ -28,7 +28,7 @@ def saved(folder, name, seed, n=60, labelled=False, fingerprint="ours", **option
     return folder / f"{name}.npz"
 
 
-def sheet(folder, name, labels):
+def label_file(folder, name, labels):
     quoted = (label.replace('"', '""') for label in labels)
     rows = "".join(f'{name}-{row},"{label}"\n' for row, label in enumerate(quoted))
     (folder / "labels.csv").write_text(f"id,label\n{rows}")
@@ -65,9 +65,9 @@ def test_a_folder_that_grows_adds_only_its_new_images(watch):
 def test_labels_need_only_the_batchs_name_and_may_come_in_parts(watch, tmp_path):
     (tmp_path / "first.npz").unlink()
     labels = [*NAMES[blobs(60)[1]][:-1], "novel"]
-    result = monitor.add(watch, name="first", labels=sheet(tmp_path, "first", labels[:30]))
+    result = monitor.add(watch, name="first", labels=label_file(tmp_path, "first", labels[:30]))
     assert (result.n_labelled, result.estimate.method) == (30, "prediction-powered")
-    rest = sheet(tmp_path, "first", [""] * 30 + labels[30:])
+    rest = label_file(tmp_path, "first", [""] * 30 + labels[30:])
     result = monitor.add(watch, date="2026-03-02", labels=rest)
     assert (result.n_labelled, result.estimate.accuracy) == (60, pytest.approx(59 / 60))
     assert len(history(watch)) == 1
@@ -86,22 +86,28 @@ BAD = {
     "empty": (lambda at: {"batch": at / "empty"}, "empty"),
     "no rows": (lambda at: {"batch": np.zeros((0, 24))}, "non-empty"),
     "one image": (lambda at: {"batch": saved(at, "b", 2, n=1)}, "b.npz has only 1 image"),
-    "other width": (lambda at: {"batch": saved(at, "b", 2, width=9)}, "24 numbers.*b.npz has 9"),
+    "other width": (
+        lambda at: {"batch": saved(at, "b", 2, width=9)},
+        "24 dimensions.*b.npz have 9",
+    ),
     "other encoder": (lambda at: {"batch": saved(at, "b", 2, fingerprint="x")}, "different enc"),
     "images": (lambda at: {"batch": np.zeros((12, 8, 8, 3), np.uint8)}, "has no encoder"),
     "unknown labels": (
-        lambda at: {"batch": saved(at, "b", 2), "labels": sheet(at, "b", ["ant", "girafe"])},
+        lambda at: {"batch": saved(at, "b", 2), "labels": label_file(at, "b", ["ant", "girafe"])},
         "labels.csv has the labels 'girafe'",
     ),
     "unknown late labels": (
-        lambda at: {"name": "first", "labels": sheet(at, "first", ["girafe"])},
+        lambda at: {"name": "first", "labels": label_file(at, "first", ["girafe"])},
         "'girafe'",
     ),
     "labels of other images": (
-        lambda at: {"name": "first", "labels": sheet(at, "b", ["ant"])},
+        lambda at: {"name": "first", "labels": label_file(at, "b", ["ant"])},
         "no row matches",
     ),
-    "no such batch": (lambda at: {"name": "x", "labels": sheet(at, "x", ["ant"])}, "first of 2026"),
+    "no such batch": (
+        lambda at: {"name": "x", "labels": label_file(at, "x", ["ant"])},
+        "first of 2026",
+    ),
     "earlier": (lambda at: {"batch": saved(at, "b", 2), "date": "2026-03-01"}, "--backfill"),
     "no date": (lambda at: {"batch": saved(at, "b", 2), "date": "3/4/26"}, "not a date"),
     "no time": (lambda at: {"batch": saved(at, "b", 2), "date": "2026-03-04T08-15"}, "not a date"),
@@ -166,7 +172,7 @@ def test_adds_at_once_lose_nothing(watch, tmp_path):
 
 
 MISHAPS = {
-    "kill": "History.settle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)",
+    "kill": "History.set_record = lambda *_: os.kill(os.getpid(), signal.SIGKILL)",
     "full disk": "resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))",
 }
 
@@ -185,7 +191,7 @@ main()
     command = [sys.executable, "-B", "-c", script, "monitor", "add", watch, batch]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == (-signal.SIGKILL if mishap == "kill" else 1)
-    assert mishap == "kill" or "is as it was" in done.stderr
+    assert mishap == "kill" or "is unchanged" in done.stderr
     assert history(watch) == before
     assert monitor.add(watch, batch).new
 
@@ -254,7 +260,7 @@ def test_a_stalled_feed_is_an_alert_until_new_images_come(watch, tmp_path, optio
 def test_a_folder_that_has_stopped_growing_is_one_too(watch, tmp_path, monkeypatch):
     batch = saved(tmp_path, "incoming", 2)
     assert [monitor.add(watch, batch).alert for _ in range(2)] == [False, False]
-    monkeypatch.setattr("ferryman.monitoring.recording._RETRY", timedelta(seconds=-1))
+    monkeypatch.setattr("ferryman.monitoring.updates._RETRY", timedelta(seconds=-1))
     assert monitor.add(watch, batch).causes == ["stalled"]
 
 
@@ -299,7 +305,7 @@ def test_times_are_kept_in_utc(watch, monkeypatch):
 
 def test_a_future_date_in_a_stored_history_hides_nothing_and_can_be_removed(watch, monkeypatch):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("ferryman.monitoring.recording.is_future", lambda _: False)
+        earlier_release.setattr("ferryman.monitoring.updates.is_future", lambda _: False)
         monitor.add(watch, blobs(60, seed=2)[0], name="typo", date="2262-03-03")
     assert monitor.add(watch, blobs(200, seed=3, noise=4)[0], date="2026-03-04").alert
     assert alerts(watch) == (True, True)

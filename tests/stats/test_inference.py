@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 from scipy.stats import ttest_1samp
 
-from ferryman.classifiers.adaptation.shares import shares_from_logits
+from ferryman.classifiers.adaptation.shares import priors_from_logits
 from ferryman.classifiers.discriminant import Discriminant
 from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.contamination import contamination, weighted_ranks
@@ -88,13 +88,13 @@ def test_the_share_of_wrong_labels(rng, share):
     assert found == pytest.approx(share, abs=0.02) and factor == pytest.approx(6, rel=0.2)
 
 
-def test_shares_move_only_as_far_as_the_answers_do(rng):
+def test_priors_move_only_as_far_as_the_predictions_do(rng):
     def logits(shares):
         return 2 * (2 * np.eye(3)[rng.choice(3, 3000, p=shares)] + rng.normal(size=(3000, 3)))
 
     even = np.full(3, 1 / 3)
-    assert shares_from_logits(logits(even), logits(even), even) is even
-    found = shares_from_logits(logits([0.7, 0.3, 0]), logits(even), even)
+    assert priors_from_logits(logits(even), logits(even), even) is even
+    found = priors_from_logits(logits([0.7, 0.3, 0]), logits(even), even)
     assert found == pytest.approx([0.7, 0.3, 0], abs=0.03)
 
 

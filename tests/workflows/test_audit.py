@@ -137,7 +137,7 @@ def test_a_dm_run_gets_the_dm_table(run, photos, other_photos):
 @pytest.mark.parametrize(
     ("source", "target", "message"),
     [
-        (SOURCE, blobs(width=5), "24 numbers.*5"),
+        (SOURCE, blobs(width=5), "24 dimensions.*5"),
         (SOURCE, (SOURCE[0], SOURCE[1] + 10), "share no class"),
         (SOURCE, np.zeros((20, 24)), "all zeros"),
         (SOURCE, np.full((20, 24), np.inf), "infinite"),

@@ -29,14 +29,14 @@ def covers(estimate, truth):
     return estimate.low <= truth <= estimate.high
 
 
-def fill_in(sheet, labels, delimiter=","):
-    with sheet.open(newline="") as file:
+def fill_in(label_file, labels, delimiter=","):
+    with label_file.open(newline="") as file:
         rows = [row | {"label": labels[int(row["id"])]} for row in csv.DictReader(file)]
-    with sheet.open("w", newline="") as file:
+    with label_file.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter)
         writer.writeheader()
         writer.writerows(rows)
-    return sheet
+    return label_file
 
 
 @pytest.mark.parametrize("k", [2, 30, pytest.param(400, marks=pytest.mark.slow)])
@@ -82,9 +82,9 @@ def test_new_class_shares_are_no_novelty():
     assert covers(found.estimate, truth)
 
 
-@pytest.mark.parametrize(("k", "strangers", "gap"), [(2, 5, 8), (5, 1, 6), (10, 10, 6), (5, 3, 15)])
-def test_an_unrelated_target_fails_and_is_never_free_of_novelty(k, strangers, gap):
-    target = classes(600, k + strangers, gap, seed=1, shares=[0] * k + [1 / strangers] * strangers)
+@pytest.mark.parametrize(("k", "n_novel", "gap"), [(2, 5, 8), (5, 1, 6), (10, 10, 6), (5, 3, 15)])
+def test_an_unrelated_target_fails_and_is_never_free_of_novelty(k, n_novel, gap):
+    target = classes(600, k + n_novel, gap, seed=1, shares=[0] * k + [1 / n_novel] * n_novel)
     result = ferryman.audit(classes(600, k, gap), target[0], fail_under=0.05)
     found = result.targets[0]
     assert result.passed is False and found.estimate.low == 0 and found.novel_share is None
@@ -107,7 +107,7 @@ def test_blank_frames_are_novel_as_predict_finds(share, tmp_path):
     flagged = ferryman.predict(points, model=model, out=tmp_path / "p.csv").n_novel / 400
     found = ferryman.audit(source, points, model=model).targets[0]
     assert found.novel_share == pytest.approx(share, abs=0.04) == flagged
-    assert "novel" in found.causes
+    assert found.causes == ["frozen"]
 
 
 def test_wrong_source_labels_are_named_and_allowed_for():
@@ -207,23 +207,23 @@ def test_labels_from_one_end_of_a_sorted_folder_are_no_random_sample():
 @pytest.mark.parametrize("delimiter", [",", ";"])
 def test_an_audit_honours_the_design_of_its_sample(tmp_path, delimiter):
     source, (points, labels) = classes(1000, 5, 4.2), classes(2000, 5, 4.2, seed=1)
-    sheet = tmp_path / "sample.csv"
-    ferryman.select(points, budget=9, purpose="audit", source=source, out=sheet)
-    chosen = ferryman.select(points, budget=400, purpose="audit", source=source, out=sheet)
+    label_file = tmp_path / "sample.csv"
+    ferryman.select(points, budget=9, purpose="audit", source=source, out=label_file)
+    chosen = ferryman.select(points, budget=400, purpose="audit", source=source, out=label_file)
     assert len(set(chosen.ids)) == 400 and sum(chosen.sampling_weights) == pytest.approx(
         2000, rel=0.05
     )
     whole = ferryman.audit(source, (points, labels)).targets[0]
     rows = list(map(int, chosen.ids))
     unweighted = ferryman.audit(source, (points[rows], labels[rows])).targets[0].accuracy
-    found = ferryman.audit(source, points, target_labels=fill_in(sheet, labels, delimiter)).targets[
-        0
-    ]
+    found = ferryman.audit(
+        source, points, target_labels=fill_in(label_file, labels, delimiter)
+    ).targets[0]
     assert found.estimate.method == "prediction-powered" and covers(found.estimate, whole.accuracy)
     assert abs(found.accuracy - whole.accuracy) < 0.02 < whole.accuracy - unweighted
-    sheet.write_text("id,label,sampling_weight\n3,1,many\n")
+    label_file.write_text("id,label,sampling_weight\n3,1,many\n")
     with pytest.raises(FerrymanError, match=r"line 2.*'many'"):
-        ferryman.audit(source, points, target_labels=sheet)
+        ferryman.audit(source, points, target_labels=label_file)
 
 
 def test_select_for_an_audit_on_the_command_line(tmp_path):

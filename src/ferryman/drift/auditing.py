@@ -1,33 +1,36 @@
-"""A whole audit: one source, and each target in turn."""
+"""A whole audit: fit a reference to the source, and audit each target in turn."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ferryman.core.embeddings import Embeddings
+import numpy as np
+
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import progress
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied, warn_of_overlap
 from ferryman.data.classes import classes_of
-from ferryman.data.images import ImageSet
+from ferryman.data.origin import images_if_any
 from ferryman.data.sources import Opened
-from ferryman.drift.appearance import Appearance
-from ferryman.drift.auditor import audit_target
-from ferryman.drift.explaining import Pictured
+from ferryman.drift.auditor import audit_target, without_classes
+from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.drift.highlights import typical
 from ferryman.drift.labelled_sample import fair_sample
-from ferryman.drift.reference import Reference, check_classes, files_have_logits
-from ferryman.drift.traits import looks_of
-from ferryman.drift.views import ViewAudit
-from ferryman.models.training_record import TrainingRecord
+from ferryman.drift.reference import Reference, check_classes, files_have_logits, points_of
+from ferryman.drift.theory_figures import SourceFigures
+from ferryman.drift.views import AuditedSet, ViewAudit
+from ferryman.theory.side import Side
 
 if TYPE_CHECKING:
-    from ferryman.embedding.embedder import Embedder
+    from ferryman.models.predictors import Predictor
 
 
 @dataclass(frozen=True)
-class AuditPlan:
+class AuditOptions:
+    """The options of `audit` that have these names. `target_labels` has one entry per target."""
+
+    target_labels: list[object]
     normalize: bool
     negatives: int
     latent: str
@@ -38,62 +41,92 @@ class AuditPlan:
     seed: int
 
 
-def check_sets(opened: list[Opened], plan: AuditPlan) -> None:
-    """What can be refused before anything is embedded."""
-    if plan.latent_classes and classes_of(opened[0]):
-        raise FerrymanError(f"{opened[0].name} has labels. Leave out --latent-classes.")
+@dataclass(frozen=True)
+class Audit:
+    """The findings. `classifier` is the kind that was audited, and `sets` begin with the source."""
+
+    classifier: str
+    source: SourceAudit
+    targets: list[TargetAudit]
+    sets: list[AuditedSet]
+
+
+def check_sets(opened: list[Opened], options: AuditOptions) -> None:
+    """Refuse what can be refused before anything is embedded."""
+    if options.latent_classes and classes_of(opened[0]):
+        raise FerrymanError(
+            f"{opened[0].name} has labels, so it needs no clusters. Leave out --latent-classes."
+        )
     check_classes(*opened)
 
 
-def run_audit(
-    opened: list[Opened],
-    embedded: list[Embeddings],
-    embedder: "Embedder",
-    model: str | None,
-    plan: AuditPlan,
-    record: TrainingRecord | None,
-    label_files: list[object],
-    images: list[ImageSet | None],
-) -> tuple[str, SourceAudit, list[TargetAudit]]:
-    """The kind of classifier that was judged, and the findings. The source comes first.
+def run_audit(opened: list[Opened], predictor: "Predictor", options: AuditOptions) -> Audit:
+    """The source comes first in `opened`."""
+    sets = [
+        AuditedSet(each, data, images_if_any(each, data.ids, NO_PIXELS))
+        for each, data in zip(opened, predictor.scored(*opened), strict=True)
+    ]
+    check_varied(sets[0].data)
+    warn_of_overlap(*(each.data for each in sets))
+    views = ViewAudit(predictor.embedder, options.n_views, options.normalize, options.seed)
+    run = _by_image if options.latent == "images" else _by_class
+    audit = run(sets, predictor, views, options)
+    audit.source.unseen_share = predictor.unseen_share(sets[0].images)
+    for found, target in zip(audit.targets, sets[1:], strict=True):
+        found.unseen_share = predictor.unseen_share(target.images)
+    return audit
 
-    `model` names the classifier whose logits `embedded` carry, if the user gave one, and
-    `record` is what that was fitted on. `label_files` are what was given as each target's labels.
-    `images` are those of `embedded`, where they can be had.
-    """
-    source, *targets = embedded
-    check_varied(source)
-    warn_of_overlap(*embedded)
-    views = ViewAudit(embedder, plan.n_views, plan.normalize, plan.seed)
-    first, *others = zip(opened, embedded, strict=True)
-    if plan.latent == "images":
-        if model:
-            warn(f"With --latent images there are no classes, so {model} is not judged.")
-        summary = SourceAudit(source.name, len(source), {}, plan.latent, None)
-        return "none", summary, [views.by_image(first, other) for other in others]
 
-    kind = "model" if model else "logits" if files_have_logits(*embedded) else "nearest-mean"
-    named = len(classes_of(*targets))
+def _by_class(
+    sets: list[AuditedSet], predictor: "Predictor", views: ViewAudit, options: AuditOptions
+) -> Audit:
+    source, *targets = sets
+    kind = "model"
+    if not predictor.name:
+        kind = "logits" if files_have_logits(*(each.data for each in sets)) else "nearest-mean"
+    named = len(classes_of(*(each.data for each in targets)))
     reference = Reference(
-        source,
+        source.data,
+        source.images if any(each.images for each in targets) else None,
         uses_logits=kind != "nearest-mean",
-        normalize=plan.normalize,
-        n_clusters=plan.latent_classes or (named if named > 1 else None),
-        negatives=plan.negatives,
-        seed=plan.seed,
-        record=record,
+        normalize=options.normalize,
+        n_clusters=options.latent_classes or (named if named > 1 else None),
+        seed=options.seed,
+        record=predictor.record,
     )
-    reference.warn_of_flaws()
-    if model:
-        reference.warn_if_misread(model)
-    summary, findings = reference.summary(), []
-    summary.dm = views.against_parts(source, reference)
-    summary.examples = typical(reference.source, source.ids)
-    usual = images[0] and any(images[1:]) and Appearance.of(images[0], reference.source.labels)
+    reference.warn_of_flaws(predictor.name)
+    side, predictions = reference.source.side, reference.source.predictions
+    summary = SourceAudit(
+        reference.name,
+        len(side),
+        {reference.names[label]: int(side.counts[label]) for label in side.classes},
+        "kmeans" if reference.latent else None,
+        predictions.accuracy(side.labels) if predictions else None,
+        views.against_parts(source.data, reference),
+        examples=typical(side, source.data.ids),
+    )
+    figures, findings = SourceFigures(side, options.negatives, options.seed), []
     with progress("Auditing", len(targets)) as report:
-        for both, labels, own in zip(others, label_files, images[1:], strict=True):
-            pictured = Pictured(usual, looks_of(own, usual.side)) if usual and own else None
-            findings.append(audit_target(reference, fair_sample(both[1], labels, record), pictured))
-            views.certify(findings[-1], both, plan.view_epsilon, plan.sigma)
+        for target, labels in zip(targets, options.target_labels, strict=True):
+            sample = fair_sample(target.data, labels, predictor.record)
+            findings.append(audit_target(reference, sample, target.images, figures))
+            views.certify(findings[-1], target, options.view_epsilon, options.sigma)
             report(len(findings))
-    return kind, summary, findings
+    return Audit(kind, summary, findings, sets)
+
+
+def _by_image(
+    sets: list[AuditedSet], predictor: "Predictor", views: ViewAudit, options: AuditOptions
+) -> Audit:
+    if predictor.name:
+        warn(f"With --latent images there are no classes, so {predictor.name} is not judged.")
+    (source, *targets), findings = sets, []
+    before, *afters = (
+        Side(points_of(each.data, options.normalize), np.full(len(each.data), -1), 1)
+        for each in sets
+    )
+    for target, after in zip(targets, afters, strict=True):
+        findings.append(without_classes(target.data, before, after, options.seed))
+        views.shift_by_image(findings[-1], source, target)
+    summary = SourceAudit(source.data.name, len(source.data), {}, options.latent, None)
+    return Audit("none", summary, findings, sets)

@@ -1,53 +1,56 @@
-"""Apply a reference to one target, with whatever labels the target has."""
+"""Audit one target: a reference's assessment of it, and whatever its labels add."""
 
-import copy
+from dataclasses import replace
 
 import numpy as np
 
+from ferryman.classifiers.adaptation.unsupervised import Change
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import counted
 from ferryman.core.labels import natural_order
-from ferryman.drift import bootstrap, highlights
-from ferryman.drift.answers import Answers
+from ferryman.data.images import ImageSet
+from ferryman.drift import causes, highlights
+from ferryman.drift.assessment import Assessment
+from ferryman.drift.baselines import signals_and_baselines
 from ferryman.drift.drift_test import drift_test
-from ferryman.drift.explaining import Pictured, explain
-from ferryman.drift.findings import ClassAudit, TargetAudit
-from ferryman.drift.label_free import FEWEST_TO_ESTIMATE, LabelFreePrediction
+from ferryman.drift.findings import ClassAudit, NovelShare, TargetAudit
 from ferryman.drift.labelled_sample import Sample, estimate_with_labels
 from ferryman.drift.latent import matched_clusters
-from ferryman.drift.measured import compare_means, measure
-from ferryman.drift.novel_findings import fill_in_novelty
+from ferryman.drift.performance import FEWEST, ClassScores
 from ferryman.drift.reference import Reference
-from ferryman.stats.duplicates import all_alike, effective_size
+from ferryman.drift.theory_figures import SourceFigures, compare_means, measure
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.intervals import wilson
 from ferryman.theory.distances import marginal_distance
 from ferryman.theory.figures import finite
 from ferryman.theory.side import Side
 
 _FEWEST_DIMENSIONS = 8
 _LABELLED_ENOUGH_TO_MEASURE = 0.5
-_FROM_GUESSED_CLASSES = (
+_FROM_ESTIMATED_CLASSES = (
     *("mean_shift", "mean_shift_floor", "max_class_shift", "max_mean_inner_product", "epsilon_2"),
     *("class_shift", "class_shift_floor", "hull_residual"),
 )
 
 
 def audit_target(
-    reference: Reference, sample: Sample, pictured: Pictured | None = None
+    reference: Reference,
+    sample: Sample,
+    images: ImageSet | None = None,
+    figures: SourceFigures | None = None,
 ) -> TargetAudit:
-    audit = _Audit(reference, sample)
-    found, guess = audit.finished(), audit.guess
-    explain(found, reference, audit.target, guess, pictured)
-    guessed = (guess.probability_correct, guess.classes) if guess else (None, None)
-    found.mistakes = [] if reference.latent else highlights.mistakes(audit.target, *guessed)
-    return found
+    """`figures` are those of the reference's source, which by default use two negatives."""
+    audit = _TargetAuditor(reference, sample, reference.assess(sample.data, images))
+    (figures or SourceFigures(reference.source.side, 2, reference.seed)).copy_to(audit.found)
+    return audit.finished()
 
 
-def without_classes(
-    name: str, ids: list[str], source: Side, target: Side, seed: int
-) -> TargetAudit:
+def without_classes(data: Embeddings, source: Side, target: Side, seed: int) -> TargetAudit:
     """An audit with only the figures that need no classes."""
-    found = TargetAudit(name, len(target), int((target.labels >= 0).sum()), ids=ids)
+    found = TargetAudit(data.name, len(target), int((target.labels >= 0).sum()), ids=data.ids)
     found.drift = drift_test(source.points, target.points, seed)
     if found.drift.p_value is None:
-        found.warnings.append("A drift test needs two images a side, so drift is null.")
+        found.warnings.append("The drift test needs two images on each side, so drift is null.")
     apart = marginal_distance(source, target, seed)
     found.marginal_w1, found.marginal_w1_floor = finite(apart.value), finite(apart.floor)
     found.radius = max(source.radius, target.radius)
@@ -55,157 +58,209 @@ def without_classes(
     return found
 
 
-class _Audit:
-    def __init__(self, reference: Reference, sample: Sample) -> None:
-        self.reference, self.seed = reference, reference.seed
-        self.target = target = reference.place(sample.data)
-        self.weights = np.ones(len(target.side)) if sample.weights is None else sample.weights
-        self.left_out = sample.left_out
-        self.source, self.latent = target.source, reference.latent
-        self.found = without_classes(target.name, target.ids, self.source, target.side, self.seed)
-        self.found.warnings += sample.warnings
-        self.found.classes = [self._class_row(label) for label in range(len(target.names))]
-        self.losses = copy.deepcopy(reference.losses)  # Each result owns its figures.
-        self.guess = self._label_free()
+class _TargetAuditor:
+    """Fills in `found`. `assessment` is None if there is no label-free estimate."""
+
+    def __init__(self, reference: Reference, sample: Sample, assessment: Assessment | None) -> None:
+        self.reference, self.sample, self.latent = reference, sample, reference.latent
+        self.target = target = assessment.target if assessment else reference.place(sample.data)
+        self.source = reference.source.side
+        if len(target.names) > self.source.n_classes:
+            self.source = replace(self.source, n_classes=len(target.names))
+        self.found = found = without_classes(sample.data, self.source, target.side, reference.seed)
+        found.warnings += sample.warnings
+        found.classes = [self._class_row(label) for label in range(len(target.names))]
+        obstacle = "No class of the source has two images"
+        if len(self.source) < FEWEST:
+            obstacle = f"The source has fewer than {FEWEST} images"
+        if assessment:
+            obstacle = assessment.obstacle or ""
+            found.explanations = list(assessment.explanations)
+            found.broken_share, found.novel_share = (
+                assessment.broken.fraction,
+                assessment.novel.value,
+            )
+        if obstacle and found.novel_share:
+            found.warnings.append("Its images resemble no class of the source. Check their origin.")
+        if obstacle:
+            found.warnings.append(
+                f"{obstacle}, so its accuracy cannot be estimated without labels."
+            )
+        self.assessment = None if obstacle else assessment
 
     def finished(self) -> TargetAudit:
-        found, side = self.found, self.target.side
-        self._copy_source_figures()
+        found, assessment = self.found, self.assessment
+        if assessment:
+            found.novelty = assessment.out_of_distribution
+            found.shifted = assessment.adapted.change is not Change.NONE
         self._accuracy()
-        if self.guess and found.estimate.method == "label-free":
-            found.unrelated = self.guess.reading.unrelated
-            found.warnings += self.guess.reading.warnings
-        labelled = np.flatnonzero(side.labels >= 0)
-        if not self.latent and len(labelled) >= _LABELLED_ENOUGH_TO_MEASURE * len(side):
-            known = side
-            if len(labelled) < len(side):
-                known = Side(side.points[labelled], side.labels[labelled], side.n_classes)
-                found.warnings.append(f"Measured figures cover its {len(known):,} labelled images.")
-            measure(found, self.source, known, self.losses, self.seed)
-        elif (guessed := self._guessed_side()) is not None:
-            side = guessed
-            self._estimate_geometry(side)
-        else:
-            found.warnings.append("It has too few labels for the class figures, which are null.")
-        self._highlight(side)
-        fill_in_novelty(found, self.target, self.guess, self.weights, self.latent, self.seed)
+        self._highlight(self._geometry())
+        self._novelty()
+        found.causes = [each.cause for each in found.explanations]
+        if not self.latent:
+            expected = assessment.per_image if assessment else None
+            found.mistakes = highlights.mistakes(self.target, expected)
         rows = {r.name: r for r in found.classes if r.n_source or (r.n_target and not self.latent)}
         found.classes = [rows[name] for name in (rows if self.latent else natural_order(rows))]
         return found
-
-    def _copy_source_figures(self) -> None:
-        found, geometry = self.found, self.reference.geometry
-        found.tau, found.tau_k, found.tau_0 = geometry.tau, geometry.tau_k, geometry.tau_0
-        found.intra_class_deviation = finite(geometry.intra_class_deviation)
-        found.source_max_mean_inner_product = finite(geometry.max_mean_inner_product)
-        found.source_accuracy = geometry.accuracy
-        found.hinge, found.logistic = self.losses["hinge"], self.losses["logistic"]
 
     def _class_row(self, label: int) -> ClassAudit:
         n_source, n_target = int(self.source.counts[label]), int(self.target.side.counts[label])
         row = ClassAudit(
             self.target.names[label], "shared" if n_source else "novel", n_source, n_target
         )
-        if n_source:
-            row.source_accuracy = self.reference.accuracy(self.source.rows[label])
+        if n_source and (predictions := self.reference.source.predictions):
+            row.source_accuracy = predictions.accuracy(self.source.labels, self.source.rows[label])
         return row
 
-    def _label_free(self) -> LabelFreePrediction | None:
-        found, side, estimator = self.found, self.target.side, self.reference.estimator
-        if min(len(side), len(self.source)) < FEWEST_TO_ESTIMATE:
-            reason = f"A side has fewer than {FEWEST_TO_ESTIMATE} images"
-        elif estimator is None or (model := self.reference.model) is None:
-            reason = "No source class has two images"
-        elif all_alike(side.points, model.duplicate_radius):
-            reason = "Its images are identical, or nearly"
-            if model.detector.is_novel(side.points).mean() > 0.5:
-                found.warnings.append(f"{reason}, and like no source class. Check their origin.")
-                found.novel_share, found.causes = 1.0, ["novel"]
-                return None
-        else:
-            answers = None if self.latent else self.target.answers
-            guess = estimator.predict(
-                side.points, answers or Answers.from_nearest_mean(self.source, side.points)
-            )
-            found.novelty, found.causes = guess.novelty, list(guess.reading.causes)
-            found.shifted = "other" in found.causes
-            if side.points.shape[1] < _FEWEST_DIMENSIONS:
-                found.warnings.append(
-                    "The label-free estimate compares directions, and is unreliable with so few "
-                    "dimensions. Label a random sample."
-                )
-            return guess
-        found.warnings.append(f"{reason}, so the label-free estimate and novel_share are null.")
-        return None
-
     def _accuracy(self) -> None:
-        found, target, guess = self.found, self.target, None if self.latent else self.guess
+        found, scores = self.found, self.target.scores
+        assessment = None if self.latent else self.assessment
         if self.latent:
             found.warnings.append(
-                "The source has no labels, so its classes are clusters, and accuracy is null "
+                "The source has no labels, so its classes are clusters. The accuracy is null "
                 "unless there are both a classifier and target labels."
             )
-        if target.answers is None:
+        if scores is None:
             return
-        labels, predicted = target.side.labels, target.answers.predicted
-        if guess is not None:
-            self._estimate_accuracy(guess)
-        if not (known := labels >= 0).any():
-            return
-        correct, weights = predicted == labels, self.weights
-        found.accuracy = float(np.average(correct[known], weights=weights[known]))
-        found.intervals["accuracy"] = bootstrap.share_interval(
-            found.accuracy, effective_size(weights[known])
-        )
-        found.estimate, noticed = estimate_with_labels(
-            labels, weights, target.answers, guess, self.left_out
-        )
-        found.warnings += noticed
-        for label in target.side.classes:
-            rows = target.side.rows[label]
-            found.classes[label].accuracy = float(np.average(correct[rows], weights=weights[rows]))
-        if known.mean() >= _LABELLED_ENOUGH_TO_MEASURE:
-            counts = np.zeros((len(target.names),) * 2, np.float32)
-            np.add.at(counts, (labels[known], predicted[known]), 1)
-            found.confusions = highlights.confusions(counts, target.names)
+        if assessment:
+            self._estimate_accuracy(assessment, scores)
+        if found.n_labelled:
+            self._measure_accuracy(assessment, scores)
+        if assessment and found.estimate.method == "label-free":
+            found.unrelated = assessment.adapted.unrelated
+            found.warnings += _doubts(assessment)
 
-    def _estimate_accuracy(self, guess: LabelFreePrediction) -> None:
-        found, table = self.found, guess.confusion
-        found.estimate = found.label_free_estimate = guess.reading.estimate
-        found.signals, found.baselines = guess.signals, guess.baselines
-        found.unseen_source_accuracy = guess.source_accuracy
+    def _estimate_accuracy(self, assessment: Assessment, scores: ClassScores) -> None:
+        found, table, reference = self.found, assessment.per_image.confusion, self.reference
+        found.estimate = found.label_free_estimate = assessment.estimate
+        found.signals, found.baselines = signals_and_baselines(
+            reference.source, assessment, scores, reference.seed
+        )
         found.confusions = highlights.confusions(table, self.target.names)
         for label in self.source.classes:
             row, mass = found.classes[label], table[label].sum()
             row.estimated_share = finite(mass / found.n)
             row.estimated_accuracy = finite(table[label, label] / mass) if mass else None
-        found.warnings += guess.warnings
+        if self.target.side.points.shape[1] < _FEWEST_DIMENSIONS:
+            found.warnings.append(
+                "The label-free estimate compares directions, and is unreliable with so few "
+                "dimensions. Label a random sample."
+            )
+        found.warnings += assessment.calibration.warnings
+        if assessment.calibration.memorised:
+            found.unseen_source_accuracy = assessment.calibration.accuracy
+            if not found.shifted:  # Then this target is as good as unseen source images.
+                known = 1 - (assessment.novel.value or 0)
+                found.unseen_source_accuracy = (found.estimate.accuracy or 0) / known
 
-    def _guessed_side(self) -> Side | None:
-        side = self.target.side
+    def _measure_accuracy(self, assessment: Assessment | None, scores: ClassScores) -> None:
+        found, side, weights = self.found, self.target.side, self.sample.weights
+        known, correct = side.labels >= 0, scores.predicted == side.labels
+        found.accuracy = float(np.average(correct[known], weights=weights[known]))
+        found.set_interval("accuracy", *wilson(found.accuracy, effective_size(weights[known])))
+        found.estimate, noticed = estimate_with_labels(
+            side.labels, weights, scores, assessment, self.sample.left_out
+        )
+        found.warnings += noticed
+        for label in side.classes:
+            rows = side.rows[label]
+            found.classes[label].accuracy = float(np.average(correct[rows], weights=weights[rows]))
+        if known.mean() >= _LABELLED_ENOUGH_TO_MEASURE:
+            counts = np.zeros((side.n_classes,) * 2, np.float32)
+            np.add.at(counts, (side.labels[known], scores.predicted[known]), 1)
+            found.confusions = highlights.confusions(counts, self.target.names)
+
+    def _geometry(self) -> Side:
+        """Fill in the class figures, and return the target with the classes that they used."""
+        found, side, seed = self.found, self.target.side, self.reference.seed
+        labelled = np.flatnonzero(side.labels >= 0)
+        if not self.latent and len(labelled) >= _LABELLED_ENOUGH_TO_MEASURE * len(side):
+            known = side
+            if len(labelled) < len(side):
+                known = Side(side.points[labelled], side.labels[labelled], side.n_classes)
+                found.warnings.append(
+                    f"The measured figures cover only its {counted(len(known), 'labelled image')}."
+                )
+            measure(found, self.source, known, seed)
+            return side
         if self.latent:
-            return matched_clusters(self.source, side.points, self.seed)
-        if self.guess is None:
-            return None
-        labels = np.where(side.labels >= 0, side.labels, self.guess.classes)
-        return Side(side.points, labels, side.n_classes)
-
-    def _estimate_geometry(self, guessed: Side) -> None:
-        found = self.found
-        compare_means(found, self.source, guessed)
-        for row, share in zip(found.classes, guessed.shares, strict=True) if self.latent else ():
-            row.estimated_share = finite(share)
-        found.estimated += [
-            *_FROM_GUESSED_CLASSES,
-            *["estimated_share"] * self.latent,
-            "confusions",
-        ]
+            side = matched_clusters(self.source, side.points, seed)
+            for row, proportion in zip(found.classes, side.shares, strict=True):
+                row.estimated_share = finite(proportion)
+        elif self.assessment:
+            labels = np.where(side.labels >= 0, side.labels, self.assessment.per_image.classes)
+            side = Side(side.points, labels, side.n_classes)
+        else:
+            found.warnings.append("It has too few labels for the class figures, so they are null.")
+            return side
+        compare_means(found, self.source, side)
+        found.estimated += _FROM_ESTIMATED_CLASSES
+        found.estimated += ["estimated_share"] * self.latent + ["confusions"]
+        return side
 
     def _highlight(self, side: Side) -> None:
         found, source, target = self.found, self.source, self.target
         if len(side.classes):
-            found.sketch = highlights.sketch(source, side, target.names, self.seed)
+            found.sketch = highlights.sketch(source, side, target.names, self.reference.seed)
         for label in np.intersect1d(source.classes, side.classes):
             found.classes[label].most_shifted = highlights.furthest(
                 side, label, source.means[label], target.ids
             )
+
+    def _novelty(self) -> None:
+        """Fill in the novel share, its cause and its groups. Labels overrule the assessment."""
+        found, target, assessment = self.found, self.target, self.assessment
+        known = (target.side.labels >= 0) & (not self.latent)
+        novel = known & (self.source.counts[target.side.labels] == 0)
+        grouped = novel
+        if known.all():
+            found.novel_share = float(novel.mean())
+        elif assessment:
+            fraction = assessment.novel
+            if found.estimate.method != "label-free" and known.any():
+                fraction = _with_labels(fraction, novel[known], self.sample.weights[known])
+            found.estimated.append("novel_share")
+            found.novel_share = fraction.value
+            found.set_interval("novel_share", fraction.low, fraction.high)
+            grouped = novel | (assessment.per_image.classes < 0)
+        order = np.arange(found.n)
+        if assessment:
+            order = np.argsort(-assessment.out_of_distribution, kind="stable")
+        if known.all() or novel.any():
+            found.explanations = [each for each in found.explanations if each.cause != "novel"]
+        if novel.any():
+            place = sum(each.cause not in ("class-mix", "other") for each in found.explanations)
+            cause = causes.novel(found.novel_share, target.ids, order[novel[order]])
+            found.explanations.insert(place, cause)
+        found.novel_groups = highlights.novel_groups(
+            self.source, target.side.points, order[grouped[order]], target.ids, self.reference.seed
+        )
+
+
+def _with_labels(label_free: NovelShare, novel: np.ndarray, weights: np.ndarray) -> NovelShare:
+    """The novel share of a random sample, unless the label-free one agrees and is more precise."""
+    value = float(np.average(novel, weights=weights))
+    low, high = wilson(value, effective_size(weights))
+    agrees = label_free.value and low <= label_free.value <= high
+    if agrees and label_free.high - label_free.low < high - low:
+        return label_free
+    return NovelShare(value, low, high)
+
+
+def _doubts(assessment: Assessment) -> list[str]:
+    """The warnings that matter only as long as no labels correct the estimate."""
+    adapted = assessment.adapted
+    if not adapted.shifted or assessment.novel.value is not None:
+        return []
+    flagged = adapted.source.detector.is_novel(assessment.target.side.points[adapted.sample]).mean()
+    beyond = f"{flagged:.0%} of its images lie outside every source class."
+    if adapted.unrelated:
+        return [
+            f"It {adapted.unrelated} unrelated to the source's classes, or changed beyond "
+            f"recognition. {beyond}"
+        ]
+    return [
+        "It has shifted, and new classes cannot be told apart from the shift, so novel_share is "
+        f"null. If it has many images of new classes, the estimate is too high. {beyond}"
+    ]

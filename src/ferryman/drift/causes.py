@@ -9,20 +9,21 @@ from ferryman.core.errors import listed
 
 EXAMPLES = 6
 NOTABLE_MIX = 0.15
-NO_PIXELS = "Without them there are no thumbnails, and causes such as blur cannot be named."
+NO_PIXELS = "Without the images there are no thumbnails, and causes such as blur cannot be named."
 _ADVICE = {
-    "dark": "Check the lighting, the exposure, and that nothing covers the lens.",
+    "dark": "Check the lighting and the exposure, and that nothing covers the lens.",
     "bright": "Check the exposure, and look for glare or a new lamp.",
     "blur": "Refocus and clean the lens, and look for vibration or a longer exposure.",
     "noise": "Check the sensor's gain and its cable. Too little light also raises the gain.",
-    "contrast": "Look for haze or a dirty window, and for changed image processing.",
+    "contrast": "Look for haze or a dirty window, and for a change in the image processing.",
     "colour": "Check the white balance, the lamp, and the order of the colour channels.",
-    "size": "Restore the resolution, or scale the images as the reference's were.",
+    "size": "Restore the resolution, or scale the images to the size that they had before.",
     "frozen": "Restart the camera or the job that fetches its images. Labels will not help.",
     "stalled": "Restart the job that fetches the images, and check the path that it writes to.",
-    "class-mix": "Check that this mix is expected, and that nothing filters the images upstream.",
+    "class-mix": "Check that these proportions are expected, and that nothing filters the images.",
     "novel": "Look at these images. If they show new classes, label some and fit the model again.",
-    "other": "Compare the images with the reference's. Fifty random labels tell what it costs.",
+    "other": "Compare these images with the usual ones. To measure the effect on accuracy, label "
+    "a random sample of fifty.",
 }
 CAUSES = tuple(_ADVICE)
 CAMERA_FAULTS = CAUSES[: CAUSES.index("frozen")]
@@ -52,38 +53,49 @@ def stalled(sentence: str) -> Explanation:
 
 
 def class_mix(
-    shares: np.ndarray,
+    priors: np.ndarray,
     usual: np.ndarray,
     names: Sequence[str],
     ids: Sequence[str],
     classes: np.ndarray,
 ) -> Explanation:
-    """`classes` are the images' likeliest, as positions in `names`."""
-    gains = np.argsort(usual - shares, kind="stable")
+    """`classes` are the images' likeliest classes, as positions in `names`."""
+    gains = np.argsort(usual - priors, kind="stable")
     most = gains[0]
-    sentence = f"About {shares[most]:.0%} of the images are {names[most]!r}, against "
-    sentence += f"{usual[most]:.0%} as a rule."
-    if rare := [names[c] for c in gains[::-1] if shares[c] < usual[c] / 5]:
-        sentence += f" Hardly any are {listed(rare, 3)}."
-    moved = float(np.abs(shares - usual).sum() / 2)
+    sentence = f"About {priors[most]:.0%} of the images are of the class {names[most]!r}, "
+    sentence += f"instead of the usual {usual[most]:.0%}."
+    if rare := [names[c] for c in gains[::-1] if priors[c] < usual[c] / 5]:
+        sentence += f" There are hardly any of {listed(rare, 3)}."
+    moved = total_variation(priors, usual)
     return explained("class-mix", sentence, moved, ids, np.flatnonzero(classes == most))
 
 
-def novel(share: float | None, ids: Sequence[str], rows: np.ndarray) -> Explanation:
-    """`rows` are most novel first."""
-    sentence = "Many images fit no known class. They are new classes, or known ones much changed."
-    if share is not None:
-        sentence = f"About {share:.0%} of the images fit no known class."
-    return explained("novel", sentence, share, ids, rows[: max(EXAMPLES, len(rows) // 2)])
+def total_variation(priors: np.ndarray, usual: np.ndarray) -> float:
+    """The fraction of images that would have to change class to turn one mix into the other."""
+    return float(np.abs(priors - usual).sum() / 2)
 
 
-def other(distance: float, ids: Sequence[str], rows: np.ndarray, seen: bool) -> Explanation:
-    """`distance` is the move of the mean, relative to the spread of a class."""
-    why = "No fault of the camera explains it" if seen else "Only the images could tell why"
-    sentence = f"The embeddings have moved by {distance:.0%} of a class's own spread. {why}."
+def novel(fraction: float | None, ids: Sequence[str], rows: np.ndarray) -> Explanation:
+    """`rows` are ordered with the most novel first."""
+    sentence = (
+        "Many images fit no known class. They show either new classes, or known ones that have "
+        "changed a lot."
+    )
+    if fraction is not None:
+        sentence = f"About {fraction:.0%} of the images fit no known class."
+    return explained("novel", sentence, fraction, ids, rows[: max(EXAMPLES, len(rows) // 2)])
+
+
+def other(distance: float, ids: Sequence[str], rows: np.ndarray, has_pixels: bool) -> Explanation:
+    """`distance` is the size of the change, relative to the spread of a class."""
+    why = "No camera fault explains this" if has_pixels else "Finding the cause needs the images"
+    sentence = f"The embeddings have moved by {distance:.0%} of the spread within a class. {why}."
     return explained("other", sentence, None, ids, rows)
 
 
 def unexplained(ids: Sequence[str]) -> Explanation:
-    sentence = "The images look much as usual, so the change is slight or lies in what they mean."
+    sentence = (
+        "The images look much as usual, so either the change is slight or the meaning of the "
+        "classes has changed."
+    )
     return explained("other", sentence, None, ids, np.arange(len(ids)))

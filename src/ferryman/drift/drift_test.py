@@ -1,4 +1,4 @@
-"""Do the two sides come from one distribution?"""
+"""A two-sample test of whether the source and a target come from the same distribution."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What an audit finds. docs/mathematics.md defines each name. None means it could not be had."""
+"""What an audit finds. docs/mathematics.md defines each name. None means that it is unknown."""
 
 from dataclasses import dataclass, field
 
@@ -16,6 +16,15 @@ class Estimate:
     low: float | None = None
     high: float | None = None
     method: str | None = None
+
+
+@dataclass(frozen=True)
+class NovelShare:
+    """The fraction of images in no source class. `value` is None if a shift may explain them."""
+
+    value: float | None
+    low: float
+    high: float
 
 
 @dataclass
@@ -42,7 +51,7 @@ class ClassAudit:
 
 @dataclass(frozen=True)
 class Confusion:
-    """`share` of the images of class `true` are taken for `predicted`."""
+    """The fraction `share` of the images of the class `true` are classified as `predicted`."""
 
     true: str
     predicted: str
@@ -147,6 +156,9 @@ class TargetAudit:
     unrelated: str | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     shifted: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
     broken_share: float = field(default=0.0, repr=False, metadata=NOT_IN_JSON)
+
+    def set_interval(self, name: str, low: float, high: float) -> None:
+        self.intervals[name] = {"low": low, "high": high}
 
     @property
     def gated_accuracy(self) -> float | None:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from ferryman.core.samples import sample_rows
+from ferryman.drift.assessment import PerImage, Target
 from ferryman.drift.causes import EXAMPLES
 from ferryman.drift.findings import Confusion, Mistake, NovelGroup, Sketch
-from ferryman.drift.reference import Target
 from ferryman.stats.vectors import norms, rows_by_class
 from ferryman.stats.whitening import principal_axes
 from ferryman.theory.geometry import hull_residuals
@@ -22,12 +22,17 @@ _SKETCHED = 500
 
 def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
     """The commonest errors of a table with a row for each true class."""
-    trues, takens = np.nonzero(table >= 0.5)
-    trues, takens = trues[trues != takens], takens[trues != takens]
-    order = np.argsort(-table[trues, takens], kind="stable")[:_MOST_CONFUSIONS]
+    true_classes, predictions = np.nonzero(table >= 0.5)
+    true_classes, predictions = (
+        true_classes[true_classes != predictions],
+        predictions[true_classes != predictions],
+    )
+    order = np.argsort(-table[true_classes, predictions], kind="stable")[:_MOST_CONFUSIONS]
     return [
-        Confusion(names[true], names[taken], float(table[true, taken]) / float(table[true].sum()))
-        for true, taken in zip(trues[order], takens[order], strict=True)
+        Confusion(
+            names[true], names[predicted], float(table[true, predicted]) / float(table[true].sum())
+        )
+        for true, predicted in zip(true_classes[order], predictions[order], strict=True)
     ]
 
 
@@ -47,19 +52,18 @@ def typical(side: Side, ids: list[str]) -> list[str]:
     return [ids[row] for row in islice(in_turn, EXAMPLES)]
 
 
-def mistakes(
-    target: Target, chance_of_right: np.ndarray | None, likeliest: np.ndarray | None
-) -> list[Mistake]:
-    """The surest errors that labels show, and then the likeliest among the other images."""
-    if (answers := target.answers) is None:
+def mistakes(target: Target, expected: PerImage | None) -> list[Mistake]:
+    """The most confident errors that labels show, and then the likeliest other ones."""
+    if (scores := target.scores) is None:
         return []
-    labels, predicted, names = target.side.labels, answers.predicted, target.names
+    labels, predicted, names = target.side.labels, scores.predicted, target.names
     wrong = np.flatnonzero((labels >= 0) & (labels != predicted))
-    wrong = wrong[np.argsort(-answers.margins[wrong], kind="stable")[:_SHOWN]]
+    wrong = wrong[np.argsort(-scores.margins[wrong], kind="stable")[:_SHOWN]]
     found = [Mistake(target.ids[r], names[predicted[r]], names[labels[r]], True) for r in wrong]
-    if chance_of_right is not None and likeliest is not None:
-        rows = np.flatnonzero((labels < 0) & (chance_of_right < 0.5) & (likeliest != predicted))
-        for row in rows[np.argsort(chance_of_right[rows], kind="stable")[: _SHOWN - len(found)]]:
+    if expected:
+        correct, likeliest = expected.probability_correct, expected.classes
+        rows = np.flatnonzero((labels < 0) & (correct < 0.5) & (likeliest != predicted))
+        for row in rows[np.argsort(correct[rows], kind="stable")[: _SHOWN - len(found)]]:
             guess = names[likeliest[row]] if likeliest[row] >= 0 else None
             found.append(Mistake(target.ids[row], names[predicted[row]], guess, False))
     return found
@@ -90,9 +94,9 @@ def novel_groups(
 
 def sketch(source: Side, target: Side, names: list[str], seed: int) -> Sketch:
     """The plane is the one in which the class means of both sides spread most."""
-    anchors = np.concatenate([side.means[side.classes] for side in (source, target)])
-    centre = anchors.mean(axis=0)
-    axes = principal_axes(anchors - centre, 2)
+    both = np.concatenate([side.means[side.classes] for side in (source, target)])
+    centre = both.mean(axis=0)
+    axes = principal_axes(both - centre, 2)
     axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
     def cloud(side: Side) -> tuple[np.ndarray, np.ndarray]:

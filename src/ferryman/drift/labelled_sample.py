@@ -1,82 +1,97 @@
-"""Which of a target's labels may measure the classifier, and what they measure."""
+"""Which of a target's labels may be used to measure the classifier, and what they measure."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import counted
 from ferryman.core.labels import UNLABELLED
 from ferryman.data.label_templates import chosen_for_training, sampling_weights
-from ferryman.drift.answers import Answers
+from ferryman.drift.assessment import Assessment
 from ferryman.drift.findings import Estimate
-from ferryman.drift.label_free import LabelFreePrediction
+from ferryman.drift.performance import ClassScores
 from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.intervals import prediction_powered
 from ferryman.stats.sampling_design import looks_random
 
-_REMEDY = "Label others, from `ferryman select --for audit`."
+_REMEDY = "Label a random sample, such as the one that `ferryman select --for audit` draws."
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A target without the labels that would flatter, which were on the rows `left_out`."""
+    """A target without the labels that would bias its accuracy, which were on `left_out` rows."""
 
     data: Embeddings
     left_out: np.ndarray
-    weights: np.ndarray | None  # From the design of the sample.
+    weights: np.ndarray  # From the design of the sample.
     warnings: list[str]
 
 
 def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) -> Sample:
-    """`given` is what the user passed as its labels."""
+    """`given` is what the user passed as the labels of `data`."""
     labelled, warnings = data.labels != UNLABELLED, []
     fitted = labelled & (record is not None and record.recall(data.embeddings) != UNSEEN)
     chosen = chosen_for_training(given, data) & ~fitted
     for rows, reason in (
         (fitted, "the model was fitted on those images"),
-        (chosen, "they were chosen for training and are no random sample"),
+        (chosen, "those images were chosen for training and are not a random sample"),
     ):
-        if rows.any():
+        if count := int(rows.sum()):
             remedy = "" if (labelled & ~fitted & ~chosen).any() else f" {_REMEDY}"
-            warnings.append(f"{rows.sum():,} labels are left out, since {reason}.{remedy}")
+            subject = counted(count, "label is", "labels are")
+            warnings.append(f"{subject} left out, because {reason}.{remedy}")
     data = data.with_labels(np.where(fitted | chosen, UNLABELLED, data.labels), data.class_names)
-    return Sample(
-        data, fitted | chosen, None if labelled.all() else sampling_weights(given, data), warnings
-    )
+    weights = None if labelled.all() else sampling_weights(given, data)
+    weights = np.ones(len(data)) if weights is None else weights
+    return Sample(data, fitted | chosen, weights, warnings)
+
+
+def measured_accuracy(
+    labels: np.ndarray, weights: np.ndarray, predicted: np.ndarray, expected: np.ndarray | None
+) -> Estimate:
+    """The accuracy from a random sample of labels.
+
+    `expected` is each image's label-free probability of being correct, which narrows the interval.
+    """
+    known = labels != UNLABELLED
+    correct = (predicted == labels)[known].astype(float)
+    if known.all() or expected is None:
+        figures = prediction_powered(correct, 0 * correct, np.zeros(0), weights[known])
+        return Estimate(*figures, "labels")
+    figures = prediction_powered(correct, expected[known], expected[~known], weights[known])
+    return Estimate(*figures, "prediction-powered")
 
 
 def estimate_with_labels(
     labels: np.ndarray,
     weights: np.ndarray,
-    answers: Answers,
-    guess: LabelFreePrediction | None,
+    scores: ClassScores,
+    assessment: Assessment | None,
     left_out: np.ndarray | None = None,
 ) -> tuple[Estimate, list[str]]:
-    """And warnings. Labels that are plainly no random sample speak for their own images alone."""
+    """The estimate, and warnings. Labels that are not a random sample count only for themselves."""
     rows = slice(None) if left_out is None else ~left_out
-    labels, weights, predicted = labels[rows], weights[rows], answers.predicted[rows]
+    labels, weights, predicted = labels[rows], weights[rows], scores.predicted[rows]
     known = labels != UNLABELLED
-    correct = (predicted == labels)[known].astype(float)
-    if known.all() or guess is None:
-        nothing = np.zeros(len(correct)), np.zeros(0)
-        return Estimate(*prediction_powered(correct, *nothing, weights[known]), "labels"), []
-    expected = guess.probability_correct[rows]
-    traits = [answers.margins[rows], expected, guess.novelty[rows]]
-    if looks_random(np.flatnonzero(known), weights[known], traits, predicted):
-        figures = prediction_powered(correct, expected[known], expected[~known], weights[known])
-        return Estimate(*figures, "prediction-powered"), []
-    blind, right = guess.reading.estimate, correct.sum() / len(labels)
+    if known.all() or assessment is None:
+        return measured_accuracy(labels, weights, predicted, None), []
+    expected = assessment.per_image.probability_correct[rows]
+    covariates = [scores.margins[rows], expected, assessment.out_of_distribution[rows]]
+    if looks_random(np.flatnonzero(known), weights[known], covariates, predicted):
+        return measured_accuracy(labels, weights, predicted, expected), []
+    label_free, correct = assessment.estimate, (predicted == labels)[known].astype(float)
     value, low, high = (
-        float(right + (~known).mean() * (each or 0.0))
-        for each in (blind.accuracy, blind.low, blind.high)
+        float(correct.sum() / len(labels) + (~known).mean() * (each or 0.0))
+        for each in (label_free.accuracy, label_free.low, label_free.high)
     )
-    # They still are evidence, and may show that the label-free range is far off.
+    # They are still evidence, and may show that the label-free range is far off.
     _, least, most = prediction_powered(correct, expected[known], expected[~known])
     if most < low:
         value, low = float(correct.mean()), least
     method = "prediction-powered" if known.mean() > 0.5 else "label-free"
     return Estimate(value, low, high, method), [
-        f"Its {known.sum():,} labelled images differ from the others more than a random sample "
-        "would. They may have been picked by hand, or used in training, so they do not speak for "
-        f"the rest. {_REMEDY}"
+        "Its labelled images differ from the others more than a random sample would. They may have "
+        "been picked by hand or used in training, so they are not used to estimate the accuracy on "
+        f"the other images. {_REMEDY}"
     ]

@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ferryman.core.samples import sample_rows
 from ferryman.stats.transport import euclidean_cost
-from ferryman.stats.vectors import squared_distances
+from ferryman.stats.vectors import nearest_mean
 from ferryman.theory.side import Side
 
 _MOST_POINTS = 10_000
@@ -22,7 +22,7 @@ def clustered(points: np.ndarray, count: int, seed: int, starts: int = 5) -> Sid
     sample = points[sample_rows(len(points), _MOST_POINTS, seed)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = KMeans(min(count, len(sample)), n_init=starts, random_state=seed).fit(sample)
-    return Side(points, squared_distances(points, model.cluster_centers_).argmin(axis=1), count)
+    return Side(points, nearest_mean(model.cluster_centers_)(points).argmax(axis=1), count)
 
 
 def likely_count(points: np.ndarray, seed: int) -> int:
@@ -49,7 +49,7 @@ def matched_clusters(source: Side, points: np.ndarray, seed: int) -> Side:
 
 
 def image_shifts(source_means: np.ndarray, target_means: np.ndarray, paired: bool) -> np.ndarray:
-    """Each image is a class. Unless row i shows the same image on both sides, they are matched."""
+    """How far each image moved. Unless the rows are `paired` already, they are matched first."""
     if paired:
         return np.linalg.norm(source_means - target_means, axis=1)
     cost = euclidean_cost(source_means, target_means)

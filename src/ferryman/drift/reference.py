@@ -1,68 +1,78 @@
-"""All that an audit learns from its source. It is fitted once, and serves any number of targets."""
+"""What a classifier's source looks like: fitted once, storable, and applied to any target.
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+`audit` applies a reference to its targets, and `monitor` to its batches, both through `assess`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.labels import natural_order, relabel
+from ferryman.core.samples import Samples
 from ferryman.core.warnings import warn
 from ferryman.data.classes import check_shared_classes, classes_of
+from ferryman.data.images import ImageSet
 from ferryman.data.sources import Opened
 from ferryman.drift import latent
-from ferryman.drift.answers import Answers
-from ferryman.drift.findings import SourceAudit
-from ferryman.drift.held_out import Judged, without_duplicates, without_training_images
-from ferryman.drift.label_free import FEWEST_TO_ESTIMATE, LabelFreeEstimator
-from ferryman.models.training_record import TrainingRecord
+from ferryman.drift.assessment import Assessment, Estimator, Target
+from ferryman.drift.camera_faults import Appearance
+from ferryman.drift.image_statistics import ImageStatistics, measure_images
+from ferryman.drift.performance import FEWEST, ClassScores, Performance, SourcePredictions
+from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.vectors import normalised
-from ferryman.theory.figures import LossFigures
-from ferryman.theory.geometry import SourceGeometry, source_geometry
-from ferryman.theory.loss_bounds import source_losses
 from ferryman.theory.side import Side
 
 _SUSPICIOUS_GAP = 0.25
+_SETTINGS = "name", "names", "uses_logits", "normalize", "latent", "seed"
 
 
 @dataclass(frozen=True)
-class Target:
-    """A target beside the source. Its `names` are the reference's, and then its own new ones.
+class Source:
+    """The whole source, with the classifier's predictions if there are any."""
 
-    `side.labels` may be -1. `answers` are the audited classifier's, if there is one.
-    """
-
-    name: str
-    ids: list[str]
-    names: list[str]
-    source: Side
+    samples: Samples
     side: Side
-    answers: Answers | None
+    predictions: SourcePredictions | None
 
 
 class Reference:
     """The audited classifier is the one whose logits the data carry, or else the nearest mean.
 
-    A source without labels is `latent`: its classes are then `n_clusters` clusters. `record` tells
-    which images the classifier was fitted on.
+    A source without labels is `latent`, and its classes are then `n_clusters` clusters. `record`
+    says which images the classifier was fitted on. With the source's `images`, camera faults can be
+    named. `estimator` is None if the source is too small to learn from.
+
+    The attributes that are declared below are stored. `source` exists only after fitting.
     """
+
+    name: str
+    names: list[str]
+    uses_logits: bool
+    normalize: bool
+    latent: bool
+    seed: int
+    classes: np.ndarray  # The positions in `names` of those that have images, and their means.
+    means: np.ndarray
+    estimator: Estimator | None
 
     def __init__(
         self,
         source: Embeddings,
+        images: ImageSet | None = None,
         *,
         uses_logits: bool,
         normalize: bool = True,
         n_clusters: int | None = None,
-        negatives: int = 2,
         seed: int = 0,
         record: TrainingRecord | None = None,
     ) -> None:
-        self.name, self.negatives, self.seed = source.name, negatives, seed
-        self._uses_logits, self._normalize = uses_logits, normalize
-        self.names = natural_order({*classes_of(source), *self._columns(source)})
+        self.name, self.uses_logits, self.normalize = source.name, uses_logits, normalize
+        self.names, self.seed = natural_order(self._names_in(source)), seed
         points = points_of(source, normalize)
         labels = relabel(source.labels, source.class_names, self.names)
         self.latent = bool((labels < 0).all())
@@ -70,111 +80,149 @@ class Reference:
             count = n_clusters or latent.likely_count(points, seed)
             labels = len(self.names) + latent.clustered(points, count, seed).labels
             self.names += [f"cluster {number + 1}" for number in range(count)]
-        self.source = Side(points, labels, len(self.names))
-        self.answers = self._answers(source, self.names, self.source, None)
-        self.judged = None if self.latent else self._held_out(source, record)
+        side, model = Side(points, labels, len(self.names)), None
+        self.classes, self.means = side.classes, side.means[side.classes]
+        labels = np.searchsorted(side.classes, labels)
+        if len(side) >= FEWEST and side.counts.max() >= 2 and len(side.classes) >= 2:
+            model = SourceModel(points, labels, seed)
+        predictions = None
+        if not self.latent and not uses_logits:
+            predictions = _nearest_mean_predictions(side, model)
+        elif not self.latent and source.logits is not None:
+            check_predicts_any(source, [self.names[label] for label in side.classes], self.name)
+            predictions = _own_predictions(source, self.names, record)
+        self.source, self.estimator = Source(source.samples, side, predictions), None
+        if model:
+            performance = Performance.measure(model, side, predictions)
+            appearance = Appearance.of(images, labels) if images else None
+            self.estimator = Estimator(model, side.classes, performance, appearance, seed)
+
+    def assess(
+        self, data: Embeddings, images: ImageSet | ImageStatistics | None = None
+    ) -> Assessment | None:
+        """All that can be said of `data` without its labels, unless the source is too small."""
+        if (estimator := self.estimator) is None:
+            return None
+        if isinstance(images, ImageSet):
+            usual = estimator.appearance
+            images = measure_images(images, usual.side) if usual else None
+        return Assessment(estimator, self.place(data), images)
 
     def place(self, data: Embeddings) -> Target:
-        own = {*classes_of(data), *self._columns(data)}
-        names = [*self.names, *natural_order(own - set(self.names))]
-        source = self.source
-        if len(names) > source.n_classes:
-            source = replace(source, n_classes=len(names))
+        """`data` in the reference's space, with its classes numbered as the reference's are."""
+        names = [*self.names, *natural_order(self._names_in(data) - set(self.names))]
         labels = relabel(data.labels, data.class_names, names)
-        side = Side(points_of(data, self._normalize), labels, len(names))
-        answers = self._answers(data, names, source, side.points)
-        return Target(data.name, data.ids, names, source, side, answers)
+        side = Side(points_of(data, self.normalize), labels, len(names))
+        scores = None
+        if self.uses_logits and data.logits is not None:
+            if not self.latent:
+                check_predicts_any(data, [names[label] for label in self.classes], self.name)
+            scores = ClassScores.from_logits(data, names)
+        elif not self.uses_logits and not self.latent:
+            scores = ClassScores.from_means(self.means, side.points, len(names))
+        return Target(data.name, data.samples, names, side, scores)
 
-    @cached_property
-    def geometry(self) -> SourceGeometry:
-        return source_geometry(self.source, self.negatives)
-
-    @cached_property
-    def losses(self) -> dict[str, LossFigures]:
-        return source_losses(self.source, self.geometry, self.negatives, self.seed)
-
-    @cached_property
-    def model(self) -> SourceModel | None:
-        """None if the source is too small to learn from."""
-        side = self.source
-        if len(side) < FEWEST_TO_ESTIMATE or side.counts.max() < 2 or len(side.classes) < 2:
-            return None
-        return SourceModel(side.points, np.searchsorted(side.classes, side.labels), self.seed)
-
-    @cached_property
-    def estimator(self) -> LabelFreeEstimator | None:
-        if self.model is None:
-            return None
-        return LabelFreeEstimator(self.model, self.source, self.judged, self.seed)
-
-    def accuracy(self, rows: np.ndarray | slice = slice(None)) -> float | None:
-        """The audited classifier's on the source, held out as far as that is possible."""
-        if self.judged is None or not (counted := self.judged.predicted[rows] >= 0).any():
-            return None
-        return float((self.judged.predicted == self.source.labels)[rows][counted].mean())
-
-    def summary(self) -> SourceAudit:
-        side = self.source
-        counts = {self.names[label]: int(side.counts[label]) for label in side.classes}
-        made_up = "kmeans" if self.latent else None
-        return SourceAudit(self.name, len(side), counts, made_up, self.accuracy())
-
-    def warn_of_flaws(self) -> None:
-        if self.latent or self.model is None:
+    def warn_of_flaws(self, classifier: str | None) -> None:
+        """Warn of a flawed source, and of a named `classifier` that seems to be set up wrongly."""
+        if self.latent:
             return
-        if self.model.wrong_share:
+        if self.estimator and (rate := self.estimator.model.wrong_label_rate):
             warn(
-                f"About {self.model.wrong_share:.0%} of the labels of {self.name} look wrong, so "
-                "the accuracy measured there is too low. The estimate allows for it."
+                f"About {rate:.0%} of the labels of {self.name} look wrong, so the accuracy that "
+                "is measured there is too low. The label-free estimate allows for this."
             )
-        if self.model.duplicate_share:
+        if self.estimator and (fraction := self.estimator.model.duplicate_fraction):
             warn(
-                f"{self.model.duplicate_share:.0%} of {self.name} are near duplicates of other "
-                "images there. Each group of them counts as one image."
+                f"{fraction:.0%} of the images of {self.name} are near duplicates of others in it. "
+                "Each group of near duplicates counts as one image."
             )
-
-    def warn_if_misread(self, classifier: str) -> None:
-        """A head that does far worse than its features allow has probably been set up wrongly."""
-        if self.latent or self.answers is None:
+        side, predictions = self.source.side, self.source.predictions
+        if classifier is None or predictions is None:
             return
-        own, first = self.source.accuracy(self.answers.predicted), self.answers.scores(np.arange(1))
-        if lacking := [self.names[c] for c in self.source.classes if first[0, c] == -np.inf]:
+        first = predictions.scores.of_rows(np.arange(1))[0]
+        if lacking := [self.names[c] for c in side.classes if first[c] == -np.inf]:
             warn(f"{classifier} never predicts {listed(lacking)}, so those images count as errors.")
-        possible = self.source.accuracy(Answers.from_nearest_mean(self.source).predicted)
+        own = side.accuracy(predictions.scores.predicted)
+        possible = side.accuracy(ClassScores.from_own_means(side).predicted)
         if own < possible - _SUSPICIOUS_GAP:
             warn(
-                f"{classifier} gets {own:.0%} of {self.name} right, where the nearest class mean "
+                f"{classifier} gets {own:.0%} of {self.name} right, whereas the nearest class mean "
                 f"gets {possible:.0%}. Check the order of its classes, and its preprocessing."
             )
 
-    def _columns(self, data: Embeddings) -> list[str]:
-        return data.logit_names if self._uses_logits else []
+    def _names_in(self, data: Embeddings) -> set[str]:
+        return {*classes_of(data), *(data.logit_names if self.uses_logits else [])}
 
-    def _answers(
-        self, data: Embeddings, names: list[str], source: Side, points: np.ndarray | None
-    ) -> Answers | None:
-        if not self._uses_logits:
-            return None if self.latent else Answers.from_nearest_mean(source, points)
-        if data.logits is None:
-            return None
-        if not self.latent:
-            check_predicts_any(data, [names[label] for label in source.classes], self.name)
-        return Answers.from_logits(data, names)
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A JSON document and named arrays, from which `from_stored` rebuilds the reference."""
+        document = {key: getattr(self, key) for key in _SETTINGS} | {"appearance": None}
+        groups: dict[str, Mapping[str, Any]] = {
+            "source": {"classes": self.classes, "means": self.means}
+        }
+        if estimator := self.estimator:
+            groups |= {"model": estimator.model.arrays()}
+            groups |= {"performance": vars(estimator.performance)}
+        if estimator and (usual := estimator.appearance):
+            causes, effects = usual.effects()
+            document["appearance"] = {"side": usual.side, "causes": causes}
+            own = {"labels": usual.labels, "effects": effects}
+            groups["appearance"] = vars(usual.statistics) | own
+        flat = {f"{group}.{key}": v for group in groups for key, v in groups[group].items()}
+        return document, flat
 
-    def _held_out(self, data: Embeddings, record: TrainingRecord | None) -> Judged | None:
-        if self.answers is None:
-            return None
-        if not self._uses_logits:
-            return without_duplicates(self.answers, self.source, self.model)
-        return without_training_images(self.answers, data, self.names, record)
+    @classmethod
+    def from_stored(cls, document: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Reference":
+        def group(name: str) -> dict[str, Any]:
+            own = (key for key in arrays if key.startswith(f"{name}."))
+            values = {key.removeprefix(f"{name}."): np.asarray(arrays[key]) for key in own}
+            return {key: each if each.ndim else each.item() for key, each in values.items()}
+
+        reference, appearance = cls.__new__(cls), None
+        vars(reference).update({key: document[key] for key in _SETTINGS}, estimator=None)
+        reference.classes, reference.means = arrays["source.classes"], arrays["source.means"]
+        if stated := document["appearance"]:
+            own = group("appearance")
+            statistics = ImageStatistics(own["rows"], own["values"], own["sizes"])
+            effects = stated["causes"], own["effects"]
+            appearance = Appearance(stated["side"], statistics, own["labels"], lambda: effects)
+        if group("model"):
+            model = SourceModel.from_arrays(group("model"))
+            performance = Performance(**group("performance"))
+            reference.estimator = Estimator(
+                model, reference.classes, performance, appearance, reference.seed
+            )
+        return reference
 
 
-def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None:
-    if not set(data.logit_names) & set(classes):
-        raise FerrymanError(
-            f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
-            f"{owner}. Classes are matched by name: spell them alike, or give --classes."
-        )
+def _nearest_mean_predictions(side: Side, model: SourceModel | None) -> SourcePredictions:
+    """Each image is left out of its class's mean together with its near duplicates."""
+    scores = ClassScores.from_own_means(side)
+    if model is None or not model.duplicate_fraction:
+        return SourcePredictions(scores, scores.predicted, held_out=True)
+    rows, predicted = model.distinct, np.full(len(side), -1)
+    distinct = Side(side.points[rows], side.labels[rows], side.n_classes)
+    predicted[rows] = ClassScores.from_own_means(distinct).predicted
+    return SourcePredictions(scores, predicted, held_out=True)
+
+
+def _own_predictions(
+    source: Embeddings, names: list[str], record: TrainingRecord | None
+) -> SourcePredictions:
+    """An image that the model was fitted on gets its prediction from cross-validation."""
+    scores = ClassScores.from_logits(source, names)
+    if record is None:
+        return SourcePredictions(scores, scores.predicted, held_out=False)
+    recalled = record.recall(source.embeddings)
+    if not (seen := recalled != UNSEEN).any():
+        return SourcePredictions(scores, scores.predicted, held_out=True)
+    predicted = scores.predicted.copy()
+    predicted[seen] = relabel(recalled[seen], source.logit_names, names)
+    opening = f"The model was fitted on {seen.sum():,} of the images of {source.name}"
+    if (predicted >= 0).sum() < min(FEWEST, len(source)):
+        warn(f"{opening}, so its accuracy there is too high. Use other images as the source.")
+        return SourcePredictions(scores, scores.predicted, held_out=False)
+    warn(f"{opening}, so its cross-validated accuracy is used for those.")
+    return SourcePredictions(scores, predicted, held_out=True, recalled=True)
 
 
 def points_of(data: Embeddings, normalize: bool) -> np.ndarray:
@@ -182,20 +230,34 @@ def points_of(data: Embeddings, normalize: bool) -> np.ndarray:
         return data.embeddings
     if len(empty := np.flatnonzero(~data.embeddings.any(axis=1))):
         raise FerrymanError(
-            f"{data.name}: {len(empty):,} embeddings are all zeros, first {data.ids[empty[0]]!r}, "
-            "and cannot be normalised. Remove them, or pass --no-normalize."
+            f"{data.name} has {counted(len(empty), 'embedding')} of all zeros, which cannot be "
+            f"normalised. The first is {data.ids[empty[0]]!r}. Remove all such embeddings, or "
+            "pass --no-normalize."
         )
     return normalised(data.embeddings)
+
+
+def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None:
+    if not set(data.logit_names) & set(classes):
+        raise FerrymanError(
+            f"The classifier's classes ({listed(data.logit_names, 4)}) are not those of "
+            f"{owner}. Classes are matched by name, so spell them alike or give --classes."
+        )
 
 
 def check_classes(source: Opened, *targets: Opened) -> None:
     known = classes_of(source)
     if len(known) == 1:
-        raise FerrymanError(f"{source.name} has the single class {known[0]!r}. An audit needs two.")
+        raise FerrymanError(
+            f"{source.name} has the single class {known[0]!r}. Give images of at least two classes."
+        )
     check_shared_classes(source, *targets, otherwise=", or drop the labels")
     counts = np.bincount(source.labels[source.labels >= 0])
     if single := [source.class_names[label] for label in np.flatnonzero(counts == 1)]:
-        warn(f"{source.name} has a single image of {listed(single)}: those figures are noise.")
+        warn(
+            f"{source.name} has only a single image of {listed(single)}, so the figures for such a "
+            "class are unreliable."
+        )
 
 
 def files_have_logits(source: Embeddings, *targets: Embeddings) -> bool:
@@ -204,5 +266,5 @@ def files_have_logits(source: Embeddings, *targets: Embeddings) -> bool:
     if not usable and any(data.logits is not None for data in (source, *targets)):
         warn("Not every target has logits, so the logits are not audited.")
     elif usable and source.logits is None:
-        warn(f"{source.name} has no logits, so the classifier's accuracy there is null.")
+        warn(f"{source.name} has no logits, so the classifier's accuracy there is unknown.")
     return usable

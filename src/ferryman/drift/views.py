@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import counted
 from ferryman.core.results import plain
 from ferryman.core.samples import sample_rows
 from ferryman.data.checks import require_views
 from ferryman.data.images import ImageSet
 from ferryman.data.sources import Opened
-from ferryman.drift.auditor import without_classes
 from ferryman.drift.findings import TargetAudit
 from ferryman.drift.latent import image_shifts
-from ferryman.drift.reference import Reference, points_of
+from ferryman.drift.reference import Reference
 from ferryman.stats.vectors import normalised
 from ferryman.theory.dm_certificate import certificate
 from ferryman.theory.dm_reference import reference_figures
@@ -25,7 +25,15 @@ if TYPE_CHECKING:
     from ferryman.embedding.embedder import Embedder
 
 _MOST_IMAGES, _MOST_VIEWED = 2_000, 500
-Both = tuple[Opened, Embeddings]  # A set as it was opened, and as it was embedded.
+
+
+@dataclass(frozen=True)
+class AuditedSet:
+    """A set as it was opened, its embeddings, and its images if they can be had."""
+
+    opened: Opened
+    data: Embeddings
+    images: ImageSet | None
 
 
 @dataclass
@@ -39,15 +47,17 @@ class ViewAudit:
         """DM's reference table, if the encoder is a DM run."""
         if (centres := self._centres(source)) is None:
             return None
-        rows, side = sample_rows(len(source), _MOST_IMAGES, self.seed), reference.source
+        rows, side = sample_rows(len(source), _MOST_IMAGES, self.seed), reference.source.side
         points = self.embedder.project(source.embeddings[rows])
         heads = Side(points, side.labels[rows], side.n_classes)
         classes = [reference.names[label] for label in heads.classes]
         return plain(ReferenceFigures(classes=classes) | reference_figures(heads, centres))
 
-    def certify(self, found: TargetAudit, both: Both, epsilon: float | None, sigma: float) -> None:
-        """DM's certificate, for a DM run, or for stored views as they are."""
-        opened, target = both
+    def certify(
+        self, found: TargetAudit, audited: AuditedSet, epsilon: float | None, sigma: float
+    ) -> None:
+        """Fill in DM's error bound, for a DM run, or for stored views as they are."""
+        opened, target = audited.opened, audited.data
         on_head = self._centres(target) is not None
         if not on_head and target.views is None:
             return
@@ -58,38 +68,32 @@ class ViewAudit:
         if len(np.unique(target.labels[rows])) < 2 or (
             isinstance(opened, Embeddings) and target.views is None
         ):
-            found.warnings.append("DM's certificate needs views of labelled images, so dm is null.")
+            found.warnings.append("DM's error bound needs views of labelled images, so dm is null.")
             return
-        views = self._views(both, rows)
+        views = self._views(audited, rows)
         views = self.embedder.project(views) if on_head else self._scaled(views)
         found.dm = plain(certificate(views, target.labels[rows], epsilon, sigma))
 
-    def by_image(self, first: Both, second: Both) -> TargetAudit:
-        """The audit of one target with each image as its own class."""
-        source, target = first[1], second[1]
-        sides = [
-            Side(points_of(d, self.normalize), np.full(len(d), -1), 1) for d in (source, target)
-        ]
-        found = without_classes(target.name, target.ids, sides[0], sides[1], self.seed)
-        paired = source.ids == target.ids
-        count = min(len(source), len(target), _MOST_IMAGES)
+    def shift_by_image(self, found: TargetAudit, source: AuditedSet, target: AuditedSet) -> None:
+        """Fill in the shift, with each image as a class whose mean is taken over its views."""
+        paired = source.data.ids == target.data.ids
+        count = min(len(source.data), len(target.data), _MOST_IMAGES)
         means = []
-        for both in (first, second):
-            require_views(both[0])
-            views = self._views(both, sample_rows(len(both[1]), count, self.seed))
+        for each in (source, target):
+            require_views(each.opened)
+            views = self._views(each, sample_rows(len(each.data), count, self.seed))
             means.append(self._scaled(views).mean(axis=1))
         shifts = image_shifts(means[0], means[1], paired)
         found.mean_shift, found.max_class_shift = finite(shifts.mean()), finite(shifts.max())
         found.estimated += ["mean_shift", "max_class_shift"]
         how = "by their ids" if paired else "by least total distance, since the ids differ"
         found.warnings.append(
-            f"Each image is its own class, and {count:,} were paired {how}. Accuracy and the "
-            "figures that need real classes are null."
+            f"Each image is its own class, and {counted(count, 'image was', 'images were')} paired "
+            f"{how}. The accuracy and the figures that need real classes are null."
         )
-        return found
 
     def _centres(self, data: Embeddings) -> np.ndarray | None:
-        """Those of the DM run that embedded `data`, if one did."""
+        """The reference centres of the DM run that embedded `data`, if one did."""
         self.embedder.follow(data.meta)
         encoder = self.embedder.own_encoder
         if encoder is None or encoder.centres is None or encoder.bands is not None:
@@ -97,8 +101,8 @@ class ViewAudit:
         made_it = data.meta.get("fingerprint") == self.embedder.meta["fingerprint"]
         return np.asarray(encoder.centres.cpu()) if made_it else None
 
-    def _views(self, both: Both, rows: np.ndarray) -> np.ndarray:
-        opened, data = both
+    def _views(self, audited: AuditedSet, rows: np.ndarray) -> np.ndarray:
+        opened, data = audited.opened, audited.data
         if isinstance(opened, ImageSet):
             images = opened.with_ids([data.ids[row] for row in rows])
             return np.asarray(self.embedder.embed_all(images, n_views=[self.n_views])[0].views)

@@ -1,1 +1,1 @@
-"""Watch a deployed classifier batch by batch: a stored reference, an alarm and a history."""
+"""Watch a deployed classifier batch by batch: a stored reference, a history and alerts."""

@@ -13,7 +13,7 @@ _CLOCK_ERROR = timedelta(minutes=15)
 
 
 def date_text(given: object) -> str:
-    """A time without a zone is local."""
+    """The date as it is stored. A time without a zone is local."""
     text = given.isoformat() if isinstance(given, date) else str(given).strip()
     try:
         if not (parts := _ISO.fullmatch(text)):
@@ -32,7 +32,7 @@ def now_text() -> str:
 
 
 def is_before(first: str, second: str) -> bool:
-    """A day is neither before nor after the moments in it."""
+    """Whether `first` ends before `second` begins. A day is not before the moments in it."""
     return span_of(first)[1] < span_of(second)[0]
 
 
@@ -42,7 +42,7 @@ def is_future(text: str) -> bool:
 
 
 def span_of(text: str) -> tuple[datetime, datetime]:
-    """Its first and last moment. Stored times without a zone are local."""
+    """The first and last moment of a date. Stored times without a zone are local."""
     start = datetime.fromisoformat(text)
     end = start if "T" in text else start + timedelta(days=1, microseconds=-1)
     return start.astimezone(UTC), end.astimezone(UTC)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -15,19 +16,19 @@ from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.core.formats import FORMAT, array_bytes, check_format
 from ferryman.core.progress import announce
 from ferryman.core.results import plain
+from ferryman.drift.assessment import ExpectedErrors
 from ferryman.drift.causes import Explanation
-from ferryman.drift.reading import NovelShare
-from ferryman.monitoring.alarm import Labels, State
-from ferryman.monitoring.batch import Batch
-from ferryman.monitoring.correction import Correction
+from ferryman.drift.findings import Estimate, NovelShare
+from ferryman.drift.movement import ZScores
+from ferryman.drift.performance import Performance
+from ferryman.monitoring.alerts import Correction, State
+from ferryman.monitoring.batches import Batch, BatchRecord, Findings, Labels
 from ferryman.monitoring.dates import is_future
-from ferryman.monitoring.reading import Reading
-from ferryman.monitoring.record import BatchRecord
+from ferryman.monitoring.migration import findings_of_layout_1, state_of_layout_1
 
 HISTORY_FILE = "history.sqlite"
 REFERENCE = 0  # The number under which the reference's thumbnails are kept.
 _PATIENCE, _ONE_WAIT = 600, 0.2  # Seconds to wait for another command, in all and at a time.
-_PER_IMAGE = "predicted", "errors", "counted"
 _ORDER = "day, number"  # Within a day, batches count as they arrived.
 _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
@@ -53,7 +54,7 @@ def create_history(folder: Path, thumbnails: Mapping[str, bytes]) -> None:
 
 @contextmanager
 def open_history(folder: Path, *, to_write: bool = False) -> Iterator["History"]:
-    """Writers take turns. Nothing that the block did is kept if it fails."""
+    """Open a transaction. Writers take turns. Nothing is kept if the block fails."""
     with _connected(folder, "rw") as connection, connection:
         _patiently(connection, "BEGIN IMMEDIATE" if to_write else "BEGIN")
         check_format(_patiently(connection, "PRAGMA user_version")[0][0], folder / HISTORY_FILE)
@@ -65,7 +66,7 @@ def open_history(folder: Path, *, to_write: bool = False) -> Iterator["History"]
 
 def _patiently(connection: sqlite3.Connection, statement: str) -> list[tuple]:
     """SQLite's own wait cannot be interrupted, so it is short, and repeated here."""
-    began, told = time.monotonic(), False
+    began, announced = time.monotonic(), False
     while True:
         try:
             return connection.execute(statement).fetchall()
@@ -73,9 +74,9 @@ def _patiently(connection: sqlite3.Connection, statement: str) -> list[tuple]:
             waited = time.monotonic() - began
             if error.sqlite_errorcode % 256 != sqlite3.SQLITE_BUSY or waited > _PATIENCE:
                 raise
-            if waited > 2 and not told:
+            if waited > 2 and not announced:
                 announce("Waiting for another command to finish with the history.")
-                told = True
+                announced = True
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def _connected(folder: Path, mode: str) -> Iterator[sqlite3.Connection]:
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError) and path.exists():
             raise RunFailedError(
-                f"{path} could not be used ({error}), and is as it was. Check its permissions and "
+                f"{path} could not be used ({error}), and is unchanged. Check its permissions and "
                 "the free space on its disk, and repeat the command."
             ) from error
         raise FerrymanError(
@@ -103,7 +104,7 @@ class History:
         self._run, self._run_many = connection.execute, connection.executemany
 
     def records(self) -> dict[int, BatchRecord]:
-        """In order."""
+        """The records by their numbers, oldest first."""
         rows = self._run(f"SELECT number, record FROM batches ORDER BY {_ORDER}")
         return {number: BatchRecord.from_dict(json.loads(text)) for number, text in rows}
 
@@ -115,19 +116,19 @@ class History:
         return self.record(last[0]) if (last := self._last()) else None
 
     def standing(self) -> BatchRecord | None:
-        """How things stand: a stall since the latest batch, or else that batch."""
+        """The present status: a stall since the latest batch, or else that batch."""
         last = self._last()
         since = [record for record, after in self.stalls().values() if last and after == last[0]]
         return since[-1] if since else self.latest()
 
     def _last(self) -> tuple[int, str] | None:
-        """Its number and day. A history may hold a mistyped date, which must hide nothing."""
+        """The latest batch's number and day. A mistyped date in the future does not count."""
         query = "SELECT number, day, json_extract(record, '$.date') FROM batches"
         rows = self._run(f"{query} ORDER BY day DESC, number DESC")
         return next((row[:2] for row in rows if row[2] and not is_future(row[2])), None)
 
     def stalls(self) -> dict[int, tuple[BatchRecord, int]]:
-        """Each with the number of the batch that it followed."""
+        """The stalls by their numbers, each with the number of the batch that it followed."""
         if not self._has("stalls"):
             return {}
         rows = self._run("SELECT rowid, record, after FROM stalls ORDER BY rowid")
@@ -145,7 +146,10 @@ class History:
         return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone())
 
     def as_known(self, keys: np.ndarray, aliases: np.ndarray, pictured: bool) -> np.ndarray:
-        """With the stored key for an image that came in another form. Files go by their bytes."""
+        """`keys`, with the stored one for an image that came before in another form.
+
+        Two image files are the same only if their bytes are.
+        """
         if not self._has("aliases"):
             return keys
         query = (
@@ -157,7 +161,7 @@ class History:
         return np.array([next((found[a] for a in own if a in found), key) for key, own in rows])
 
     def counts(self) -> tuple[int, int]:
-        """Of the batches, and of those that ever raised an alert."""
+        """The numbers of batches, and of batches or stalls that ever raised an alert."""
         query = "SELECT count(*), total(json_extract(record, '$.alerted')) FROM batches"
         batches, alerts = self._run(query).fetchone()
         return batches, int(alerts) + len(self.stalls())
@@ -172,20 +176,22 @@ class History:
         )
         return {number: (shared, own) for number, shared, own in rows}
 
-    def batch(self, number: int) -> Batch:
+    def batch(self, number: int, usual: Performance) -> Batch:
+        """`usual` is the reference's, which a batch of layout 1 needs for its estimate."""
         query = "SELECT findings, arrays FROM readings WHERE batch = ?"
         text, content = self._run(query, (number,)).fetchone()
         found, arrays = json.loads(text), safetensors.numpy.load(content)
-        read = found["reading"] | {key: arrays[key] for key in _PER_IMAGE}
-        read["explanations"] = [Explanation(**each) for each in read["explanations"]]
-        reading = Reading(**read | {"novel": NovelShare(**read["novel"])})
+        if "reading" in found:
+            findings = findings_of_layout_1(found["reading"], arrays, usual)
+        else:
+            findings = _findings(found["findings"], arrays)
         labels = Labels(arrays["labels"], arrays["weights"])
-        told = found["name"], found["date"], found["ids"]
+        named = found["name"], found["date"], found["ids"]
         later = found.get("arrived"), found.get("origin")
-        return Batch(*told, arrays["keys"], reading, labels, found["examples"], *later)
+        return Batch(*named, arrays["keys"], findings, labels, found["examples"], *later)
 
     def add(self, batch: Batch, aliases: np.ndarray, pictured: bool, backfill: bool) -> int:
-        """Its record and state are still to be set."""
+        """Insert a batch and return its number. `set_record` must follow."""
         # A local day and one in UTC may differ, and only `backfill` goes before the latest.
         day = max(batch.date[:10], last[1] if (last := self._last()) and not backfill else "")
         number = self._run("INSERT INTO batches (day) VALUES (?)", (day,)).lastrowid
@@ -204,13 +210,16 @@ class History:
             self._run(f"DELETE FROM {table} WHERE batch = ?", (number,))
 
     def replace(self, number: int, batch: Batch) -> None:
-        reading, labels = dict(vars(batch.reading)), batch.labels
-        arrays = {key: reading.pop(key) for key in _PER_IMAGE}
+        own, labels = batch.findings, batch.labels
+        findings, errors = dict(vars(own)), dict(vars(own.errors))
+        arrays = {key: findings.pop(key) for key in ("predicted", "probability_correct")}
         arrays |= {"keys": batch.keys, "labels": labels.classes, "weights": labels.weights}
+        arrays["error_probabilities"] = errors.pop("probabilities")
         found = {
             key: getattr(batch, key) for key in ("name", "date", "examples", "arrived", "origin")
         }
-        found |= {"distinct": len(np.unique(batch.keys)), "reading": reading, "ids": batch.ids}
+        found |= {"distinct": len(np.unique(batch.keys)), "ids": batch.ids}
+        found["findings"] = findings | {"errors": errors | {"z": [*own.errors.z]}}
         row = number, json.dumps(plain(found)), array_bytes(arrays)
         self._run("REPLACE INTO readings VALUES (?, ?, ?)", row)
 
@@ -221,11 +230,11 @@ class History:
         if not first:
             return State(), order
         query = "SELECT state FROM batches WHERE number = ?"
-        stored = json.loads(self._run(query, (order[first - 1],)).fetchone()[0])
+        stored = state_of_layout_1(json.loads(self._run(query, (order[first - 1],)).fetchone()[0]))
         corrections = {key: Correction(**each) for key, each in stored["corrections"].items()}
         return replace(State(**stored), corrections=corrections), order[first:]
 
-    def settle(self, number: int, record: BatchRecord, state: State) -> None:
+    def set_record(self, number: int, record: BatchRecord, state: State) -> None:
         texts = json.dumps(plain(record)), json.dumps(plain(state))
         self._run("UPDATE batches SET record = ?, state = ? WHERE number = ?", (*texts, number))
 
@@ -237,3 +246,16 @@ class History:
     def thumbnails(self, number: int) -> dict[str, bytes]:
         rows = self._run("SELECT id, jpeg FROM thumbnails WHERE batch = ?", (number,))
         return {json.loads(image): jpeg for image, jpeg in rows}
+
+
+def _findings(stored: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Findings:
+    errors = stored["errors"] | {"z": ZScores(*stored["errors"]["z"])}
+    return Findings(
+        arrays["predicted"],
+        arrays["probability_correct"],
+        ExpectedErrors(arrays["error_probabilities"], **errors),
+        Estimate(**stored["estimate"]),
+        NovelShare(**stored["novel"]),
+        [Explanation(**each) for each in stored["explanations"]],
+        stored["broken_fraction"],
+    )

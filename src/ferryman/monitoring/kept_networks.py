@@ -47,9 +47,9 @@ class KeptNetworks:
                 "encoder. Embed them as the reference was, or start again with --encoder."
             )
         if not isinstance(data, ImageSet):
-            check_space("The monitor's reference", self.width, self.embeddings, data)
+            check_space("the monitor's reference", self.width, self.embeddings, data)
         plain = replace(settings, resize=None)  # The stored networks have theirs.
-        with collecting():  # What loading has to say was said when the monitor was started.
+        with collecting():  # Any warnings from loading were given when the monitor was started.
             predictor = open_predictor(model or None, encoder, plain, None, self.layer)
             predictor.embedder.known_as = self.embeddings
             if pictured and predictor.embedder.spec:
@@ -63,7 +63,7 @@ class KeptNetworks:
 def refuse_unstorable(model: NetworkSpec | None) -> None:
     if model and is_estimator(model.what):
         raise FerrymanError(
-            f"A {model.name} could only be stored as a pickle, which is never loaded. Save its "
+            f"A {model.name} could only be stored as a pickle, which is unsafe to load. Save its "
             "scores as `logits` in the embedding files, or make a model with `fit`."
         )
 
@@ -71,7 +71,7 @@ def refuse_unstorable(model: NetworkSpec | None) -> None:
 def keep_networks(
     predictor: Predictor, model: NetworkSpec | None, has_encoder: bool, tried: Embeddings, to: Path
 ) -> KeptNetworks:
-    """`tried` is what the predictor made of a few images. `has_encoder` if one was given."""
+    """Copy the networks into `to`. `tried` is what the predictor made of a few images."""
     embedder, kept_model, kept_encoder = predictor.embedder, None, None
     if model and is_model(model.text):
         files = [Path(model.text, name) for name in OWN_FILES]
@@ -86,14 +86,14 @@ def keep_networks(
 
 
 def check_copy(tried: Embeddings, again: Embeddings, name: str) -> None:
-    """The stored networks must answer as the originals did, but for the rounding of a resize."""
+    """Refuse stored networks whose outputs differ from the originals' by more than rounding."""
     for before, after in ((tried.embeddings, again.embeddings), (tried.logits, again.logits)):
         if before is None or after is None:
             continue
         if np.linalg.norm(after - before) > 0.25 * np.linalg.norm(before - before.mean()):
             raise FerrymanError(
-                f"{name} answers differently once it is stored. Export it yourself as .onnx or "
-                ".pt2, and pass that file."
+                f"{name} gives different outputs once it is stored. Export it yourself as .onnx "
+                "or .pt2, and pass that file."
             )
 
 

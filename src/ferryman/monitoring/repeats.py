@@ -9,7 +9,7 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.data.images import ImageSet
 from ferryman.data.origin import digest
 from ferryman.data.sources import Opened
-from ferryman.monitoring.batch import Batch
+from ferryman.monitoring.batches import Batch
 from ferryman.stats.vectors import normalised, norms, row_keys
 
 _AXES, _CELL, _GRIDS = 12, 1e-3, 3
@@ -17,7 +17,7 @@ _FROZEN_FROM = 5  # Copies of one frame in a batch.
 
 
 def keys_of(opened: Opened, embedded: Embeddings) -> np.ndarray:
-    """An image's bytes are steadier than its embedding, which rounding moves."""
+    """A key per image, from its bytes if possible, since rounding moves an embedding."""
     if not isinstance(opened, ImageSet):
         return row_keys(embedded.embeddings)
     read = opened.with_ids(embedded.ids)
@@ -36,7 +36,10 @@ def aliases_of(embeddings: np.ndarray) -> np.ndarray:
 
 
 def fresh_rows(earlier: Iterable[Batch], keys: np.ndarray) -> np.ndarray:
-    """A frame that repeats within the batch is news again, unless its batch has merely grown."""
+    """The rows that no earlier batch has.
+
+    A frame that repeats within the batch counts as new again, unless its batch has merely grown.
+    """
     known, accounted = set[int](), Counter[int]()
     for batch in earlier:
         known.update(theirs := batch.keys.tolist())

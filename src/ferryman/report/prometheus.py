@@ -1,4 +1,4 @@
-"""How a monitor stands, in Prometheus's text format."""
+"""A monitor's present status, in Prometheus's text format."""
 
 from pathlib import Path
 
@@ -14,16 +14,16 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 def refresh_metrics(path: Path, reference_accuracy: float) -> None:
-    """`path` lies in the monitor's folder."""
+    """Rewrite the metrics at `path`, which lies in the monitor's folder."""
     try:
         with open_history(path.parent, to_write=True) as history:  # So the last writer's is last.
             write_text(path, metrics_text(path.parent, reference_accuracy, history))
     except RunFailedError as error:
-        warn(f"The history is up to date, but: {error}")
+        warn(f"The history is up to date, but the metrics could not be written. {error}")
 
 
 def metrics_text(folder: Path, reference_accuracy: float, history: History) -> str:
-    """What is unknown has no sample."""
+    """The metrics file. A value that is unknown has no sample."""
     own, lines = {"monitor": folder.resolve().name}, list[str]()
 
     def add(name: str, meaning: str, values: float | dict | None, label: str = "") -> None:
@@ -42,11 +42,21 @@ def metrics_text(folder: Path, reference_accuracy: float, history: History) -> s
         add("alert", "Whether the latest batch raises an alert.", last.alert)
         moment = span_of(batch.date)[0].timestamp()
         add("batch_timestamp_seconds", "The latest batch's date.", moment)
-        add("batch_images", "Its number of images.", last.n)
-        add("accuracy", "Its estimated accuracy.", last.estimate.accuracy)
+        add("batch_images", "The number of images in the latest batch.", last.n)
+        add("accuracy", "The estimated accuracy on the latest batch.", last.estimate.accuracy)
         add("accuracy_low", "The low end of that estimate's range.", last.estimate.low)
         add("accuracy_high", "The high end of that estimate's range.", last.estimate.high)
-        add("novel_share", "Its estimated share of images in no class.", last.novel_share)
-        add("cause", "Whether it shows a cause.", {c: c in last.causes for c in CAUSES}, "cause")
-        add("class_share", "Its share of images given each class.", last.class_shares, "class")
+        add("novel_share", "The estimated fraction that fits no known class.", last.novel_share)
+        add(
+            "cause",
+            "Whether the latest batch shows a cause.",
+            {c: c in last.causes for c in CAUSES},
+            "cause",
+        )
+        add(
+            "class_share",
+            "The fraction that is assigned to each class.",
+            last.class_shares,
+            "class",
+        )
     return readable("\n".join(lines) + "\n")

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from itertools import groupby
 
-from ferryman.monitoring.record import BatchRecord
+from ferryman.monitoring.batches import BatchRecord
 
 _MOST_TICKS = 6
 
 
 @dataclass(frozen=True)
 class Spot:
-    """A batch without an estimate lies on the floor."""
+    """One batch's position. A batch without an estimate lies at the bottom."""
 
     number: int
     record: BatchRecord

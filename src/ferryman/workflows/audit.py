@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
+from ferryman.core.errors import counted
 from ferryman.core.formats import FORMAT
 from ferryman.core.options import Option, PathLike
 from ferryman.core.outputs import claim_folder
@@ -28,15 +29,16 @@ class AuditResult(Result):
     Attributes
     ----------
     classifier_name : str
-        The classifier that was judged.
+        The classifier that was audited.
     source : SourceAudit
-        Its `name`, `n`, `classes` and the classifier's `accuracy` there.
+        The source's `name`, `n` and `classes`, and the classifier's `accuracy` on it.
     targets : list of TargetAudit
-        For each its `estimate`, `verdict`, `passed`, `causes` and all else of audit.json.
+        For each target, its `estimate`, `verdict`, `passed`, `causes`, and all other entries of
+        audit.json.
     classifier : {'model', 'logits', 'nearest-mean', 'none'}
         Which kind of classifier that was.
     encoder : str or None
-        What made the features, where that is known.
+        The network that computed the features, where that is known.
     passed : bool or None
         Whether every target reaches `fail_under`, or None without one.
     date : str
@@ -66,19 +68,20 @@ class AuditResult(Result):
     engine: str = "float32"
 
     def summary(self) -> list[str | Table]:
-        header = ["target", "images", "accuracy", "estimate", "mean shift", "floor", "drift p"]
+        header = ["target", "images", "accuracy", "estimate", "class-mean shift", "noise level"]
         parts: list[str | Table] = [
             f"Classifier: {self.classifier_name}",
-            f"Source {self.source.name}: {self.source.n:,} images, {len(self.source.classes)} "
-            f"classes, accuracy {percent(self.source.accuracy)}",
-            Table([*header, "novel"], [_row(target) for target in self.targets]),
+            f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
+            f"{counted(len(self.source.classes), 'class', 'classes')}, "
+            f"accuracy {percent(self.source.accuracy)}",
+            Table([*header, "drift p", "novel"], [_row(target) for target in self.targets]),
         ]
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")
             parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
-            if (share := target.unseen_share or 0) >= 0.005:
+            if (unseen := target.unseen_share or 0) >= 0.005:
                 parts.append(
-                    f"  The classifier never sees {share:.0%} of the pixels, at the edges."
+                    f"  The classifier never sees {unseen:.0%} of the pixels, at the edges."
                 )
         if self.passed is not None:
             parts.append(f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}.")
@@ -88,13 +91,13 @@ class AuditResult(Result):
 def _row(target: "TargetAudit") -> list[str]:
     from ferryman.report.verdict import novel_in_words, tells_nothing
 
-    guess = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
-    span = "" if guess.accuracy is None else f" ({guess.low:.0%} to {guess.high:.0%})"
+    estimate = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
+    span = "" if estimate.accuracy is None else f" ({estimate.low:.0%} to {estimate.high:.0%})"
     return [
         target.name,
         f"{target.n:,}",
         percent(target.accuracy),
-        ("cannot tell" if tells_nothing(guess) else percent(guess.accuracy)) + span,
+        ("cannot tell" if tells_nothing(estimate) else percent(estimate.accuracy)) + span,
         "~" * ("mean_shift" in target.estimated) + number(target.mean_shift),
         number(target.mean_shift_floor),
         number(target.drift.p_value),
@@ -107,7 +110,10 @@ def audit(
     source: Annotated[
         Any, o.data_option("Images or embeddings of the domain that you know.", "SOURCE")
     ],
-    *targets: Annotated[Any, o.data_option("Labelled wholly, partly or not at all.", "TARGET...")],
+    *targets: Annotated[
+        Any,
+        o.data_option("Images or embeddings to audit, with all, some or no labels.", "TARGET..."),
+    ],
     target: Annotated[
         Any, o.data_option("One more target, by keyword.", on_command_line=False)
     ] = None,
@@ -125,31 +131,38 @@ def audit(
     fail_under: Annotated[
         float | None,
         Option(
-            "Fail, with exit status 3, if a target may be below this fraction.",
+            "Fail, with exit status 3, if the accuracy on a target may be below this fraction.",
             "ACCURACY",
             least=0,
             most=1,
         ),
     ] = None,
-    negatives: Annotated[int, Option("k in the contrastive losses.", "K", least=1, most=8)] = 2,
+    negatives: Annotated[
+        int, Option("The number of negatives in the contrastive losses.", "K", least=1, most=8)
+    ] = 2,
     latent: Annotated[
         str,
         Option(
-            "Classes for an unlabelled source: kmeans clusters, or single images.",
+            "What serves as classes if the source has no labels: k-means clusters, or images.",
             "NAME",
             choices=("kmeans", "images"),
         ),
     ] = "kmeans",
     latent_classes: Annotated[
-        int | None, Option("How many clusters. Default: by silhouette.", "K", least=2)
+        int | None,
+        Option(
+            "The number of clusters. By default, the silhouette score chooses it.", "K", least=2
+        ),
     ] = None,
     n_views: Annotated[
-        int, Option("Views of each image, where views are needed.", "N", least=1)
+        int,
+        Option("The number of augmented views per image, where views are needed.", "N", least=1),
     ] = 4,
     view_epsilon: Annotated[
-        float | None, Option("ε in DM's certificate. Default: the best.", "X", least=0)
+        float | None,
+        Option("ε in DM's error bound. By default, the best value is used.", "X", least=0),
     ] = None,
-    sigma: Annotated[float, Option("σ in DM's certificate.", "X", least=0.01, most=1)] = 1.0,
+    sigma: Annotated[float, Option("σ in DM's error bound.", "X", least=0.01, most=1)] = 1.0,
     image_size: o.ModelSize = None,
     layer: o.Layer = "backbone",
     source_labels: o.Labels = None,
@@ -165,7 +178,7 @@ def audit(
     target_domain: Annotated[
         str | Sequence[str] | None,
         Option(
-            "Repeat it for several targets in one source.",
+            "Which domain to read. Repeat it for several targets within one data set.",
             "NAME",
             "str or list of str",
             repeats=True,
@@ -174,10 +187,10 @@ def audit(
     overwrite: o.Overwrite = False,
     **shared: Unpack[FastOptions],
 ) -> AuditResult:
-    """Tell what accuracy to expect, what moved and what is new.
+    """Estimate the accuracy on other data, and find what changed and what is new.
 
-    A target may have all, some or none of its labels. A few labels must be a random sample, as
-    `select --for audit` draws. Those that the model was fitted on are left out.
+    A target may have all, some or none of its labels. If it has only some, they must be a random
+    sample, such as `select --for audit` draws. Labels that the model was fitted on are left out.
 
     Returns
     -------
@@ -191,10 +204,8 @@ def audit(
     'label-free'
     """
     from ferryman.core.embeddings import engine_of
-    from ferryman.data.origin import images_if_any
     from ferryman.data.sources import LabelUse, Source, target_sources
-    from ferryman.drift.auditing import AuditPlan, check_sets, run_audit
-    from ferryman.drift.causes import NO_PIXELS
+    from ferryman.drift.auditing import AuditOptions, check_sets, run_audit
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import (
         classifier_name,
@@ -219,48 +230,35 @@ def audit(
         model=spec,
         encoder=encoder,
     )
-    plan = AuditPlan(
-        normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, settings.seed
-    )
-    check_sets(opened, plan)
-    predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
-    embedded = predictor.scored(*opened)
-    images = [
-        images_if_any(one, its.ids, NO_PIXELS) for one, its in zip(opened, embedded, strict=True)
-    ]
-    kind, summary, findings = run_audit(
-        opened,
-        embedded,
-        predictor.embedder,
-        predictor.name,
-        plan,
-        predictor.record,
+    options = AuditOptions(
         [each.labels for each in sources],
-        images,
+        *(normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma),
+        settings.seed,
     )
-    summary.unseen_share = predictor.unseen_share(images[0])
-    for found, its in zip(findings, images[1:], strict=True):
-        found.unseen_share = predictor.unseen_share(its)
+    check_sets(opened, options)
+    predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
+    done = run_audit(opened, predictor, options)
+    for found in done.targets:
         found.passed = found.reaches(fail_under)
-        found.verdict = verdict(found, summary.accuracy, fail_under)
+        found.verdict = verdict(found, done.source.accuracy, fail_under)
         warn(*(f"{found.name}: {warning}" for warning in found.warnings))
-    passed = None if fail_under is None else all(found.passed for found in findings)
     result = AuditResult(
-        classifier_name(kind, predictor),
-        summary,
-        findings,
-        kind,
-        embedded[0].meta.get("encoder"),
+        classifier_name(done.classifier, predictor),
+        done.source,
+        done.targets,
+        done.classifier,
+        done.sets[0].data.meta.get("encoder"),
         normalize,
         negatives,
         settings.seed,
         fail_under,
-        passed,
+        None if fail_under is None else all(found.passed for found in done.targets),
         folder,
         date=date.today().isoformat(),
-        image_size=predictor.image_size(embedded[0]),
-        engine=", ".join(dict.fromkeys(engine_of(each.meta) for each in embedded)),
+        image_size=predictor.image_size(done.sets[0].data),
+        engine=", ".join(dict.fromkeys(engine_of(each.data.meta) for each in done.sets)),
     )
     if folder:
-        write_audit(folder, result.to_dict(), summary, findings, images)
+        images = [each.images for each in done.sets]
+        write_audit(folder, result.to_dict(), done.source, done.targets, images)
     return result

@@ -1,4 +1,4 @@
-"""`sweep`: accuracy against mean shift, under common corruptions."""
+"""`sweep`: accuracy against class-mean shift, under common corruptions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """`accuracy` is the judged classifier's. `latent_mean_shift` uses clusters, not labels."""
+    """`accuracy` is the tested classifier's. `latent_mean_shift` uses clusters for labels."""
 
     corruption: str
     severity: int
@@ -38,11 +38,12 @@ class SweepResult(Result):
     Attributes
     ----------
     classifier_name : str
-        The classifier that was judged.
+        The classifier that was tested.
     points : list of SweepPoint
         For each `corruption` and `severity`, the `accuracy` and the `mean_shift`.
     rank_correlation, latent_rank_correlation : float or None
-        Spearman's, of accuracy and shift over the corrupted points, by labels and by clusters.
+        Spearman's correlation of accuracy and class-mean shift over the corrupted copies, with the
+        classes taken from the labels and from clusters.
     approximate : list of str
         The corruptions that only approximate the published ones.
     out : Path or None
@@ -75,9 +76,9 @@ class SweepResult(Result):
         ]
         return [
             f"Classifier: {self.classifier_name}",
-            Table(["corruption", "accuracy by severity", "mean shift by severity"], rows),
-            *(["* only approximates the published corruption"] if self.approximate else []),
-            f"Rank correlation of accuracy and mean shift: {number(self.rank_correlation)}",
+            Table(["corruption", "accuracy by severity", "class-mean shift by severity"], rows),
+            *(["* This only approximates the published corruption."] if self.approximate else []),
+            f"Rank correlation of accuracy and class-mean shift: {number(self.rank_correlation)}",
         ]
 
 
@@ -89,10 +90,11 @@ def sweep(
     test: Annotated[Any, o.data_option("Labelled images to corrupt, or CIFAR-10-C.", "TEST")],
     *,
     encoder: Annotated[
-        Any, o.encoder_option("Default: the features before the model's head.")
+        Any, o.encoder_option("By default, the features before the model's head are used.")
     ] = None,
     model: Annotated[
-        Any, o.model_option("The classifier to judge.", "Default: the nearest source mean.")
+        Any,
+        o.model_option("The classifier to test.", "By default, the nearest source mean is used."),
     ] = None,
     weights: o.Weights = None,
     classes: o.Classes = None,
@@ -103,11 +105,19 @@ def sweep(
     ] = None,
     corruptions: Annotated[
         str | Sequence[str] | None,
-        Option("Only these, with commas. Default: all 15.", "NAMES", "str or list of str"),
+        Option(
+            "The corruptions to apply, separated by commas. Default: all 15.",
+            "NAMES",
+            "str or list of str",
+        ),
     ] = None,
     severities: Annotated[
         str | Sequence[int] | None,
-        Option("Only these, with commas. Default: 1 to 5.", "LEVELS", "str or list of int"),
+        Option(
+            "The severities to apply, separated by commas. Default: 1 to 5.",
+            "LEVELS",
+            "str or list of int",
+        ),
     ] = None,
     normalize: o.Normalize = True,
     image_size: o.ModelSize = None,
@@ -138,8 +148,7 @@ def sweep(
     """
     from ferryman.data.classes import classes_of
     from ferryman.data.sources import LabelUse, Source
-    from ferryman.drift.corrupted import Corruptions
-    from ferryman.drift.corruption_sweep import rank_correlation, swept
+    from ferryman.drift.corruptions import Corruptions, rank_correlation, score_variants
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import STAND_INS, model_spec, open_predictor
@@ -164,7 +173,9 @@ def sweep(
         variants = chosen.stored(classes_of(known), settings)
     check_classes(known, variants[0][2])
     (embedded,) = predictor.embedder.embed_all(known)
-    scores = swept(embedded, variants, predictor.scored, spec is not None, normalize, settings.seed)
+    scores = score_variants(
+        embedded, variants, predictor.scored, spec is not None, normalize, settings.seed
+    )
     points = [
         SweepPoint(k, s, **vars(each)) for (k, s, _), each in zip(variants, scores, strict=True)
     ]

@@ -17,22 +17,21 @@ class Alignment:
 
     source: Projection
     target: Projection
-    shares: np.ndarray  # The target's, estimated.
 
 
 def align(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Alignment:
-    """Each domain is centred where its mean would lie if its classes were equally common.
+    """Centre each domain where its mean would lie if its classes were equally common.
 
-    Centring on the plain mean would mistake a change of class shares for a displacement.
+    Centring on the plain mean would mistake a change of class priors for a displacement.
     """
     source, target = source.astype(float), target.astype(float)
     k = labels.max() + 1
     pooled = np.concatenate([source - source.mean(axis=0), target - target.mean(axis=0)])
     axes = principal_axes(pooled, dimensions_for(k))
-    shares = shares_from_mean(source @ axes, labels, target @ axes)
+    priors = shares_from_mean(source @ axes, labels, target @ axes)
     means = class_means(source, labels, k)
-    centre = target.mean(axis=0) - (shares - 1 / k) @ means
-    return Alignment(Projection(means.mean(axis=0), axes), Projection(centre, axes), shares)
+    centre = target.mean(axis=0) - (priors - 1 / k) @ means
+    return Alignment(Projection(means.mean(axis=0), axes), Projection(centre, axes))
 
 
 def dimensions_for(n_classes: int) -> int:

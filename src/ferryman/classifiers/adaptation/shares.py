@@ -1,22 +1,22 @@
-"""A target's class shares, from how its mean moved or from a classifier's answers."""
+"""Estimate a target's class priors, from how its mean moved or from a classifier's logits."""
 
 import numpy as np
 
 from ferryman.stats.vectors import class_means
 from ferryman.stats.whitening import whitener
 
-_PRIOR_SPREAD = 0.6  # Of each share, relative to an equal one.
+_PRIOR_SPREAD = 0.6  # Of each class's proportion, relative to an equal one.
 _SHIFT_ALONG_MEANS = 2.0  # A change of style also tends to run along the class means.
-_LEAST_SHARE = 0.1
+_LEAST_PRIOR = 0.1
 _ROUNDS = 40
 
 
 def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Bayesian regression of the target's mean on the source's class means.
 
-    New shares move the mean only within the span of the class means, and a change of style moves
+    New priors move the mean only within the span of the class means, and a change of style moves
     it in every direction. The move outside the span thus tells how much of the move inside it
-    to believe. With none the shares are exact, and with much they stay near the source's.
+    to believe. With none the priors are exact, and with much they stay near the source's.
     """
     prior = np.bincount(labels) / len(labels)
     k = len(prior)
@@ -29,14 +29,14 @@ def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray)
     noise = outside @ outside / spare if spare >= 3 else move @ move / len(move)
     noise = max(_SHIFT_ALONG_MEANS * noise, 1 / len(target))
     system = directions @ directions.T + np.eye(k) * noise / (_PRIOR_SPREAD / k) ** 2
-    shares = (prior + np.linalg.solve(system, directions @ move)).clip(_LEAST_SHARE / k)
-    return shares / shares.sum()
+    estimated = (prior + np.linalg.solve(system, directions @ move)).clip(_LEAST_PRIOR / k)
+    return estimated / estimated.sum()
 
 
-def shares_from_logits(logits: np.ndarray, held_out: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """The likeliest shares if no class moved, drawn towards `prior` as far as chance explains them.
+def priors_from_logits(logits: np.ndarray, held_out: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The likeliest priors if no class moved, shrunk to `prior` as far as noise explains them.
 
-    `logits` are the target's and `held_out` the source's. Both assume equal shares.
+    `logits` are the target's and `held_out` the source's. Both assume equal priors.
     """
     k, sizes = len(prior), np.array([[len(logits)], [len(held_out)]])
     counts = np.array(
@@ -48,9 +48,9 @@ def shares_from_logits(logits: np.ndarray, held_out: np.ndarray, prior: np.ndarr
     trust = 1 - (freedom + 2 * np.sqrt(2 * freedom)) / pearson if pearson else 0.0
     if trust <= 0:
         return prior
-    odds, shares = np.exp(logits - logits.max(axis=1, keepdims=True)), prior
+    odds, estimated = np.exp(logits - logits.max(axis=1, keepdims=True)), prior
     for _ in range(_ROUNDS):
-        current = shares.astype(odds.dtype)
+        current = estimated.astype(odds.dtype)
         with np.errstate(invalid="ignore"):  # All is positive, but BLAS can raise a stray flag.
-            shares = (current * (1 / (odds @ current) @ odds) + prior) / (len(logits) + 1)
-    return prior + trust * (shares - prior)
+            estimated = (current * (1 / (odds @ current) @ odds) + prior) / (len(logits) + 1)
+    return prior + trust * (estimated - prior)

@@ -1,4 +1,7 @@
-"""What a labelled source teaches before any target is seen."""
+"""All that adaptation needs of a labelled source, as plain arrays that can be stored."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,86 +11,170 @@ from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, duplicate_radius
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
-from ferryman.stats.vectors import class_means, softmax
+from ferryman.stats.vectors import (
+    Affine,
+    class_means,
+    fresh_point_factor,
+    nearest_mean,
+    softmax,
+    squared_distances,
+)
 
-_MOST_FITTED, _MOST_HELD_OUT = 20_000, 2_500
+_MOST_FITTED, _MOST_HELD_OUT, _MOST_EXAMPLES, _MOST_FRAMES = 20_000, 2_500, 3_000, 1_500
 
 
 class SourceModel:
-    """A calibrated discriminant, with what it says of source points that it has not seen.
+    """A calibrated linear discriminant, with samples of the source that it was fitted on.
 
     `labels` run from 0 without gaps. Near duplicates count once, and labels that are probably
-    wrong teach nothing. `rows` are the source's rows that `points`, `labels` and `held_out` cover,
-    and `taught` holds the points and labels that it learnt from.
+    wrong are not fitted. Monitors store the attributes that are declared below, by these names.
     """
+
+    shares: np.ndarray  # The class proportions.
+    counts: np.ndarray  # How many images of each class were fitted.
+    means: np.ndarray
+    centre: np.ndarray  # Whitening subtracts this, and multiplies by `axes`.
+    axes: np.ndarray
+    weights: np.ndarray  # Those of `classifier`.
+    offsets: np.ndarray
+    inverse_temperature: float
+    rows: np.ndarray  # A sample of distinct images, with their points and labels.
+    points: np.ndarray
+    labels: np.ndarray
+    held_out: np.ndarray  # The logits that each of them would get if it had not been fitted.
+    examples: np.ndarray  # A sample of the fitted points that has every class.
+    example_labels: np.ndarray
+    frames: np.ndarray  # A sample that includes near duplicates.
+    frame_labels: np.ndarray
+    wrong_label_rate: float
+    duplicate_radius: float
+    duplicate_fraction: float
+    novelty_centres: np.ndarray  # Those of `detector`.
+    novelty_radius: float
 
     def __init__(self, points: np.ndarray, labels: np.ndarray, seed: int) -> None:
         rng = np.random.default_rng(seed)
-        self.n_classes = int(labels.max()) + 1
-        self.distinct = used = sample_every_class(labels, _MOST_FITTED, rng)
+        used = sample_every_class(labels, _MOST_FITTED, rng)
         self.duplicate_radius = duplicate_radius(points[used], labels[used])
-        groups = used[duplicate_groups(points[used], labels[used])]
-        leaders, self.duplicate_share = np.unique(groups), 0.0
-        # One crowd in a class, such as tiles of open sea, is how that class looks.
-        crowds = np.zeros(self.n_classes)
-        np.maximum.at(crowds, labels[leaders], np.bincount(groups)[leaders] - 1)
-        if 2 * self.n_classes <= len(leaders) < MOSTLY_DISTINCT * (len(used) - crowds.sum()):
-            self.distinct, self.duplicate_share = leaders, 1 - len(leaders) / len(used)
-        self._given = points, labels, used
-        self.shares = np.bincount(labels[self.distinct]) / len(self.distinct)
-        self.rows = self.distinct[sample_rows(len(self.distinct), _MOST_HELD_OUT, rng)]
+        self.distinct = fitted = _distinct_rows(points, labels, used)
+        self.duplicate_fraction = 1 - len(fitted) / len(used)
+        self.shares = np.bincount(labels[fitted]) / len(fitted)
+        self.rows = fitted[sample_rows(len(fitted), _MOST_HELD_OUT, rng)]
         self.points, self.labels = points[self.rows], labels[self.rows]
-        self._fit(points, labels, self.distinct)
-        if self.wrong_share:
-            self._fit(points, labels, self._trusted(points, labels))
-        self.means = class_means(*self.taught, self.n_classes)
-        self.detector = NoveltyDetector.around(*self.taught)
+        discriminant = self._fit(points, labels, fitted)
+        if self.wrong_label_rate:
+            fitted = self._trusted_rows(discriminant, points, labels)
+            self._fit(points, labels, fitted)
 
-    def logits(self, points: np.ndarray) -> np.ndarray:
-        """Calibrated, for equal shares."""
-        return self.discriminant.scores(self.discriminant.whiten(points)) * self.inverse_temperature
+        detector = NoveltyDetector.around(points[fitted], labels[fitted])
+        self.novelty_centres, self.novelty_radius = detector.class_centres, detector.radius
+        rows = fitted[sample_every_class(labels[fitted], _MOST_EXAMPLES, np.random.default_rng(0))]
+        self.examples, self.example_labels = points[rows], labels[rows]
+        rows = used if self.duplicate_fraction else self.rows
+        rows = rows[sample_rows(len(rows), _MOST_FRAMES, 0)]
+        self.frames, self.frame_labels = points[rows], labels[rows]
 
-    def frames(self, most: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Some points with their labels, near duplicates and all."""
-        points, labels, used = self._given
-        rows = used if self.duplicate_share else self.rows
-        rows = rows[sample_rows(len(rows), most, seed)]
-        return points[rows], labels[rows]
+    def arrays(self) -> dict[str, Any]:
+        return {_stored(name): getattr(self, name) for name in SourceModel.__annotations__}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "SourceModel":
+        model = cls.__new__(cls)
+        vars(model).update({name: arrays[_stored(name)] for name in SourceModel.__annotations__})
+        return model
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.means)
+
+    @property
+    def classifier(self) -> Affine:
+        """The discriminant's calibrated logits, for equal class priors."""
+        return Affine(self.weights, self.offsets)
+
+    @property
+    def detector(self) -> NoveltyDetector:
+        return NoveltyDetector(self.novelty_centres, self.novelty_radius)
+
+    @property
+    def whitened_means(self) -> np.ndarray:
+        return self.whiten(self.means)
+
+    def whiten(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.centre).astype(np.float32) @ self.axes
+
+    def with_means(self, whitened_means: np.ndarray) -> Affine:
+        """The calibrated logits for classes that have moved to these means."""
+        scores = nearest_mean(whitened_means)
+        weights = self.axes.astype(float) @ scores.weights
+        return Affine(weights, scores.offsets - self.centre @ weights) * self.inverse_temperature
+
+    def held_out_distances(self, rows: np.ndarray) -> np.ndarray:
+        """How far these rows of `points` would lie from the nearest class mean if they were new."""
+        points, labels = self.points[rows], self.labels[rows]
+        squares = squared_distances(points, self.means.astype(points.dtype))
+        squares[np.arange(len(rows)), labels] *= fresh_point_factor(self.counts[labels])
+        return np.sqrt(squares.min(axis=1))
 
     def true_classes(self) -> np.ndarray:
-        """For each of `rows` the probability of each class, given its label too."""
+        """For each of `points`, the probability of each class given its possibly wrong label."""
         return self._given_labels(self.held_out, self.labels)
 
-    def _fit(self, points: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> None:
-        self.taught = points[rows], labels[rows]
-        self.discriminant = Discriminant(*self.taught)
-        whitened, seen = self.discriminant.whiten(self.points), np.isin(self.rows, rows)
-        scores = self.discriminant.scores(whitened)
-        scores[seen] = self.discriminant.held_out_scores(whitened[seen], self.labels[seen])
+    def _fit(self, points: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> Discriminant:
+        discriminant = Discriminant(points[rows], labels[rows])
+        self.counts = np.bincount(labels[rows])
+        self.means = class_means(points[rows], labels[rows], len(self.counts))
+        whitened, seen = discriminant.whiten(self.points), np.isin(self.rows, rows)
+        self.centre = points[rows].mean(axis=0, dtype=float)
+        self.axes = discriminant.nearest_of(np.eye(whitened.shape[1])).weights.astype(np.float32)
+        scores = discriminant.scores(whitened)
+        scores[seen] = discriminant.held_out_scores(whitened[seen], self.labels[seen])
         # A class's only image cannot be held out.
-        fair = self.discriminant.counts[self.labels] > 1
+        fair = self.counts[self.labels] > 1
         fair |= not fair.any()
-        self.wrong_share, self.inverse_temperature = wrong_label_share(
+        self.wrong_label_rate, self.inverse_temperature = wrong_label_share(
             scores[fair], self.labels[fair], self.shares
         )
         self.held_out = scores * self.inverse_temperature
+        classifier = self.with_means(self.whitened_means)
+        self.weights, self.offsets = classifier.weights, classifier.offsets
+        return discriminant
 
-    def _trusted(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        def belief(rows: np.ndarray) -> np.ndarray:
-            model, own = self.discriminant, labels[rows]
-            logits = model.held_out_scores(model.whiten(points[rows]), own)
-            chances = self._given_labels(logits * self.inverse_temperature, own)
-            return chances[np.arange(len(rows)), own]
+    def _trusted_rows(
+        self, discriminant: Discriminant, points: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """The distinct rows whose labels are probably right. A class keeps at least two."""
+
+        def probability_right(rows: np.ndarray) -> np.ndarray:
+            own = labels[rows]
+            scores = discriminant.held_out_scores(discriminant.whiten(points[rows]), own)
+            posterior = self._given_labels(scores * self.inverse_temperature, own)
+            return posterior[np.arange(len(rows)), own]
 
         rows = self.distinct
         blocks = np.array_split(rows, 1 + len(rows) // _MOST_HELD_OUT)
-        kept = np.concatenate([belief(block) for block in blocks]) > 0.5
+        kept = np.concatenate([probability_right(block) for block in blocks]) > 0.5
         left = np.bincount(labels[rows], kept, self.n_classes)
         return rows[kept | (left < 2)[labels[rows]]]
 
     def _given_labels(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        own = np.arange(self.n_classes) == labels[:, None]
-        if not self.wrong_share:
+        own, rate = np.arange(self.n_classes) == labels[:, None], self.wrong_label_rate
+        if not rate:
             return own.astype(np.float32)
-        odds = np.log((1 - self.wrong_share) * (self.n_classes - 1) / self.wrong_share)
+        odds = np.log((1 - rate) * (self.n_classes - 1) / rate)
         return softmax(logits + np.log(self.shares).astype(np.float32) + np.float32(odds) * own)
+
+
+def _stored(name: str) -> str:
+    return "priors" if name == "shares" else name
+
+
+def _distinct_rows(points: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """One of `rows` for each group of near duplicates, or all if there are few duplicates."""
+    n_classes, groups = labels.max() + 1, rows[duplicate_groups(points[rows], labels[rows])]
+    leaders = np.unique(groups)
+    # One large group in a class, such as tiles of open sea, is simply how that class looks.
+    largest = np.zeros(n_classes)
+    np.maximum.at(largest, labels[leaders], np.bincount(groups)[leaders] - 1)
+    many = 2 * n_classes <= len(leaders) < MOSTLY_DISTINCT * (len(rows) - largest.sum())
+    return leaders if many else rows

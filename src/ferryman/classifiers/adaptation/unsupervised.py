@@ -1,29 +1,30 @@
-"""Carry a classifier from a labelled source to an unlabelled target, as far as evidence goes."""
+"""Adapt a classifier from a labelled source to an unlabelled target, as far as evidence allows."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
+from ferryman.classifiers.adaptation import shift_model
 from ferryman.classifiers.adaptation.alignment import dimensions_for
-from ferryman.classifiers.adaptation.clues import agreement_clues, move_clues, shape_clues
-from ferryman.classifiers.adaptation.displacement import moved_back, rigid_mixture
-from ferryman.classifiers.adaptation.familiarity import Familiarity, familiarity
-from ferryman.classifiers.adaptation.mixture import Mixture, fit_mixture
-from ferryman.classifiers.adaptation.shares import shares_from_logits
+from ferryman.classifiers.adaptation.mixture import Mixture, fit_mixture, moved_back, rigid_mixture
+from ferryman.classifiers.adaptation.shares import priors_from_logits
 from ferryman.classifiers.adaptation.source_model import SourceModel
-from ferryman.classifiers.adaptation.weighing import Composition, Trust, weigh
 from ferryman.classifiers.self_training import MOST_CLASSES, Examples, Ridge, self_train
 from ferryman.core.samples import sample_rows
-from ferryman.stats.duplicates import MOSTLY_DISTINCT, linked_groups
-from ferryman.stats.folds import sample_every_class
+from ferryman.stats.contamination import Contamination, contamination
+from ferryman.stats.duplicates import MOSTLY_DISTINCT, effective_size, linked_groups
 from ferryman.stats.neighbours import NeighbourGraph
+from ferryman.stats.novelty import SetScores, distance_to_nearest_mean, set_scores
 from ferryman.stats.vectors import Affine, norms
 from ferryman.stats.whitening import Projection, principal_axes
 
-_MOST_TARGET, _MOST_COMPARED, _MOST_SOURCE = 3_000, 1_200, 3_000
+_MOST_TARGET, _MOST_TARGET_COMPARED, _MOST_SOURCE_COMPARED = 3_000, 1_200, 1_500
 _FEWEST_DISTINCT = 10
-_MISLEADING_NOVELTY = 0.2
+_REPEATED = 0.05  # Of the target, for one frame.
+_MISLEADING_NOVELTY, _MOST_NOVEL = 0.2, 0.65
+_EVIDENCE_OF_SHIFT = (0.0, 0.25, 0.55), (3.5, 1.0, -2.0)  # Novel fractions, and log Bayes factors.
 _SELF_TRAINING = (-0.9, 0.0), (0.7, 0.15)  # Its weight, which grows as the classes' variety fades.
 _LEFT_BY_NORMALISING = 0.55  # Unit vectors are never displaced quite alike.
 _MOST_LEFT_OVER, _PLAINLY_NOVEL = 0.5, -8.0
@@ -31,154 +32,227 @@ _UNRELATED = (0.45, "seems"), (0.18, "may be")
 
 
 class Change(Enum):
-    """How the known classes differ from the source's. Their shares may differ in any case."""
+    """How the known classes differ from the source's. Their priors may differ in any case."""
 
     NONE = auto()
     DISPLACED = auto()  # All alike, so that it can be undone.
     SHIFTED = auto()
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """A target's out-of-distribution scores, and the fraction of it that is out of distribution.
+
+    New classes put a part of the target out of distribution, and a shift nearly all of it.
+    """
+
+    scores: SetScores
+    novel: Contamination
+
+    @property
+    def n_novel(self) -> int:
+        return round(self.novel.quantile(0.5) * len(self.scores.total))
+
+    @property
+    def logit_gap(self) -> float:
+        """How much less than usual any class claims the part that can be told from the source."""
+        rows = np.argsort(-self.scores.two_sample)[: self.n_novel]
+        return float(self.scores.logit_gap[rows].mean()) if len(rows) else 0.0
+
+    @property
+    def same_domain(self) -> bool:
+        fraction = self.novel.quantile(0.5)
+        # The larger the novel part, the less evidence it takes to call it a shift.
+        enough = float(np.interp(fraction, *_EVIDENCE_OF_SHIFT))
+        return fraction <= _MOST_NOVEL and self.novel.all_moved < enough
+
+
+@dataclass(frozen=True)
+class _Diagnosis:
+    """The kind of change, and the classifier and priors that are exact unless it is a shift."""
+
+    change: Change
+    comparison: Comparison
+    classifier: Affine
+    priors: np.ndarray
+
+
 class Adapted:
     """Several classifiers for a target, each right under its own assumption, and their blend.
 
-    `sample` are the target's rows that were looked at, and `points` those without duplicates.
+    `sample` are the target's rows that are used, and `points` are those without near duplicates.
+    `compared` are the target's rows that a `Comparison` has scores for.
     """
 
     def __init__(self, source: SourceModel, target: np.ndarray, seed: int) -> None:
-        self.source, model = source, source.discriminant
-        self.sample = sample_rows(len(target), _MOST_TARGET, seed)
-        looked_at = target[self.sample]
-        groups = linked_groups(looked_at, source.duplicate_radius)
-        # Both sides must be counted alike, or a crowd that both have would seem new.
-        most = (1 if source.duplicate_share else MOSTLY_DISTINCT) * len(groups)
+        self.source, self.sample = source, sample_rows(len(target), _MOST_TARGET, seed)
+        groups = linked_groups(target[self.sample], source.duplicate_radius)
+        # Both sides must be counted alike, or a large group that both have would seem new.
+        most = (1 if source.duplicate_fraction else MOSTLY_DISTINCT) * len(groups)
         if not _FEWEST_DISTINCT <= len(np.unique(groups)) < most:
             groups = np.arange(len(groups))
         leaders, members = np.unique(groups, return_inverse=True)
-        self.points = looked_at[leaders]
-        self.unadapted = model.nearest_of(model.means) * source.inverse_temperature
-        move = model.whiten(self.points).mean(axis=0) - source.shares @ model.means
-        self.recentred = model.nearest_of(model.means + move) * source.inverse_temperature
-        self._compared = sample_rows(len(leaders), _MOST_COMPARED, seed)
+        self.points = target[self.sample[leaders]]
+        self._compared = sample_rows(len(leaders), _MOST_TARGET_COMPARED, seed)
+        self.compared = self.sample[leaders[self._compared]]
         self._members = np.searchsorted(self._compared, members[np.isin(members, self._compared)])
-        self.change, self._exact = Change.NONE, self.unadapted
-        self._shares = shares_from_logits(
+        self.unadapted = source.classifier
+        self._unmoved_priors = priors_from_logits(
             self.unadapted(self.points), source.held_out, source.shares
         )
-        self.familiarity = self._familiarity(self.points, self._shares)
-        if not self.familiarity.same_domain:
-            self.change = self._kind_of_shift()
+
+    @property
+    def change(self) -> Change:
+        return self._diagnosis.change
 
     @property
     def shifted(self) -> bool:
-        """Whether it changed in a way that cannot be undone."""
+        """Whether the target changed in a way that cannot be undone."""
         return self.change is Change.SHIFTED
 
     @cached_property
+    def raw_comparison(self) -> Comparison:
+        """The comparison of the source with the target as it is."""
+        return self.compare(self.points, self._unmoved_priors)
+
+    @property
+    def comparison(self) -> Comparison:
+        """The comparison after a displacement has been undone, if there is one."""
+        return self._diagnosis.comparison
+
+    @cached_property
     def classifier(self) -> Affine:
-        """Its logits assume equal shares. With `shares` it gives the most accurate answers."""
+        """The blend. It assumes equal priors, and is most accurate with the target's."""
         if not self.shifted:
-            return self._exact
-        unadapted, evenly, mixture = self._weighed[1]
-        return self.unadapted * unadapted + self.evenly * evenly + self.mixture.classifier * mixture
+            return self._diagnosis.classifier
+        unadapted, balanced, mixture = self._predicted[1]
+        return (
+            self.unadapted * unadapted
+            + self.balanced * balanced
+            + self.mixture.classifier * mixture
+        )
 
     @cached_property
     def shares(self) -> np.ndarray:
+        """The target's estimated class priors."""
         if not self.shifted:
-            # Novel images swell the classes that they resemble.
-            novel = min(1.0, self.familiarity.unfamiliar.quantile(0.5) / _MISLEADING_NOVELTY)
-            return (1 - novel) * self._shares + novel * self.source.shares
-        lopsided = self._weighed[1].mixture
-        shares = self.source.shares ** (1 - lopsided) * self.mixture.shares**lopsided
-        return shares / shares.sum()
+            # Novel images inflate the classes that they resemble.
+            novel = min(1.0, self.comparison.novel.quantile(0.5) / _MISLEADING_NOVELTY)
+            return (1 - novel) * self._diagnosis.priors + novel * self.source.shares
+        weight = self._predicted[1].mixture
+        priors = self.source.shares ** (1 - weight) * self.mixture.priors**weight
+        return priors / priors.sum()
 
     @cached_property
-    def evenly(self) -> Affine:
-        """For a shifted target in which most classes are well represented."""
-        weight = float(np.interp(self._shape["variety"], *_SELF_TRAINING))
-        return self.recentred * (1 - weight) + self.self_trained * weight
-
-    @cached_property
-    def mixture(self) -> Mixture:
-        """For a target that few classes dominate, whose mean is no guide to its displacement."""
-        return fit_mixture(self.source, self.points, self.source.discriminant.means)
+    def recentred(self) -> Affine:
+        """The classifier for a target whose classes all moved as its mean did."""
+        source, means = self.source, self.source.whitened_means
+        move = source.whiten(self.points).mean(axis=0) - source.shares @ means
+        return source.with_means(means + move)
 
     @cached_property
     def self_trained(self) -> Affine:
         source, k = self.source, self.source.n_classes
         if k > MOST_CLASSES:
             return self.recentred
-        rows = sample_every_class(source.taught[1], _MOST_SOURCE, np.random.default_rng(0))
-        labels, sides = source.taught[1][rows], (source.taught[0][rows], self.points)
-        axes = principal_axes(
-            np.concatenate([s - s.mean(axis=0) for s in sides]), dimensions_for(k)
-        )
-        before, after = (Projection(s.mean(axis=0), axes).whitened(s) for s in sides)
-        start = Ridge(Examples.balanced(before(sides[0]), labels), k)
+        sides = source.examples, self.points
+        pooled = np.concatenate([side - side.mean(axis=0) for side in sides])
+        axes = principal_axes(pooled, dimensions_for(k))
+        before, after = (Projection(side.mean(axis=0), axes).whitened(side) for side in sides)
+        start = Ridge(Examples.balanced(before(source.examples), source.example_labels), k)
         points = after(self.points)
         weights = after.axes @ self_train(start, points, NeighbourGraph(points, k))
         length = norms((self.points - after.centre) @ after.axes).mean() or 1.0
         return Affine(weights, -after.centre @ weights) * (start.inverse_temperature / length)
 
-    @property
-    def sharpness(self) -> float:
-        """A factor on the logits. A shift that flattens the class scores also blurs the classes."""
-        if not self.shifted:
-            return 1.0
-        return float(
-            np.exp(-0.1 + 0.1 * self._shape["spread"] + 0.3 * min(0, self._shape["variety"]))
-        )
+    @cached_property
+    def balanced(self) -> Affine:
+        """The classifier for a shifted target in which most classes are well represented."""
+        weight = float(np.interp(self._shape["variety"], *_SELF_TRAINING))
+        return self.recentred * (1 - weight) + self.self_trained * weight
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The fit for a target that few classes dominate, whose mean does not show its move."""
+        return fit_mixture(self.source, self.points, self.source.whitened_means)
 
     @property
-    def composition(self) -> Composition:
-        return self._weighed[0]
+    def sharpness(self) -> float:
+        """A factor on the logits. A shift that flattens them also makes the classes overlap."""
+        if not self.shifted:
+            return 1.0
+        shape = self._shape
+        return float(np.exp(-0.1 + 0.1 * shape["spread"] + 0.3 * min(0, shape["variety"])))
+
+    @property
+    def composition(self) -> shift_model.Composition:
+        return self._predicted[0]
 
     @property
     def unrelated(self) -> str | None:
-        """The target "seems" or "may be" unrelated to the source's classes, or neither."""
-        chance = self.composition.unrelated if self.shifted else 0.0
-        return next((words for least, words in _UNRELATED if chance >= least), None)
+        """Whether the target "seems" or "may be" unrelated to the source's classes, or neither."""
+        probability = self.composition.unrelated if self.shifted else 0.0
+        return next((words for least, words in _UNRELATED if probability >= least), None)
 
     @cached_property
-    def clues(self) -> dict[str, float]:
+    def features(self) -> dict[str, float]:
+        """The input of the shift model."""
         source, points = self.source, self.points
-        classifiers = {
-            "unadapted": self.unadapted,
-            "recentred": self.recentred,
-            "self_trained": self.self_trained,
-            "evenly": self.evenly,
-        }
         logits = {
-            name: each.with_shares(source.shares)(points) for name, each in classifiers.items()
+            name: getattr(self, name).with_shares(source.shares)(points)
+            for name in ("unadapted", "recentred", "self_trained", "balanced")
         }
-        logits["mixture"] = self.mixture.classifier.with_shares(self.mixture.shares)(points)
-        found = self._shape | move_clues(
-            source, points, self.unadapted(points), self.mixture.shares
+        logits["mixture"] = self.mixture.logits(points)
+        found = self._shape | shift_model.move_features(
+            source, points, self.unadapted(points), self.mixture.priors
         )
-        found |= agreement_clues(source, points, logits)
-        found["separation"] = np.arcsinh(self.familiarity.separation)
+        found |= shift_model.agreement_features(source, points, logits)
+        found["separation"] = np.arcsinh(self.raw_comparison.scores.two_sample.mean())
         return {name: float(value) for name, value in found.items()}
+
+    def compare(self, points: np.ndarray, priors: np.ndarray, tolerance: float = 0.0) -> Comparison:
+        """Compare the source with `points`, which are `self.points` or a moved copy of them.
+
+        The source is weighted to the target's `priors`, so that new priors are not a change.
+        """
+        source, target, members = self.source, points[self._compared], self._members
+        rows = sample_rows(len(source.points), _MOST_SOURCE_COMPARED, 0)
+        weights = (priors / source.shares)[source.labels[rows]]
+        distances = distance_to_nearest_mean(target, source.means.astype(target.dtype))
+        scores = set_scores(
+            np.concatenate([source.points[rows], target]),
+            np.concatenate([source.held_out[rows], source.classifier(target)]),
+            np.concatenate([source.held_out_distances(rows), distances]),
+            weights,
+        )
+        # A frame that fills much of the target has been scored alone, so its flag decides.
+        counts = np.bincount(members, minlength=len(target))
+        flagged = source.detector.is_novel(target)
+        ranks = np.where(flagged & (counts >= max(5, _REPEATED * len(members))), 1, scores.ranks)
+        if source.duplicate_fraction:  # The source's repeats count once, so ordinary ones here do.
+            members = np.repeat(np.arange(len(target)), np.where(flagged, counts, 1))
+        size = 1 / (1 / len(target) + 1 / effective_size(weights))
+        return Comparison(scores, contamination(ranks[members], size, tolerance))
+
+    @cached_property
+    def _diagnosis(self) -> _Diagnosis:
+        unmoved = self.raw_comparison, self.unadapted, self._unmoved_priors
+        if self.raw_comparison.same_domain:
+            return _Diagnosis(Change.NONE, *unmoved)
+        best = rigid_mixture(self.source, self.points)
+        if (points := moved_back(self.source, self.points, best)) is None:
+            return _Diagnosis(Change.SHIFTED, *unmoved)
+        undone = self.compare(points, best.priors, _LEFT_BY_NORMALISING)
+        left = undone.novel
+        unclear = left.quantile(0.5) > 0 and left.all_moved > _PLAINLY_NOVEL
+        if unclear or not undone.same_domain or left.quantile(0.975) > _MOST_LEFT_OVER:
+            return _Diagnosis(Change.SHIFTED, *unmoved)
+        return _Diagnosis(Change.DISPLACED, undone, best.classifier, best.priors)
 
     @cached_property
     def _shape(self) -> dict[str, float]:
-        return shape_clues(self.source, self.points, self.unadapted(self.points))
+        return shift_model.shape_features(self.source, self.points, self.unadapted(self.points))
 
     @cached_property
-    def _weighed(self) -> tuple[Composition, Trust]:
-        return weigh(self.clues)
-
-    def _kind_of_shift(self) -> Change:
-        best = rigid_mixture(self.source, self.points)
-        if (points := moved_back(self.source, self.points, best)) is None:
-            return Change.SHIFTED
-        undone = self._familiarity(points, best.shares, _LEFT_BY_NORMALISING)
-        left = undone.unfamiliar
-        unclear = left.quantile(0.5) > 0 and left.all_moved > _PLAINLY_NOVEL
-        if unclear or not undone.same_domain or left.quantile(0.975) > _MOST_LEFT_OVER:
-            return Change.SHIFTED
-        self.familiarity, self._exact, self._shares = undone, best.classifier, best.shares
-        return Change.DISPLACED
-
-    def _familiarity(
-        self, points: np.ndarray, shares: np.ndarray, tolerance: float = 0.0
-    ) -> Familiarity:
-        return familiarity(self.source, points[self._compared], self._members, shares, tolerance)
+    def _predicted(self) -> tuple[shift_model.Composition, shift_model.Blend]:
+        return shift_model.predict_shift(self.features)

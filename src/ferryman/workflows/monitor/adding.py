@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import BatchOptions, Settings
@@ -23,22 +23,23 @@ class AddResult(Result):
     Attributes
     ----------
     alert : bool
-        Whether accuracy has evidently fallen, or the feed is broken or has stalled. `passed` is
-        its opposite.
+        Whether accuracy has clearly fallen, or the feed is broken or has stalled. `passed` is its
+        opposite.
     verdict : str
-        The same in words.
+        The alert and the accuracy in words.
     causes : list of str
-        What changed, the likeliest first. Without an alert, it is drift that seems harmless.
+        What changed, the likeliest cause first. Without an alert, the change seems harmless.
     explanations : list of Explanation
-        For each `cause` its `sentence`, the `share` of images, `advice`, and ids as `examples`.
+        For each `cause`, a `sentence`, the `share` of images that it affects, `advice`, and the ids
+        of some `examples`.
     estimate : Estimate
         The batch's `accuracy`, `low` and `high`, and the `method`.
     class_shares : dict
-        The share of images that the classifier gives each class.
+        The fraction of the images that the classifier assigns to each class.
     novel_share : float or None
-        The share in no class, if that can be told. Its range is in `intervals`.
+        The fraction that fits no known class, if it can be estimated. Its range is in `intervals`.
     name, date, n, n_labelled
-        The batch's, as recorded.
+        The batch's name, date, and numbers of images and labels, as recorded.
     new : bool
         False if the history had the batch already.
     """
@@ -65,13 +66,13 @@ class AddResult(Result):
         from ferryman.monitoring.dates import shown
 
         labelled = f", {self.n_labelled:,} labelled" * bool(self.n_labelled)
-        told = (
+        causes = (
             f"  {e.cause}: {e.sentence}" + f" {e.advice}" * self.alert for e in self.explanations
         )
         return [
-            f"{self.name}, {shown(self.date)}: {self.n:,} images{labelled}",
+            f"{self.name}, {shown(self.date)}: {counted(self.n, 'image')}{labelled}",
             self.verdict,
-            *told,
+            *causes,
         ]
 
 
@@ -82,16 +83,18 @@ def add(
         Any, o.data_option("Images or embeddings. Leave it out to add only `labels`.", "BATCH")
     ] = None,
     *,
-    name: Annotated[str | None, Option("Default: the batch's path.", "TEXT")] = None,
+    name: Annotated[str | None, Option("A name for the batch. Default: its path.", "TEXT")] = None,
     date: Annotated[
         Any,
         Option(
-            "As 2026-03-31 or 2026-03-31T14:00, with any zone. Default: now.", "DATE", "str or date"
+            "The batch's date, as 2026-03-31 or 2026-03-31T14:00 in any time zone. Default: now.",
+            "DATE",
+            "str or date",
         ),
     ] = None,
-    labels: Annotated[Any, o.labels_option("All images, or a random sample.")] = None,
+    labels: Annotated[Any, o.labels_option("Label all of the images, or a random sample.")] = None,
     ignore_labels: Annotated[
-        bool, Option("Do not take the batch's folders or columns for labels.")
+        bool, Option("Do not use the batch's folders or columns as labels.")
     ] = False,
     backfill: Annotated[bool, Option("Accept a date before the latest batch's.")] = False,
     split: o.Split = None,
@@ -100,8 +103,8 @@ def add(
 ) -> AddResult:
     """Record a batch, and exit with status 3 if it raises an alert.
 
-    Each image counts once, and a new batch without a new image is an alert. Labels that come later
-    go with the same `batch`, or with its `name` or `date`, and correct the estimates from there on.
+    Each image counts once, and a new batch without any new image raises an alert. To add labels
+    later, give the same `batch`, or its `name` or `date`. They correct the estimates from there on.
 
     Returns
     -------
@@ -119,14 +122,12 @@ def add(
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.provenance import open_for
     from ferryman.monitoring.dates import date_text
-    from ferryman.monitoring.folder import METRICS_FILE, load_monitor
-    from ferryman.monitoring.naming import Naming
-    from ferryman.monitoring.recording import add_batch
-    from ferryman.monitoring.revising import add_labels
+    from ferryman.monitoring.monitor import METRICS_FILE, load_monitor
+    from ferryman.monitoring.updates import BatchName, add_batch, add_labels
     from ferryman.report.prometheus import refresh_metrics
 
     settings, monitor = Settings(**shared), load_monitor(Path(folder))
-    naming = Naming(name, None if date is None else date_text(date), backfill)
+    given = BatchName(name, None if date is None else date_text(date), backfill)
     if batch is not None:
         use = LabelUse.UNREAD if ignore_labels else LabelUse.SCARCE
         source = Source(batch, labels, split, domain, label_use=use)
@@ -134,13 +135,15 @@ def add(
         (opened,) = open_for(settings, source, model=reference)
         if ignore_labels and labels is None:
             opened = opened.with_labels(0 * opened.labels - 1, [])
-        record, new = add_batch(monitor, opened, labels, naming, settings)
+        record, new = add_batch(monitor, opened, labels, given, settings)
     elif labels is not None and (name or date):
-        record, new = add_labels(monitor, labels, naming, settings), False
+        record, new = add_labels(monitor, labels, given, settings), False
     else:
         raise FerrymanError(
             "There is nothing to add. Give a BATCH, or --labels with a batch's --name or --date."
         )
-    refresh_metrics(monitor.folder / METRICS_FILE, monitor.gauge.accuracy)
-    told = {key: value for key, value in vars(record).items() if key not in ("alerted", "examples")}
-    return AddResult(**told, new=new)
+    refresh_metrics(monitor.folder / METRICS_FILE, monitor.accuracy)
+    fields = {
+        key: value for key, value in vars(record).items() if key not in ("alerted", "examples")
+    }
+    return AddResult(**fields, new=new)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from ferryman.core.errors import counted
 from ferryman.core.options import Option
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import Quiet
@@ -18,7 +19,7 @@ class RemoveResult(Result):
     Attributes
     ----------
     name, date, n
-        The batch's, as it was recorded.
+        The batch's name, date and number of images, as recorded.
     alert : bool
         Whether the monitor raises an alert without it.
     """
@@ -30,7 +31,8 @@ class RemoveResult(Result):
 
     def summary(self) -> list[str | Table]:
         state = "raises an alert" if self.alert else "raises no alert"
-        return [f"Removed {self.name} of {self.date}, with {self.n:,} images. The monitor {state}."]
+        batch = f"{self.name} of {self.date}, with {counted(self.n, 'image')}"
+        return [f"Removed the batch {batch}. The monitor now {state}."]
 
 
 @verb("watch line-2 --date 2026-03-31")
@@ -45,7 +47,7 @@ def remove(
 ) -> RemoveResult:
     """Take a batch that was added by mistake out of the history, with its labels.
 
-    The later batches are judged again without it, and its images can be added anew.
+    The later batches are evaluated again without it, and its images can be added again.
 
     Returns
     -------
@@ -60,12 +62,13 @@ def remove(
     30
     """
     from ferryman.monitoring.dates import date_text
-    from ferryman.monitoring.folder import METRICS_FILE, load_monitor
-    from ferryman.monitoring.naming import Naming
-    from ferryman.monitoring.revising import remove_batch
+    from ferryman.monitoring.monitor import METRICS_FILE, load_monitor
+    from ferryman.monitoring.updates import BatchName, remove_batch
     from ferryman.report.prometheus import refresh_metrics
 
     monitor = load_monitor(Path(folder))
-    record, alert = remove_batch(monitor, Naming(name, None if date is None else date_text(date)))
-    refresh_metrics(monitor.folder / METRICS_FILE, monitor.gauge.accuracy)
+    record, alert = remove_batch(
+        monitor, BatchName(name, None if date is None else date_text(date))
+    )
+    refresh_metrics(monitor.folder / METRICS_FILE, monitor.accuracy)
     return RemoveResult(record.name, record.date, record.n, alert)

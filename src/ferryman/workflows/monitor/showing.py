@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ferryman.core.atomic import is_stream, write_text
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import claim_file, opening_with
 from ferryman.core.results import Result, Table, percent
@@ -14,7 +14,7 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
-    from ferryman.monitoring.record import BatchRecord
+    from ferryman.monitoring.batches import BatchRecord
 
 _PRINTED = 60
 
@@ -30,9 +30,9 @@ class ShowResult(Result):
     reference_accuracy : float
         Its accuracy on the reference.
     tolerance : float
-        The loss that raises no alert.
+        The loss of accuracy that is tolerated without an alert.
     alert : bool
-        Whether the latest batch raises one, or the feed has stalled since.
+        Whether the latest batch raises an alert, or the feed has stalled since.
     batches : list of BatchRecord
         Oldest first, each with what `monitor.add` gives, and `alerted` if it ever raised an alert.
     out, prometheus : Path
@@ -52,12 +52,13 @@ class ShowResult(Result):
 
     def summary(self) -> list[str | Table]:
         parts: list[str | Table] = [
-            f"Classifier: {self.classifier_name}, {percent(self.reference_accuracy)} right on the "
-            "reference"
+            f"Classifier: {self.classifier_name}, with an accuracy of "
+            f"{percent(self.reference_accuracy)} on the reference"
         ]
         if earlier := self.batches[:-_PRINTED]:
             alerts = sum(batch.alert for batch in earlier)
-            parts.append(f"{len(earlier):,} earlier batches, with {alerts:,} alerts, and then:")
+            batches = counted(len(earlier), "earlier batch", "earlier batches")
+            parts.append(f"The table leaves out {batches}, with {counted(alerts, 'alert')}.")
         header = ["date", "batch", "images", "labelled", "estimate", "status", "causes"]
         rows = [_row(batch) for batch in (*self.batches[-_PRINTED:], self.stall) if batch]
         parts.append(Table(header, rows) if rows else "No batch has been added yet.")
@@ -85,10 +86,12 @@ def show(
     folder: o.MonitorFolder,
     *,
     out: Annotated[
-        PathLike | None, o.path_option("The page. Default: monitor.html in `folder`.", "FILE")
+        PathLike | None,
+        o.path_option("Where to write the page. Default: monitor.html in `folder`.", "FILE"),
     ] = None,
     prometheus: Annotated[
-        PathLike | None, o.path_option("The metrics. Default: metrics.prom in `folder`.", "FILE")
+        PathLike | None,
+        o.path_option("Where to write the metrics. Default: metrics.prom in `folder`.", "FILE"),
     ] = None,
     overwrite: o.Overwrite = False,
     quiet: Quiet = False,
@@ -107,8 +110,8 @@ def show(
     >>> [(batch.name, batch.date) for batch in ferryman.monitor.show("watch").batches]
     [('field', '2026-03-31')]
     """
-    from ferryman.monitoring.folder import METRICS_FILE, PAGE_FILE, load_monitor
     from ferryman.monitoring.history import open_history
+    from ferryman.monitoring.monitor import METRICS_FILE, PAGE_FILE, load_monitor
     from ferryman.report import monitor_page
     from ferryman.report.prometheus import metrics_text
     from ferryman.report.rendering import is_page
@@ -121,17 +124,17 @@ def show(
         ("--prometheus", metrics, (".prom",), opening_with("# HELP ferryman_batches_total")),
     ):
         if path.suffix.lower() not in endings and not is_stream(path):
-            raise FerrymanError(f"{flag} {path} has an unknown ending. Use {endings[0]}.")
+            raise FerrymanError(f"{flag} {path} has an unknown ending. Name it *{endings[0]}.")
         claim_file(path, kind, overwrite, flag=flag)
     with open_history(monitor.folder) as history:
         batches, standing = [*history.records().values()], history.standing()
         texts = (
-            monitor_page.render(monitor.description, monitor.gauge, history),
-            metrics_text(monitor.folder, monitor.gauge.accuracy, history),
+            monitor_page.render(monitor, history),
+            metrics_text(monitor.folder, monitor.accuracy, history),
         )
     for path, text in zip((page, metrics), texts, strict=True):
         write_text(path, text)
-    told, alert = monitor.description, bool(standing and standing.alert)
+    description, alert = monitor.description, bool(standing and standing.alert)
     stall = standing if standing and standing not in batches else None
-    figures = told.classifier_name, monitor.gauge.accuracy, told.tolerance
+    figures = description.classifier_name, monitor.accuracy, description.tolerance
     return ShowResult(*figures, alert, batches, page, metrics, stall)

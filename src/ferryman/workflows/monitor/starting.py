@@ -26,7 +26,7 @@ class StartResult(Result):
     classes : list of str
         The classes that labels may name.
     accuracy : float
-        The classifier's on the reference, which batches are compared with.
+        The classifier's accuracy on the reference, with which batches are compared.
     """
 
     out: Path
@@ -47,14 +47,15 @@ class StartResult(Result):
 @verb("reference/ --model classifier.onnx --out watch")
 def start(
     reference: Annotated[
-        Any, o.data_option("Labelled images or embeddings of normal days.", "REFERENCE")
+        Any, o.data_option("Labelled images or embeddings from normal days.", "REFERENCE")
     ],
     *,
     out: Annotated[PathLike, o.path_option("A new folder for the monitor.", "DIR")],
     model: Annotated[Any, o.model_option("The classifier to watch.", o.WITHOUT_MODEL)] = None,
     encoder: o.ModelEncoder = None,
     tolerance: Annotated[
-        float, Option("The loss of accuracy that raises no alert.", "FRACTION", least=0, most=0.5)
+        float,
+        Option("The loss of accuracy to tolerate without an alert.", "FRACTION", least=0, most=0.5),
     ] = 0.02,
     weights: o.Weights = None,
     classes: o.Classes = None,
@@ -87,9 +88,8 @@ def start(
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import model_spec, open_predictor
-    from ferryman.monitoring.folder import claim_monitor
     from ferryman.monitoring.kept_networks import refuse_unstorable
-    from ferryman.monitoring.starting import start_monitor
+    from ferryman.monitoring.monitor import claim_monitor, start_monitor
 
     settings, folder = Settings(**shared), Path(out)
     claim_monitor(folder, overwrite, [reference, model, encoder, weights, classes, labels])
@@ -100,5 +100,7 @@ def start(
     check_classes(opened)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
     made = start_monitor(opened, predictor, spec, encoder is not None, tolerance, folder, settings)
-    told = made.description
-    return StartResult(folder, told.classifier_name, told.n, told.class_names, made.gauge.accuracy)
+    description = made.description
+    return StartResult(
+        folder, description.classifier_name, description.n, description.class_names, made.accuracy
+    )

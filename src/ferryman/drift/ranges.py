@@ -1,0 +1,173 @@
+"""The label-free accuracy with its range, and the novel share.
+
+A range is a quantile interval over draws from the explanations that the evidence leaves open. It is
+not a confidence interval. The constants were set on the benchmarks' tuning sets.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
+from ferryman.drift.causes import total_variation
+from ferryman.drift.findings import Estimate, NovelShare
+from ferryman.drift.movement import Movement
+from ferryman.drift.performance import Calibration, probability_of
+from ferryman.stats.contamination import FRACTIONS
+from ferryman.stats.vectors import Affine, softmax
+
+_DRAWS = 20_000
+_LEVELS = 0.5, 0.025, 0.975
+_DOUBT_PER_WRONG_LABEL = 0.2
+_DOUBT_IF_DISPLACED = 0.1  # Relative to the standard deviation of a single prediction.
+_NEVER_EXCLUDED = 0.01, 0.1  # Novel shares. Undoing a displacement also hides a few.
+_NEGLIGIBLE = 0.03
+_UNCLAIMED = 0.6  # The logit gap of images of new classes, in standard deviations.
+
+_TAIL = 0.07
+_RATIOS = 0.9, 1.25  # Of accuracy to what the discriminant expects, as far as that is believed.
+_FREEDOM = 4  # Of Student's t, since large misses are not rare.
+_DOMINATED_WEIGHT = (0.2, 0.7), (0.0, 1.0)
+_UNRELATED_WEIGHT = (0.35, 0.65), (0.0, 1.0)
+_MOST_HIDDEN_NOVELTY = 0.45
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a target. `points` are a sample of it, with their `predicted` classes.
+
+    The error probabilities put its accuracy at `implied`, where the source's is `usual`. At most
+    the fraction `far` lies far enough from every class to be novel. The fraction `faulty` has
+    a camera fault.
+    """
+
+    adapted: Adapted
+    points: np.ndarray
+    predicted: np.ndarray
+    calibration: Calibration
+    movement: Movement
+    implied: float
+    usual: float
+    has_novel: bool
+    far: float
+    faulty: float
+
+
+def expected_by(
+    classifier: Affine, adapted: Adapted, points: np.ndarray, predicted: np.ndarray
+) -> float:
+    """The mean probability that one of the adapted classifiers gives the `predicted` classes."""
+    logits = classifier.with_shares(adapted.source.shares)(points) * adapted.sharpness
+    return float(probability_of(softmax(logits), predicted).mean())
+
+
+def within_domain(evidence: Evidence) -> tuple[Estimate, NovelShare]:
+    """For a target whose known classes look like the source's, or would if they were moved back.
+
+    The source then measures the accuracy, once it is weighted to the target's class priors. What
+    remains in doubt is mostly sampling error, and the novel share.
+    """
+    adapted, calibration, rng = evidence.adapted, evidence.calibration, np.random.default_rng(0)
+    displaced, found = adapted.change is Change.DISPLACED, adapted.comparison.novel
+    novel = rng.choice(FRACTIONS, _DRAWS, p=found.posterior).clip(0, evidence.far)
+    # What looks like a novel part may yet be a slight shift of the whole.
+    novel *= rng.random(_DRAWS) > 0.4 * expit(found.all_moved / 2)
+    if displaced and adapted.comparison.n_novel and adapted.comparison.logit_gap < _UNCLAIMED:
+        novel *= rng.random(_DRAWS) < 0.3  # Or what a displacement of unit vectors leaves over.
+    median, least, most = np.quantile(novel, _LEVELS).tolist()
+    fraction = NovelShare(median, least, max(most, _NEVER_EXCLUDED[displaced]))
+    if faulty := evidence.faulty > median / 2:  # The fault is what makes the images unusual.
+        novel[:] = 0
+        fraction = NovelShare(None if median else 0.0, 0.0, fraction.high)
+
+    classifier = adapted.classifier.with_shares(adapted.shares)
+    correct = probability_of(softmax(classifier(evidence.points)), evidence.predicted)
+    expected, n = float(correct.mean()), len(adapted.points)
+    expected = expected * calibration.ratio if displaced else expected + calibration.excess
+    weight = _weight_of_implied(evidence, faulty, displaced)
+    known = np.full(_DRAWS, (1 - weight) * expected + weight * evidence.implied)
+    if not displaced:  # Novel images lower those figures too, so only the source can tell then.
+        known[novel > 0] = calibration.accuracy
+    if calibration.suspect:
+        known[::3] -= calibration.excess
+    binomial = (known * (1 - known)).clip(0)
+    variance = np.where(novel > 0, binomial, np.mean(correct * (1 - correct))) / n + 1 / n**2
+    variance += calibration.error**2 + 2 / calibration.size**2
+    variance += displaced * (1 - weight) * _DOUBT_IF_DISPLACED**2 * binomial
+    variance += (_DOUBT_PER_WRONG_LABEL * adapted.source.wrong_label_rate) ** 2
+    variance += faulty * (0.15 * max(0.0, evidence.usual - evidence.implied)) ** 2
+    accuracy = (known + np.sqrt(variance) * rng.normal(size=_DRAWS)).clip(0, 1)
+    value, low, high = np.quantile((1 - novel) * accuracy, _LEVELS).tolist()
+    return Estimate(value, low, high, "label-free"), fraction
+
+
+def _weight_of_implied(evidence: Evidence, faulty: bool, displaced: bool) -> float:
+    """The error probabilities do best after a camera fault or a small move."""
+    if evidence.has_novel or evidence.calibration.memorised:
+        return 0.0
+    moved = evidence.movement
+    mixed = total_variation(moved.priors, evidence.adapted.source.shares)
+    weight = (0.9 if displaced else 0.5) * np.interp(moved.shift, (0.05, 0.2), (1, 0))
+    return float((1 if faulty else weight) * np.interp(mixed, (0.1, 0.3), (1, 0)))
+
+
+def after_shift(evidence: Evidence) -> tuple[Estimate, NovelShare]:
+    """For a shifted target, whose accuracy no method can know.
+
+    It may hold most of the classes, be dominated by one, or be unrelated to the source. Each case
+    has its own accuracy and doubt, and is drawn with its probability.
+    """
+    adapted, points, predicted = evidence.adapted, evidence.points, evidence.predicted
+    rng, composition = np.random.default_rng(0), adapted.composition
+    noise, ratio = rng.standard_t(_FREEDOM, _DRAWS), np.clip(evidence.calibration.ratio, *_RATIOS)
+    by_adapted, by_unadapted = (
+        min(1.0, ratio * expected_by(each, adapted, points, predicted))
+        for each in (adapted.balanced, adapted.unadapted)
+    )
+    balanced, if_balanced = _if_balanced(evidence, by_adapted, noise, rng)
+    agrees = adapted.mixture.logits(points).argmax(axis=1) == predicted
+    dominated = 0.8 * float(agrees.mean()) + 0.2 * by_unadapted
+    doubt = 0.23 * _deviation(dominated) + 0.21 * abs(dominated - by_adapted) + 0.015
+    cases = [if_balanced, dominated + doubt * noise, np.zeros(_DRAWS)]
+    draws = np.choose(rng.choice(3, _DRAWS, p=composition), cases)
+    low, high = np.quantile(draws.clip(0, 1), [_TAIL, 1 - _TAIL]).tolist()
+
+    weight = np.interp(
+        composition.dominated / (1 - composition.unrelated + 1e-9), *_DOMINATED_WEIGHT
+    )
+    value = float((1 - weight) * balanced + weight * dominated)
+    high = max(high, value)
+    value *= 1 - float(np.interp(composition.unrelated, *_UNRELATED_WEIGHT))
+    most = min(adapted.comparison.novel.quantile(0.975), evidence.far)
+    novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
+    if adapted.unrelated:
+        novel = NovelShare(None, 0.0, 1.0)
+    return Estimate(value, min(low, value), high, "label-free"), novel
+
+
+def _if_balanced(
+    evidence: Evidence, by_adapted: float, noise: np.ndarray, rng: np.random.Generator
+) -> tuple[float, np.ndarray]:
+    """The accuracy if most classes are present, and draws of it."""
+    faulty, n = evidence.faulty > 0.5, len(evidence.adapted.points)
+    weight = 0.6 if faulty else 0.4
+    value = (1 - weight) * by_adapted + weight * evidence.implied
+    discord = 1 - evidence.adapted.features["self_training_agrees"]
+    sampling = math.hypot(math.sqrt(0.6 / n) * _deviation(value), evidence.calibration.error, 0.02)
+    unknown = math.hypot(
+        0.1 * max(0.0, evidence.usual - value) + 0.03 * math.sqrt(evidence.movement.shift),
+        0.5 * (by_adapted - evidence.implied),
+        0.1 * discord * _deviation(value),
+    )
+    doubt = math.hypot(sampling, 0.7 * unknown if faulty else unknown)
+    # New classes can hide in a shift, unless a camera fault accounts for it.
+    hides = rng.random(_DRAWS) < (0 if faulty else 0.1 + 0.25 * discord)
+    return value, (value + doubt * noise) * (
+        1 - hides * rng.uniform(0, _MOST_HIDDEN_NOVELTY, _DRAWS)
+    )
+
+
+def _deviation(proportion: float) -> float:
+    return math.sqrt(max(0.0, proportion * (1 - proportion)))
