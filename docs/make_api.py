@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import ferryman
+from ferryman.models.model import Model, Predictions
 
+# Public classes that users get from a function, and never construct.
+RETURNED = {"Model": Model, "Predictions": Predictions}
 _SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
 _METHODS = ("fit", "predict", "predict_proba", "decision_function", "forward", "loss")
 _OPENING = """# API reference
 
-This page is made from the docstrings by `make api`. [Python](python.md) is the introduction. The
-examples assume `import ferryman, torch`, the folders of the other pages and a `run` at 16 px. Every
-result also has `warnings` and `to_dict()`."""
+`make api` generates this page from the docstrings. For an introduction, see [Python](python.md).
+The examples assume `import ferryman, torch`, the image folders used on the other pages, and an
+encoder for 16-pixel images in `run`. Every result also has `warnings` and `to_dict()`."""
 
 
 def public() -> dict[str, Any]:
@@ -25,7 +28,7 @@ def public() -> dict[str, Any]:
 
 
 def sections(thing: Any) -> dict[str, str]:
-    """The prose is under the empty name."""
+    """The sections of a docstring by title. The opening text has the empty title."""
     prose, *rest = _SECTION.split(inspect.getdoc(thing) or "")
     return {"": prose.strip()} | dict(zip(rest[::2], map(str.strip, rest[1::2]), strict=True))
 
@@ -41,24 +44,28 @@ def entries(section: str) -> list[tuple[str, str, str]]:
 
 
 def page() -> str:
-    things = public()
+    things = public() | RETURNED
     index = " · ".join(f"[{_short(name)}](#{_anchor(name)})" for name in things)
     parts = [_OPENING, index, *(part for each in things.items() for part in _described(*each))]
     return "\n\n".join(parts) + "\n"
 
 
-def _described(name: str, thing: Any) -> Iterator[str]:
+def _described(name: str, thing: Any, level: str = "##") -> Iterator[str]:
     found = sections(thing)
-    yield f"## {name}"
+    yield f"{level} {name}"
     yield found[""]
     yield from _table("parameter", found.get("Parameters", ""))
     for kind, _, description in entries(found.get("Returns", "")):
         yield f"Returns `{kind}`. {description}"
-        found = sections(inspect.signature(thing).return_annotation) | found
+        if kind not in RETURNED:  # Those have sections of their own.
+            found = sections(inspect.signature(thing).return_annotation) | found
     yield from _table("attribute", found.get("Attributes", ""))
-    if methods := list(_methods(thing)):
+    if thing is Model:
+        yield from _described("Model.predict", Model.predict, "###")
+    elif methods := list(_methods(thing)):
         yield "\n".join(methods)
-    yield f"```pycon\n{found['Examples']}\n```"
+    if "Examples" in found:
+        yield f"```pycon\n{found['Examples']}\n```"
 
 
 def _table(title: str, section: str) -> Iterator[str]:
@@ -68,9 +75,9 @@ def _table(title: str, section: str) -> Iterator[str]:
 
 
 def _methods(thing: Any) -> Iterator[str]:
-    """Every objective is called alike, which only the base class tells."""
-    told = thing is ferryman.objectives.Objective or hasattr(thing, "predict")
-    for name in (name for name in _METHODS if told and hasattr(thing, name)):
+    """A line per method. All objectives share theirs, so only the base class lists them."""
+    listed = thing is ferryman.objectives.Objective or hasattr(thing, "predict")
+    for name in (name for name in _METHODS if listed and hasattr(thing, name)):
         found = sections(getattr(thing, name))
         arguments = ", ".join(name for name, _, _ in entries(found["Parameters"]))
         ((kind, _, _),) = entries(found["Returns"])

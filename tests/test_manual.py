@@ -23,6 +23,7 @@ from tests.helpers import ROOT, shared
 from tests.networks import predictions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PRODUCTION = ROOT / "docs/production.md"
 NAMES = ("ant", "bee", "cat")
 
 
@@ -43,19 +44,22 @@ def label(ids, path):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, photos, other_photos):
+def example_files(tmp_path, monkeypatch, photos, other_photos):
+    """The folders and label files that the manual's examples name."""
     monkeypatch.chdir(tmp_path)
-    for name, origin in {
-        "photos": photos,
-        "studio": photos,
-        "train": photos,
-        "test": other_photos,
-    }.items():
-        shutil.copytree(origin, name)
-    Path("field").mkdir()
-    for image in other_photos.glob("*/*"):
-        shutil.copy(image, "field")
-    label(sorted(path.name for path in Path("field").iterdir())[:12], "sample.csv")
+    for name in ("photos", "studio", "train", "parts", "chips"):
+        shutil.copytree(photos, name)
+    for name in ("test", "other_parts"):
+        shutil.copytree(other_photos, name)
+    unlabelled = dict.fromkeys(("tiles", "today"), photos)
+    unlabelled |= dict.fromkeys(("field", "other_slides", "new_region"), other_photos)
+    for name, origin in unlabelled.items():
+        Path(name).mkdir()
+        for image in origin.glob("*/*"):
+            shutil.copy(image, name)
+    ids = sorted(path.name for path in Path("field").iterdir())
+    label(ids[:12], "sample.csv")
+    label(ids, "other_slides.csv")
     few = (
         f"{file.parent.name}/{file.name},{file.parent.name}\n"
         for file in sorted(photos.glob("*/*"))[::3]
@@ -63,33 +67,88 @@ def desk(tmp_path, monkeypatch, photos, other_photos):
     Path("few.csv").write_text("id,label\n" + "".join(few))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
-def test_shell_examples(page, desk, run):
+def run_commands(page, run):
     for line in "".join(blocks(page, "sh")).splitlines():
         program, *arguments = shlex.split(shrunk(line, run), comments=True)
+        if arguments[0] == "select":
+            label_file = Path(arguments[arguments.index("--out") + 1])
+            label_file.unlink(missing_ok=True)  # Other pages start with this file filled in.
         done = CliRunner().invoke(app, arguments)
         assert (program, done.exit_code) == ("ferryman", 0), f"{line}\n{done.output}"
         if arguments[0] == "select":
-            sheet = Path(arguments[arguments.index("--out") + 1])
-            label(re.findall(r"\d+\.png", sheet.read_text()), sheet)
+            label(re.findall(r"\d+\.png", label_file.read_text()), label_file)
 
 
-def test_python_examples(desk, run):
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "sh") and p != PRODUCTION], ids=lambda page: page.name
+)
+def test_shell_examples(page, example_files, run):
+    run_commands(page, run)
+
+
+def test_the_production_walkthrough_ends_with_a_model_in_a_program(example_files, run):
+    run_commands(PRODUCTION, run)
+    names = {}
+    exec(blocks(PRODUCTION, "python")[0], names)
+    assert names["model"].classes == list(NAMES)
+    assert names["should_reject"](names["frame"]) is True  # No class is called "good" here.
+
+
+def test_python_examples(example_files, run):
     names = {}
     exec(shrunk("".join(blocks(ROOT / "docs/python.md", "python")), run), names)
-    assert names["result"].targets[0].n == 30 and "alignment" in names["objective"].terms
+    assert names["result"].targets[0].n == len(names["answer"]) == 30
+    assert "alignment" in names["objective"].terms
+
+
+def pacs(domain):
+    images = ferryman.load_images(shared(f"data/pacs/{domain}.parquet"))
+    pictures = [Image.fromarray(images[row]) for row in range(len(images))]
+    return pictures, torch.tensor(images.labels), images.class_names
 
 
 @pytest.mark.slow
 def test_one_classifier_in_three_forms_has_its_own_accuracy_on_pacs(tmp_path, monkeypatch):
-    for needed in ("transformers", "onnxscript"):
-        pytest.importorskip(needed)
-    (tmp_path / "pacs").symlink_to(shared("data/pacs"))
+    from torchvision import transforms
+
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("onnxscript")
+    for name, domain in (("studio", "photo"), ("field", "art_painting")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "images.parquet").symlink_to(shared(f"data/pacs/{domain}.parquet"))
     monkeypatch.chdir(tmp_path)
-    page, names = ROOT / "docs/networks.md", {}
-    exec("".join(blocks(page, "python")), names)  # The page asserts each accuracy.
-    assert names["result"].source.accuracy > 0.4
-    command = shlex.split(blocks(page, "console")[0].replace("\\\n", ""))
+    steps = [transforms.Resize(48), transforms.CenterCrop(48), transforms.ToTensor()]
+    transform = transforms.Compose([*steps, transforms.Normalize(0.5, 0.25)])
+    processor = transformers.BitImageProcessor(
+        size=48, crop_size=48, resample=2, image_mean=0.5, image_std=0.25
+    )
+    photos, labels, classes = pacs("photo")
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(
+        embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1], id2label=dict(enumerate(classes))
+    )
+    module = transformers.ResNetForImageClassification(config)
+    optimiser = torch.optim.AdamW(module.parameters(), 0.003)
+    inputs = torch.stack([*map(transform, photos)])
+    for rows in torch.randint(len(inputs), (300, 64)):
+        optimiser.zero_grad()
+        module(inputs[rows], labels=labels[rows]).loss.backward()
+        optimiser.step()
+    paintings, labels, _ = pacs("art_painting")
+
+    @torch.no_grad()
+    def accuracy(inputs):
+        return (module.eval()(inputs).logits.argmax(1) == labels).sum().item() / len(labels)
+
+    own = accuracy(torch.stack([*map(transform, paintings)]))
+    own_processed = accuracy(processor(paintings, return_tensors="pt").pixel_values)
+    page = ROOT / "docs/networks.md"
+    names = {"module": module, "classes": classes, "transform": transform, "processor": processor}
+    exec("".join(blocks(page, "python")), names)
+    found = [names[form].targets[0].accuracy for form in ("as_module", "as_onnx", "as_folder")]
+    assert found == [own, own, own_processed]
+    assert names["as_folder"].source.accuracy > 0.4 and not names["as_folder"].warnings
+    command = shlex.split(blocks(page, "console")[0])
     assert "Classifier: classifier.onnx" in CliRunner().invoke(app, command[1:]).output
 
 
@@ -101,7 +160,7 @@ def test_one_classifier_in_three_forms_has_its_own_accuracy_on_pacs(tmp_path, mo
         {"squash": True, "crop_share": 0.9, "crop_rounds_down": True},
     ],
 )
-def test_the_onnx_script_gives_predicts_labels(changes, desk, run, hard_photos):
+def test_the_onnx_script_gives_predicts_labels(changes, example_files, run, hard_photos):
     pytest.importorskip("onnxscript")
     turned = Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
@@ -122,26 +181,35 @@ def test_the_reference_is_up_to_date():
     assert (ROOT / "docs/api.md").read_text() == make_api.page(), "run `make api`"
 
 
-@pytest.mark.parametrize("name", make_api.public())
-def test_everything_public_is_documented_and_its_example_runs(name, desk, run):
-    thing = make_api.public()[name]
-    found, documented = make_api.sections(thing), [thing]
-    if thing is not ferryman.FerrymanError:
-        told = [
-            each.lstrip("*")
-            for each, _, text in make_api.entries(found.get("Parameters", ""))
-            if text
-        ]
-        assert told == list(inspect.signature(thing).parameters)
-    if inspect.isfunction(thing):
-        documented.append(inspect.signature(thing).return_annotation)
-        assert "Returns" in found and "Attributes" in make_api.sections(documented[1])
-    shutil.copytree(run, "run")
+def assert_examples_run(name, documented):
     text = "\n".join(make_api.sections(each).get("Examples", "") for each in documented)
     test = doctest.DocTestParser().get_doctest(
         text, {"ferryman": ferryman, "torch": torch}, name, None, 0
     )
     assert test.examples and not doctest.DocTestRunner().run(test).failed
+
+
+@pytest.mark.parametrize("name", make_api.public())
+def test_everything_public_is_documented_and_its_example_runs(name, example_files, run):
+    thing = make_api.public()[name]
+    found, documented = make_api.sections(thing), [thing]
+    if thing is not ferryman.FerrymanError:
+        described = [
+            each.lstrip("*")
+            for each, _, text in make_api.entries(found.get("Parameters", ""))
+            if text
+        ]
+        assert described == list(inspect.signature(thing).parameters)
+    if inspect.isfunction(thing):
+        documented.append(inspect.signature(thing).return_annotation)
+        assert "Returns" in found and "Attributes" in make_api.sections(documented[1])
+    shutil.copytree(run, "run")
+    assert_examples_run(name, documented)
+
+
+def test_the_examples_of_model_run(example_files, run):
+    shutil.copytree(run, "run")
+    assert_examples_run("Model", [make_api.Model, make_api.Model.predict])
 
 
 def test_the_recipe_example():
@@ -152,7 +220,21 @@ def test_the_recipe_example():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("name", make_api.RETURNED)
+def test_the_classes_that_functions_return_are_documented(name):
+    thing = make_api.RETURNED[name]
+    found = make_api.sections(thing)
+    attributes = {each for each, _, _ in make_api.entries(found["Attributes"])}
+    assert attributes and attributes <= {*dir(thing), *thing.__annotations__}
+    assert f"\n## {name}\n" in make_api.page()
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         goal = page.parent / file if file else page
