@@ -154,3 +154,19 @@ def test_what_cannot_be_classified_is_explained(model, run, tmp_path):
     ):
         with pytest.raises(ferryman.FerrymanError, match=message):
             call()
+
+
+def test_the_verbs_take_a_model_in_memory_with_its_bands(run, tmp_path):
+    pixels, labels = pictures(30)
+    deep = pixels.astype(np.uint16) * 8
+    fitted = ferryman.fit(
+        (deep, labels), encoder=run, out=tmp_path / "m", bands="3,1,2", range="0,3000"
+    )
+    loaded, expected = ferryman.load_model(fitted), ferryman.predict(deep, model=fitted).predictions
+    shutil.rmtree(fitted.out)
+    assert_same(loaded.predict(deep), expected)
+    assert_same(ferryman.predict(deep, model=loaded).predictions, expected)
+    assert ferryman.audit((deep, labels), deep[:20], model=loaded).classifier == "model"
+    assert ferryman.export(loaded, out=tmp_path / "m.pt2").outputs[0] == "probabilities"
+    ferryman.monitor.start((deep, labels), model=loaded, out=tmp_path / "watch")
+    assert ferryman.monitor.add(tmp_path / "watch", deep[::-1] + 1).n == 30

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferryman.stats.neighbours import nearest, vote_shares
+from ferryman.stats.neighbours import nearest, vote_fractions
 from ferryman.stats.vectors import normalised, row_blocks
 from ferryman.stats.whitening import Projection
 
@@ -31,7 +31,7 @@ class DecisionFunction:
             features = Projection(self.centre, self.axes)(normalised(embeddings))
         elif self.bank is not None and self.bank_labels is not None:
             found = nearest(embeddings, self.bank, self.n_neighbours)[1]
-            features = vote_shares(self.bank_labels[found], len(self.weights))
+            features = vote_fractions(self.bank_labels[found], len(self.weights))
         return features @ self.weights + self.offsets
 
     def predict(self, embeddings: np.ndarray) -> np.ndarray:

@@ -18,9 +18,9 @@ _SCORES_TO_CHOOSE_WITH = 300_000
 
 
 class Discriminant:
-    """Gaussian classes that share a covariance, which is shrunk as far as held-out points ask.
+    """Gaussian classes that weight a covariance, which is shrunk as far as held-out points ask.
 
-    Scores are minus half a squared distance after `whiten`, and assume equal class shares.
+    Scores are minus half a squared distance after `whiten`, and assume equal class priors.
     """
 
     def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
@@ -45,9 +45,9 @@ class Discriminant:
         def loss(penalty: float) -> float:
             scale = ((variances + penalty * unit) ** -0.5).astype(np.float32)
             scores = self._left_out(rotated * scale, labels[rows], centres * scale).astype(float)
-            chances = softmax(scores * fit_inverse_temperature(scores, labels[rows]))
-            own = chances[np.arange(len(rows)), labels[rows]]
-            return float((np.square(chances).sum(axis=1) - 2 * own).mean())
+            probabilities = softmax(scores * fit_inverse_temperature(scores, labels[rows]))
+            own = probabilities[np.arange(len(rows)), labels[rows]]
+            return float((np.square(probabilities).sum(axis=1) - 2 * own).mean())
 
         self.penalty = min(reversed(_PENALTIES), key=loss) * unit
         self._axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
@@ -73,8 +73,8 @@ class Discriminant:
         own, counts = (np.arange(len(points)), labels), self.counts[labels]
         stretch = (counts / np.maximum(1, counts - 1)).astype(points.dtype)
         residuals = points - means[labels]
-        lengths, share = np.vecdot(residuals, residuals), stretch / self._freedom
-        gain = share / (1 - share * lengths).clip(1e-3)
+        lengths, weight = np.vecdot(residuals, residuals), stretch / self._freedom
+        gain = weight / (1 - weight * lengths).clip(1e-3)
         along = np.vecdot(residuals, points)[:, None] - residuals @ means.T
         squares = squared_distances(points, means) + gain[:, None] * np.square(along)
         squares[own] = fresh_point_factor(counts) * lengths * (1 + gain * lengths)

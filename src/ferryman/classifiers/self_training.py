@@ -9,7 +9,7 @@ from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.neighbours import NeighbourGraph
 from ferryman.stats.vectors import softmax
 
-MOST_CLASSES = 100  # With more, least squares ranks classes too poorly to teach itself.
+MOST_CLASSES = 100  # With more, least squares ranks classes too poorly for self-training.
 _PENALTY = 0.5
 _ROUNDS = 7
 _PROPAGATION = 0.5
@@ -65,7 +65,7 @@ def self_train(
     """The adapted weights. The pseudo-labels have `weight`, and `start`'s labels the rest.
 
     Each round propagates the pseudo-labels over the graph, sharpens them and refits. A point's next
-    one leaves its own last one out, so that a mistake cannot confirm itself. No class share is
+    one leaves its own last one out, so that a mistake cannot confirm itself. No class prior is
     imposed. `known` holds true labels, with -1 for none. `inverse_temperature` replaces `start`'s.
     """
     k, n = start.n_classes, len(points)

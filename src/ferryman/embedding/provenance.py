@@ -44,6 +44,8 @@ def provenance_of(named: Any) -> Provenance | None:
     if named is None or isinstance(named, Provenance):
         return named
     spec = NetworkSpec.of(named)
+    if hasattr(spec.what, "provenance"):  # A model in memory.
+        return spec.what.provenance
     with suppress(Exception):
         if spec.text and (model := Path(spec.text, "model.json")).is_file():
             return Provenance.of(spec.name, read_versioned_json(model)["embeddings"])

@@ -62,9 +62,11 @@ def check_classes(target: Opened, source: Opened | None) -> None:
     check_shared_classes(source, target, otherwise=", or leave out --source")
     known = classes_of(source)
     if new := [name for name in named if name not in known]:
-        warn(f"The source lacks {listed(new)}, so only the target's labels are used for that.")
+        warn(f"The source lacks {listed(new)}, which is therefore learnt from the target alone.")
     if named and (unseen := [name for name in known if name not in named]):
-        warn(f"The target has no label of {listed(unseen)}, so only the source is used for that.")
+        warn(
+            f"The target has no label of {listed(unseen)}, which is therefore learnt from the source alone."
+        )
 
 
 def fit_model(name: str, data: TrainingData, classifier: FewLabelClassifier) -> Fit:

@@ -20,7 +20,7 @@ def estimator_classes(estimator: Any) -> list[str]:
     classes: Any = getattr(estimator, "classes_", None)
     if np.ndim(classes) != 1:
         raise FerrymanError(
-            f"The {type(estimator).__name__} is not a fitted classifier with one label an image. "
+            f"The {type(estimator).__name__} is not a fitted classifier with one label per image. "
             "Fit it on embeddings first."
         )
     return [class_name(label) or str(label) for label in classes]

@@ -189,8 +189,6 @@ class Model:
     def _with_encoder_loaded(self, device: str | None) -> "Model":
         if self.encoder_folder is None:
             return self
-        import ferryman.embedding.frames  # noqa: F401  Else the first call would read its files.
-
         composite = self.provenance.composite if self.provenance else Composite()
         extractor = FeatureExtractor(self.encoder_folder, composite, self.layer, device)
         if extractor.width != self.width:

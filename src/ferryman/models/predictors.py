@@ -173,7 +173,7 @@ class _OnEmbeddings(Predictor):
             self.record = None
             warn(
                 f"The model {self.name} and {data.name} were embedded by different engines "
-                f"({apart}), so images that it was fitted on cannot be told from others. If there "
+                f"({apart}), so the images that it was fitted on cannot be recognised. If there "
                 "are any, its accuracy here is too high. Use --fast for both or for neither."
             )
 

@@ -1,4 +1,4 @@
-"""What a model was fitted on, as a few numbers an image from which no image can be rebuilt."""
+"""What a model was fitted on, as a few numbers per image, from which no image can be rebuilt."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property

@@ -30,7 +30,7 @@ def stratified_folds(
 
 
 def sample_every_class(labels: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """About `most` rows in their order, with the classes' shares, and ten of each if possible."""
+    """About `most` rows in their order, in the classes' proportions, and ten of each if it can."""
     rank, size = _ranks(labels, rng)
     return np.flatnonzero(rank < np.maximum(10, size * most / len(labels)))
 

@@ -49,12 +49,12 @@ def _smallest(scores: np.ndarray, k: int) -> np.ndarray:
     return np.take_along_axis(candidates, best, axis=1)
 
 
-def vote_shares(votes: np.ndarray, n_classes: int) -> np.ndarray:
-    """Each row's share of votes for each class, from (N, k) labels."""
-    shares = np.zeros((len(votes), n_classes))
+def vote_fractions(votes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each row's fraction of votes for each class, from (N, k) labels."""
+    fractions = np.zeros((len(votes), n_classes))
     for column in votes.T:
-        shares[np.arange(len(votes)), column] += 1
-    return shares / votes.shape[1]
+        fractions[np.arange(len(votes)), column] += 1
+    return fractions / votes.shape[1]
 
 
 class NeighbourGraph:

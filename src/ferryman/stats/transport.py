@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 _BACKENDS = {"PYTORCH": "torch", "JAX": "jax", "TENSORFLOW": "tensorflow", "CUPY": "cupy"}
-_SHORTLIST = 16  # Pairs a point that the solver starts with.
+_SHORTLIST = 16  # The solver starts with so many pairs per point.
 _SINKHORN_STEPS, _BLUR = 20, 0.1
 
 

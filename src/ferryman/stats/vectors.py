@@ -10,9 +10,9 @@ _BLOCK_NUMBERS = 2**23
 IN_CACHE = 2**17  # So many numbers stay in a processor's cache between two passes.
 
 
-def row_blocks(rows: int, numbers_a_row: int, most: int = 0) -> Iterator[slice]:
-    """Slices small enough that an array with so many numbers a row stays in bounded memory."""
-    size = max(1, (most or _BLOCK_NUMBERS) // max(1, numbers_a_row))
+def row_blocks(rows: int, numbers_per_row: int, most: int = 0) -> Iterator[slice]:
+    """Slices small enough that an array with so many numbers per row stays in bounded memory."""
+    size = max(1, (most or _BLOCK_NUMBERS) // max(1, numbers_per_row))
     return (slice(start, start + size) for start in range(0, rows, size))
 
 
@@ -27,7 +27,7 @@ def normalised(points: np.ndarray) -> np.ndarray:
 
 
 def class_means(points: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
-    """One float64 row a class. A class without points gets zeros, and label -1 is ignored."""
+    """One float64 row per class. A class without points gets zeros, and label -1 is ignored."""
     means = np.zeros((n_classes, points.shape[1]))
     for label, rows in enumerate(rows_by_class(labels, n_classes)):
         if len(rows):

@@ -26,7 +26,7 @@ from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference, Prepared
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import describe, save_encoder
-from ferryman.stats.neighbours import nearest, vote_shares
+from ferryman.stats.neighbours import nearest, vote_fractions
 from ferryman.stats.vectors import normalised
 from ferryman.training.checkpoints import Checkpoint, save_checkpoint
 from ferryman.training.run_folder import EVENTS_SUFFIX, append_metrics
@@ -168,6 +168,8 @@ def knn_validator(
             arrays = Inference(EncoderNetwork(encoder), there).collect(prepared)
         points = normalised(arrays["embeddings"])
         _, found = nearest(points, points, _NEIGHBOURS, skip_own=True)
-        return float((vote_shares(labels[found], labels.max() + 1).argmax(axis=1) == labels).mean())
+        return float(
+            (vote_fractions(labels[found], labels.max() + 1).argmax(axis=1) == labels).mean()
+        )
 
     return accuracy

@@ -27,18 +27,18 @@ class ExportResult(Result):
     out : Path
         The file or folder.
     input : {'images', 'embeddings'}
-        What it takes.
+        What the export takes.
     shape : list of int
-        That of one input, without the batch.
+        The shape of one input, without the batch axis.
     outputs : list of str
-        What it gives, in order.
+        The names of its outputs, in order.
     difference : float
-        The largest between its outputs, once read back, and Ferryman's, on random input. With
-        `int8`, between the embeddings of a sample of `calibration`.
+        The largest difference between its outputs and Ferryman's on random input, after it was
+        read back. With `int8`, it is measured on the embeddings of a sample of `calibration`.
     written_as : str
         The format.
     int8_error : float or None
-        With `int8`, the size of the embeddings' errors over that of the differences between images.
+        With `int8`, the error of the embeddings, relative to the differences between images.
     """
 
     out: Path
@@ -58,8 +58,8 @@ class ExportResult(Result):
             return [wrote, f"It runs in int8: {describe_error(self.int8_error)}."]
         return [
             wrote,
-            f"Read back by {_READERS[self.written_as]}, it differs by at most "
-            f"{self.difference:.1e} on random input.",
+            f"When {_READERS[self.written_as]} runs it on random input, its outputs differ from "
+            f"Ferryman's by at most {self.difference:.1e}.",
         ]
 
 
@@ -96,8 +96,8 @@ def export(
     """Write an encoder or a model for use without Ferryman.
 
     An .onnx or .pt2 file takes any number of RGB images (N, 3, H, W), as float32 in [0, 1], and
-    normalises them itself. One for more than three bands takes all of those. A timm or hf folder
-    holds an encoder that those libraries load unaided.
+    normalises them itself. With more than three bands, it takes them all. A timm or hf folder
+    holds an encoder that those libraries load without Ferryman.
 
     Returns
     -------

@@ -34,15 +34,15 @@ class ProbeResult(Result):
     ----------
     results : dict of str to Score
         Each probe's `accuracy`, with the `low` and `high` ends of its 95% interval. With several
-        encoders, the last one's.
+        encoders, these are the results of the last one.
     encoders : list of EncoderScores
-        For each its `name`, `dim`, `images_per_second` and `results`.
+        For each encoder, its `name`, `dim`, `images_per_second` and `results`.
     n_train, n_test : int
-        How many labelled images each side has. Without a test set, `n_test` is 0.
+        The numbers of training and test images. Without a test set, `n_test` is 0.
     shots, ways : int or None
-        As given.
+        The number of training images per class, and of classes per task, if they were given.
     draws : int
-        How many tasks or folds were scored.
+        The number of tasks or folds that were scored.
     """
 
     results: "dict[str, Score]"
@@ -54,7 +54,11 @@ class ProbeResult(Result):
     encoders: list[EncoderScores] = field(default_factory=list)
 
     def summary(self) -> list[str | Table]:
-        task = [f"{n} {word}" for n, word in ((self.shots, "shots"), (self.ways, "ways")) if n]
+        task = [
+            f"{n} {word}"
+            for n, word in ((self.shots, "per class"), (self.ways, "classes per task"))
+            if n
+        ]
         drawn = f"; {', '.join(task)}, {self.draws} draws" if task else ""
         sides = f"{self.n_train:,} training and {self.n_test:,} test images{drawn}"
         if not self.n_test:
@@ -94,13 +98,15 @@ def probe(
     ] = None,
     probes: Annotated[
         str | Sequence[str] | None,
-        Option(f"Any of {o.PROBE_NAMES}, with commas.", "NAMES", "str or list of str"),
+        Option(f"Any of {o.PROBE_NAMES}, separated by commas.", "NAMES", "str or list of str"),
     ] = None,
     shots: Annotated[
-        int | None, Option("Draw this many training images a class.", "N", least=1)
+        int | None, Option("Draw this many training images per class.", "N", least=1)
     ] = None,
     ways: Annotated[int | None, Option("Draw tasks of this many classes.", "K", least=2)] = None,
-    draws: Annotated[int, Option("How often to draw `shots` and `ways`.", "N", least=2)] = 50,
+    draws: Annotated[
+        int, Option("The number of tasks to draw, with `shots` or `ways`.", "N", least=2)
+    ] = 50,
     n_views: o.AugmentedViews = 8,
     normalize: o.Normalize = False,
     image_size: o.ImageSize = None,
@@ -113,9 +119,10 @@ def probe(
     test_domain: o.Domain = None,
     **shared: Unpack[FastOptions],
 ) -> ProbeResult:
-    """Compare encoders, and simple classifiers on them.
+    """Measure encoders by the accuracy of simple classifiers on their embeddings.
 
-    Images are embedded once. augmented-mean runs unasked only on embeddings that have views.
+    The images are embedded once. By default, augmented-mean is included only if the embeddings
+    have views.
 
     Returns
     -------

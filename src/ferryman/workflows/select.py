@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Unpack
 
 from ferryman.core.atomic import atomic_path, is_stream
-from ferryman.core.errors import FerrymanError
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table
 from ferryman.core.settings import FastOptions, Settings
@@ -21,13 +21,13 @@ class SelectResult(Result):
     Attributes
     ----------
     ids : list of str
-        The images. For training, the most useful come first.
+        The chosen images. For training, the most useful come first.
     out : Path or None
-        As given.
+        The CSV file, if one was written.
     purpose : {'training', 'audit'}
-        As given.
+        What the labels are for.
     sampling_weights : list of float, or None
-        For an audit, how many images each one stands for.
+        For an audit, the number of images that each chosen one represents.
     """
 
     ids: list[str]
@@ -42,7 +42,7 @@ class SelectResult(Result):
         if self.purpose == "audit":
             use = "`ferryman audit` as --target-labels, with its other columns kept"
         return [
-            f"Chose {len(self.ids):,} images. Fill in the label column of {self.out}, "
+            f"Chose {counted(len(self.ids), 'image')}. Fill in the label column of {self.out}, "
             f"and pass it to {use}."
         ]
 
@@ -51,7 +51,7 @@ class SelectResult(Result):
 def select(
     data: o.Data,
     *,
-    budget: Annotated[int, Option("How many images you will label.", "N", least=1)],
+    budget: Annotated[int, Option("The number of images that you will label.", "N", least=1)],
     out: Annotated[
         PathLike | None, o.path_option("The CSV file to write.", "FILE", required=True)
     ] = None,
@@ -65,14 +65,16 @@ def select(
         ),
     ] = "training",
     encoder: o.MaybeEncoder = None,
-    source: Annotated[Any, o.data_option("For an audit: its labelled source.")] = None,
-    model: Annotated[Any, o.model_option("For an audit: the classifier to audit.")] = None,
+    source: Annotated[
+        Any, o.data_option("With --for audit, the labelled source of the audit.")
+    ] = None,
+    model: Annotated[Any, o.model_option("With --for audit, the classifier to audit.")] = None,
     weights: o.Weights = None,
     classes: o.Classes = None,
     mean: o.Mean = None,
     std: o.Std = None,
     pictures: Annotated[
-        PathLike | None, o.path_option("Copy the chosen images here, to look at.", "DIR")
+        PathLike | None, o.path_option("A folder to copy the chosen images into.", "DIR")
     ] = None,
     image_size: o.ModelSize = None,
     labels: o.Labels = None,
@@ -84,11 +86,11 @@ def select(
     overwrite: o.Overwrite = False,
     **shared: Unpack[FastOptions],
 ) -> SelectResult:
-    """Pick the images most worth labelling.
+    """Choose the images that are most worth labelling.
 
-    For training they are typical and varied, and have no label yet. Labels from `labels` are
-    copied into `out`, so that the newest file of several rounds has them all. For an audit they
-    are a random sample that is denser where the classifier may be wrong.
+    For training, it chooses typical and varied images that have no label yet. Labels from `labels`
+    are copied into `out`, so that the newest file has those of all rounds. For an audit, it draws
+    a random sample, with more images where the classifier may be wrong.
 
     Returns
     -------
@@ -117,10 +119,13 @@ def select(
     if out:
         claim_template(out, overwrite, inputs)
     use = LabelUse.AS_FOUND if labels is None else LabelUse.SCARCE
-    teacher = Source(
+    labelled_source = Source(
         source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED
     )
-    given = [Source(data, labels, split, domain, label_use=use), *[teacher] * (source is not None)]
+    given = [
+        Source(data, labels, split, domain, label_use=use),
+        *[labelled_source] * (source is not None),
+    ]
     opened = open_for(settings, *given, model=spec, encoder=encoder)
     if pictures is not None:
         try:
@@ -131,17 +136,19 @@ def select(
     labelled = first_labelled(*opened[::-1])
     predictor = open_predictor(spec, encoder, settings, image_size, labelled=labelled)
     embedded, *others = predictor.scored(*opened)
-    sheet = LabelTemplate.around(embedded, keeps_labels=labels is not None, budget=budget)
+    template = LabelTemplate.around(embedded, keeps_labels=labels is not None, budget=budget)
     drawn = None
     if purpose == "audit":
         guide = others[0] if others else None
-        rows, drawn = draw_audit_sample(sheet, guide, bool(spec), predictor.record, settings.seed)
+        rows, drawn = draw_audit_sample(
+            template, guide, bool(spec), predictor.record, settings.seed
+        )
     else:
-        rows = most_informative(embedded.embeddings, sheet.done, budget, settings.seed)
+        rows = most_informative(embedded.embeddings, template.done, budget, settings.seed)
     ids = [embedded.ids[row] for row in rows]
     if out:
         with atomic_path(out) as staged:  # So that nothing is written beside a stream.
-            sheet.write(staged, ids, drawn)
+            template.write(staged, ids, drawn)
         if drawn is not None:
             forget_training_choice(out)
         elif is_stream(out):
