@@ -102,6 +102,11 @@ class Program(nn.Module):
         # It may have been exported with a keyword, as in pixel_values=images.
         self._arguments = pytree.tree_unflatten([0], program.call_spec.in_spec)
 
+    @property
+    def graph(self) -> nn.Module:
+        """The traced module, under the name that the manual uses to fetch its weights."""
+        return self.traced
+
     def forward(self, images: Tensor) -> Any:
         if images.device != self._device:
             self._move_graph(images.device)

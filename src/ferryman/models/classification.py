@@ -64,9 +64,7 @@ def check_classes(target: Opened, source: Opened | None) -> None:
     if new := [name for name in named if name not in known]:
         warn(f"The source lacks {listed(new)}, which is therefore learnt from the target alone.")
     if named and (unseen := [name for name in known if name not in named]):
-        warn(
-            f"The target has no label of {listed(unseen)}, which is therefore learnt from the source alone."
-        )
+        warn(f"The target has no label of {listed(unseen)}, which only the source supplies.")
 
 
 def fit_model(name: str, data: TrainingData, classifier: FewLabelClassifier) -> Fit:
