@@ -1,5 +1,6 @@
 """The size, crop and normalisation that an encoder expects of its images."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -55,3 +56,9 @@ class Preprocessing:
             longest = max(width, height)
             return max(1, round(side * width / longest)), max(1, round(side * height / longest))
         return side * width // min(width, height), side * height // min(width, height)
+
+    def top_left(self, scaled: tuple[int, int]) -> tuple[int, int]:
+        """Where the network's input starts in the scaled image. Padding makes it negative."""
+        size, rounded = self.image_size, math.floor if self.crop_rounds_down else round
+        left, top = (rounded((n - size) / 2) if n >= size else -((size - n) // 2) for n in scaled)
+        return left, top

@@ -1,7 +1,5 @@
 """The geometry of a `Preprocessing`, on a Pillow image."""
 
-import math
-
 from PIL import Image
 
 from ferryman.core.preprocessing import Preprocessing
@@ -11,11 +9,7 @@ _MOST_PIXELS = 2**23
 
 def resized(image: Image.Image, wanted: Preprocessing) -> Image.Image:
     size, (width, height) = wanted.image_size, wanted.scaled(*image.size)
-    rounded = math.floor if wanted.crop_rounds_down else round
-    left, top = (
-        rounded((side - size) / 2) if side >= size else -((size - side) // 2)
-        for side in (width, height)
-    )
+    left, top = wanted.top_left((width, height))
     right, bottom = left + size, top + size
     method = Image.Resampling[wanted.interpolation.upper()]
     if wanted.pad:

@@ -103,6 +103,7 @@ class FeatureExtractor:
         # What a call needs is imported now too, so that it reads no file.
         import ferryman.embedding.frames
         import ferryman.encoders.patches  # noqa: F401
+        from ferryman.embedding.encoder_network import EncoderRunner
         from ferryman.embedding.inference import Inference
         from ferryman.embedding.loading import resolve
 
@@ -120,6 +121,10 @@ class FeatureExtractor:
         for runner in inference.engine.runners(
             self.network, inference.device, layer, _CONCURRENT_CALLS
         ):
+            if isinstance(runner, EncoderRunner):
+                runner.encoder.centres = (
+                    None  # Else each call would run the head to find DM's part.
+                )
             self._idle.put(runner)
         self._levels: Levels | None = None
         with self._runner() as run:  # A trial makes a wrong layer fail now, and not in a call.

@@ -66,15 +66,8 @@ def read_frames(
 def box_in_image(box: Sequence[float], size: tuple[int, int], wanted: Preprocessing) -> list[float]:
     """Convert a box (left, top, right, bottom) from a network's input to an image of `size`."""
     scaled = wanted.scaled(*size)
-    axes = [*zip(_top_left(wanted, scaled), size, scaled, strict=True)] * 2
+    axes = [*zip(wanted.top_left(scaled), size, scaled, strict=True)] * 2
     return [(x + start) * own / n for x, (start, own, n) in zip(box, axes, strict=True)]
-
-
-def _top_left(wanted: Preprocessing, scaled: tuple[int, int]) -> tuple[int, int]:
-    """Where a network's square input starts in the scaled image. It is negative for padding."""
-    size, rounded = wanted.image_size, math.floor if wanted.crop_rounds_down else round
-    left, top = (rounded((n - size) / 2) if n >= size else -((size - n) // 2) for n in scaled)
-    return left, top
 
 
 def _opened(images: Any, composite: Composite) -> Sequence[Any] | ImageSet:
@@ -190,5 +183,5 @@ def _resized_by_torch(pixels: np.ndarray, wanted: Preprocessing) -> np.ndarray:
     batch = torch.nn.functional.interpolate(
         batch, scaled[::-1], mode=wanted.interpolation, antialias=True
     )
-    (left, top), size = _top_left(wanted, scaled), wanted.image_size
+    (left, top), size = wanted.top_left(scaled), wanted.image_size
     return batch.numpy()[0, :, top : top + size, left : left + size].transpose(1, 2, 0)

@@ -67,6 +67,9 @@ class Predictions:
 
     @classmethod
     def _joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        if len(parts) == 1:
+            return parts[0]
+
         def joined(name: str) -> Any:
             arrays = [getattr(part, name) for part in parts]
             return None if any(each is None for each in arrays) else np.concatenate(arrays)
