@@ -219,11 +219,13 @@ class Performance:
     ) -> Calibration:
         """`margins` are the classifier's on a target, if that looks just like the source."""
         if not len(self.rows):
-            # All that is known is how far the classifier's accuracy is from the discriminant's.
+            # Only means are known. The classifier's own calibrated confidence, if it is a half of
+            # `usual_error`, is about its accuracy, so all of the gap is in the other half.
+            excess = (self.accuracy + self.usual_error - 1) * (2 if self.inverse_temperature else 1)
             best = (model.held_out + np.log(model.shares)).argmax(axis=1)
-            lead = self.accuracy - float((best == model.labels).mean())
             found = _of_the_discriminant(model, priors)
-            return replace(found, accuracy=float(np.clip(found.accuracy + lead, 0, 1)), excess=lead)
+            accuracy = found.accuracy + self.accuracy - float((best == model.labels).mean())
+            return replace(found, accuracy=float(np.clip(accuracy, 0, 1)), excess=excess)
         found, weights = _reweighted(model, priors, self.rows, self.predicted)
         if self.held_out or found.excess <= _SIGNIFICANT * found.error:
             return found
