@@ -130,7 +130,7 @@ class Model:
         return f"Model({self.name!r}, {len(self.classes):,} classes)"
 
     def predict(self, images: Any) -> Predictions:
-        """Classify one image or many, in memory. It writes no file and prints nothing.
+        """Classify one image or many, in memory. It writes no file and shows no progress.
 
         Parameters
         ----------
