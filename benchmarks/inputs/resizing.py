@@ -19,8 +19,7 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 
 import ferryman
 from benchmarks.common import ENCODERS, parser, publish, spread
-from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import resized
+from ferryman.core.preprocessing import Preprocessing, resized
 from ferryman.stats.vectors import normalised
 
 SETS = {

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from ferryman import FerrymanError
-from ferryman.data.id_index import picture_name
-from ferryman.data.label_editing import LabelFile
 from ferryman.data.selection import Selection
+from ferryman.data.tables.editing import LabelFile
+from ferryman.data.tables.id_index import picture_name
 from ferryman.data.tables.label_files import read_labels
 from tests.data.test_layouts import saved
 from tests.helpers import write_files

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferryman import FerrymanError
-from ferryman.data.label_editing import LabelFile, as_stored
 from ferryman.data.selection import Selection
+from ferryman.data.tables.editing import LabelFile, as_stored
 from ferryman.data.tables.label_files import read_labels
 
 IDS = ["a/1.png", "a/2.png", "=3.png", "caf\udce9.png"]

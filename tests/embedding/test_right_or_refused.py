@@ -15,7 +15,7 @@ from torch import nn
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.core.resampling import resized
+from ferryman.core.preprocessing import resized
 from ferryman.embedding.outputs import class_names, pooled
 from ferryman.encoders.devices import full_float32
 from ferryman.encoders.programs import Program

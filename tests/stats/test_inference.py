@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 from scipy.stats import ttest_1samp
 
-from ferryman.classifiers.adaptation.shares import priors_from_logits
+from ferryman.classifiers.adaptation.priors import priors_from_logits
 from ferryman.classifiers.discriminant import Discriminant
 from ferryman.stats.calibration import wrong_label_share
 from ferryman.stats.contamination import contamination, weighted_ranks

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import binomtest, wasserstein_distance
 
-from ferryman.classifiers.adaptation.shares import shares_from_mean
+from ferryman.classifiers.adaptation.priors import priors_from_mean
 from ferryman.classifiers.self_training import Examples, Ridge
 from ferryman.drift.baselines import confidence_baselines
 from ferryman.drift.drift_test import drift_test
@@ -94,7 +94,7 @@ def test_held_out_ridge_scores_equal_a_refit(rng):
 
 def test_class_shares_are_recovered_when_nothing_else_moved():
     shares = [0.55, 0.25, 0.15, 0.05]
-    assert shares_from_mean(*blobs(2000), blobs(2000, seed=1, shares=shares)[0]) == pytest.approx(
+    assert priors_from_mean(*blobs(2000), blobs(2000, seed=1, shares=shares)[0]) == pytest.approx(
         shares, abs=0.03
     )
 

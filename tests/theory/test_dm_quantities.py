@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import ortho_group
 
-from ferryman.theory.dm_certificate import certificate
-from ferryman.theory.dm_reference import reference_figures
-from ferryman.theory.side import Side
+from ferryman.theory.dm import certificate, reference_figures
+from ferryman.theory.points import LabelledPoints
 from tests.theory import definitions
 from tests.theory.definitions import by_class
 
@@ -108,13 +107,15 @@ def test_closed_form_of_the_error_bound_for_collapsed_orthogonal_classes(epsilon
 def test_the_reference_figures_equal_their_definitions(noise):
     points = draw_points(noise)
     expected = definitions.reference_figures(by_class(points, LABELS), CENTRES)
-    assert_same(reference_figures(Side(points, LABELS, 3), CENTRES), expected)
+    assert_same(reference_figures(LabelledPoints(points, LABELS, 3), CENTRES), expected)
 
 
 def test_the_reference_figures_ignore_rotation_and_follow_the_order_of_the_centres():
     points = draw_points(0.2)
-    before = reference_figures(Side(points, LABELS, 3), CENTRES)
-    after = reference_figures(Side(points @ ROTATION, LABELS, 3), CENTRES[::-1] @ ROTATION)
+    before = reference_figures(LabelledPoints(points, LABELS, 3), CENTRES)
+    after = reference_figures(
+        LabelledPoints(points @ ROTATION, LABELS, 3), CENTRES[::-1] @ ROTATION
+    )
     reversed_parts = {
         "part_mass": before["part_mass"][:, ::-1],
         "best_permutation": [3 - part for part in before["best_permutation"]],
@@ -126,7 +127,7 @@ def test_closed_form_of_the_reference_figures_for_classes_that_share_the_parts()
     """The distance to the reference is 0, and yet the classes are not separated."""
     points, labels = np.eye(2)[[1, 1, 1, 0, 0, 0, 0, 1]], np.repeat([0, 1], 4)
     assert_same(
-        reference_figures(Side(points, labels, 2), np.eye(2)),
+        reference_figures(LabelledPoints(points, labels, 2), np.eye(2)),
         {
             "reference_w1": 0,
             "part_mass": [[1 / 8, 3 / 8], [3 / 8, 1 / 8]],
@@ -139,5 +140,5 @@ def test_closed_form_of_the_reference_figures_for_classes_that_share_the_parts()
 
 
 def test_more_classes_than_parts_have_no_one_to_one_map():
-    found = reference_figures(Side(draw_points(0.2), LABELS, 3), CENTRES[:2])
+    found = reference_figures(LabelledPoints(draw_points(0.2), LABELS, 3), CENTRES[:2])
     assert found["best_permutation"] is found["matched_mass"] is found["class_part_w1"] is None

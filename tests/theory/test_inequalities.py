@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ferryman
-from ferryman.theory import distances, margin_losses
-from ferryman.theory.dm_certificate import certificate
-from ferryman.theory.dm_reference import best_permutation, reference_figures
-from ferryman.theory.margin_losses import LOSSES
-from ferryman.theory.side import Side
+from ferryman.theory import geometry, losses
+from ferryman.theory.dm import best_permutation, certificate, reference_figures
+from ferryman.theory.losses import LOSSES
+from ferryman.theory.points import LabelledPoints
 from tests.helpers import blobs
 
 seeds = st.integers(0, 2**32 - 1)
@@ -53,14 +52,12 @@ def test_shift(seed, classes, negatives):
         assert rising(abs(f["bias"]), f["bias_sup"], f["bias_bound"])
         assert rising(abs(f["bias"]), f["bias_bound_subgaussian"])
         assert rising(f["sup_loss_target"], f["target_loss_bound"])
-        data, rows = Side(*source, classes), Side(*target, classes).means
+        data, rows = LabelledPoints(*source, classes), LabelledPoints(*target, classes).means
         assert rising(
-            margin_losses.task_loss(data, rows, loss, negatives, 0)[0],
+            losses.task_loss(data, rows, loss, negatives, 0)[0],
             f["task_bound"] + f["bias_bound"],
         )
-        assert f["un_loss"] == pytest.approx(
-            margin_losses.draw_tuples(data, 1, 0).mean_loss(loss)[0]
-        )
+        assert f["un_loss"] == pytest.approx(losses.draw_tuples(data, 1, 0).mean_loss(loss)[0])
 
 
 @given(seeds)
@@ -68,7 +65,7 @@ def test_dm(seed):
     rng = np.random.default_rng(seed)
     points, labels = tiny(rng, np.eye(3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    figures = reference_figures(Side(points, labels, 3), np.eye(3))
+    figures = reference_figures(LabelledPoints(points, labels, 3), np.eye(3))
     assert rising(figures["source_max_mean_inner_product"], 2 * max(figures["class_part_w1"]))
     views = points[:, None] + rng.choice([0.002, 0.3]) * rng.normal(size=(len(points), 3, 3))
     found = certificate(views, labels, sigma=rng.choice([0.6, 1]))
@@ -85,27 +82,27 @@ def test_the_best_permutation_is_the_first_of_its_ties(seed):
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 def test_sampling_agrees_with_enumeration(loss, monkeypatch):
     points, labels = blobs(24, width=4, shares=[0.4, 0.3, 0.2, 0.1])
-    data = Side(points / 3, labels, 4)
+    data = LabelledPoints(points / 3, labels, 4)
 
     def figures():
-        tuples = margin_losses.draw_tuples(data, 2, seed=0)
+        tuples = losses.draw_tuples(data, 2, seed=0)
         return (
             tuples.mean_loss(loss),
             tuples.without_collisions(loss),
-            margin_losses.task_loss(data, data.means, loss, 2, 0),
+            losses.task_loss(data, data.means, loss, 2, 0),
         )
 
     exact = figures()
-    monkeypatch.setattr(margin_losses, "_MOST_ENUMERATED_TUPLES", 0)
-    monkeypatch.setattr(margin_losses, "_MOST_ENUMERATED_TASKS", 0)
+    monkeypatch.setattr(losses, "_MOST_ENUMERATED_TUPLES", 0)
+    monkeypatch.setattr(losses, "_MOST_ENUMERATED_TASKS", 0)
     for (truth, no_error), (value, error) in zip(exact, figures(), strict=True):
         assert no_error == 0 < error < 0.1 * truth
         assert value == pytest.approx(truth, abs=3.5 * error)
 
 
 def test_a_sampled_w1_is_marked_and_has_its_noise_level(monkeypatch):
-    monkeypatch.setattr(distances, "_MOST_EXACT_POINTS", 50)
-    monkeypatch.setattr(distances, "_SAMPLED_POINTS", 30)
+    monkeypatch.setattr(geometry, "_MOST_EXACT_POINTS", 50)
+    monkeypatch.setattr(geometry, "_SAMPLED_POINTS", 30)
     found = ferryman.audit(blobs(), blobs(seed=1)).targets[0]
     assert {"marginal_w1", "class_w1"} <= set(found.estimated)
     assert found.marginal_w1 == pytest.approx(found.marginal_w1_floor, rel=0.1)

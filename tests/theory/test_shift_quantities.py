@@ -8,7 +8,7 @@ from scipy.stats import ortho_group
 
 import ferryman
 from ferryman.theory import geometry
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 from tests.theory import definitions
 from tests.theory.definitions import by_class
 
@@ -180,8 +180,8 @@ def test_closed_forms_for_two_pairs_and_a_novel_class():
 def test_with_very_many_classes_only_novel_and_much_moved_ones_get_a_hull_residual(monkeypatch):
     monkeypatch.setattr(geometry, "_MOST_HULL_RESIDUALS", 100)
     labels = np.arange(110)
-    source = Side(np.c_[labels, np.zeros(110)][1:], labels[1:], 110)
-    target = Side(np.c_[labels, labels], labels, 110)
+    source = LabelledPoints(np.c_[labels, np.zeros(110)][1:], labels[1:], 110)
+    target = LabelledPoints(np.c_[labels, labels], labels, 110)
     residuals = geometry.class_hull_residuals(source, target)
     assert np.isnan(residuals[1:11]).all()
     assert residuals[[0, *labels[11:]]] == pytest.approx([1, *labels[11:]])

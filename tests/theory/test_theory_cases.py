@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import ferryman
-from ferryman.theory.dm_certificate import certificate
-from ferryman.theory.dm_reference import best_permutation, reference_figures
-from ferryman.theory.side import Side
+from ferryman.theory.dm import best_permutation, certificate, reference_figures
+from ferryman.theory.points import LabelledPoints
 from tests.helpers import theory_case
 
 PER_CLASS = ("class_shift", "class_w1", "margin_drop", "hull_residual")
@@ -38,7 +37,7 @@ def test_the_audit(name):
 def test_mixed_parts():
     case = theory_case("mixed_parts")
     x, y, centres = map(np.array, case["input"].values())
-    assert_matches(reference_figures(Side(x, y, 2), centres), case["expected"])
+    assert_matches(reference_figures(LabelledPoints(x, y, 2), centres), case["expected"])
 
 
 def test_paper_permutation():

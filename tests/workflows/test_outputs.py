@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import ferryman
 from ferryman import FerrymanError
@@ -181,7 +180,7 @@ def test_an_audit_that_cannot_be_finished_leaves_the_earlier_one(monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents()
-    monkeypatch.setattr("ferryman.report.audit_folder.csv_rows", fill_the_disk)
+    monkeypatch.setattr("ferryman.report.audit_page.csv_rows", fill_the_disk)
     with pytest.raises(FerrymanError, match=r"^audit could not be written: No space"):
         audit(out="audit")
     assert contents() == before
@@ -193,8 +192,7 @@ def test_pictures_replace_only_copies():
 
     write_files(Path("x"), {"3.png": encoded(pictures(1, seed=9)[0][0])})
     assert_refused(choose, "3.png.*--pictures.*--overwrite")
-    Image.fromarray(ferryman.load_images("images.npz")[3]).save("x/3.png")
-    choose()
+    choose(overwrite=True)
     assert len(choose().ids) == len([*Path("x").iterdir()])
 
 

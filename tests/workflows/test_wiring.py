@@ -32,7 +32,7 @@ def test_the_size_and_layer_come_from_the_file_and_then_from_the_model(
 def test_latent_images_claims_no_classifier(run, photos, other_photos, tmp_path):
     model = ferryman.fit(photos, encoder=run, out=tmp_path / "model")
     result = ferryman.audit(photos, other_photos, model=model, latent="images")
-    assert result.classifier == "none" and "is not judged" in result.warnings[0]
+    assert result.classifier == "none" and "is not audited" in result.warnings[0]
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".parquet"])

@@ -252,7 +252,7 @@ class FewLabelClassifier(Classifier):
         model = SourceModel(space(source.points), source.labels, seed)
         adapted = Adapted(model, space(target), seed)
         scores = adapted.classifier
-        scores = scores if self.balanced else scores.with_shares(adapted.shares)
+        scores = scores if self.balanced else scores.with_shares(adapted.priors)
         function = DecisionFunction(scores.weights, scores.offsets, space.centre, space.axes)
         self.method_, self.function_ = "adapted", function.scaled(adapted.sharpness)
         self.unrelated_ = adapted.unrelated
@@ -260,7 +260,7 @@ class FewLabelClassifier(Classifier):
             self.detector_ = NoveltyDetector.around(source.points, source.labels)
         else:
             self.detector_ = NoveltyDetector.around(target, self.function_.predict(target))
-        predicted = (model.held_out + (0 if self.balanced else np.log(model.shares))).argmax(axis=1)
+        predicted = (model.held_out + (0 if self.balanced else np.log(model.priors))).argmax(axis=1)
         weights = self._weights(model.labels)
         self.validation_ = Validation(model.rows, model.labels, predicted, weights)
 

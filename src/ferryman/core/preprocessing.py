@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 WHOLE, CROP = "whole", "crop"
 _NEWER = ("bgr", "pad")
+_MOST_PIXELS = 2**23
 
 
 @dataclass(frozen=True)
@@ -62,3 +66,23 @@ class Preprocessing:
         size, rounded = self.image_size, math.floor if self.crop_rounds_down else round
         left, top = (rounded((n - size) / 2) if n >= size else -((size - n) // 2) for n in scaled)
         return left, top
+
+
+def resized(image: "Image.Image", wanted: Preprocessing) -> "Image.Image":
+    """The image, scaled and then cropped or padded as `wanted` says."""
+    from PIL import Image
+
+    size, (width, height) = wanted.image_size, wanted.scaled(*image.size)
+    left, top = wanted.top_left((width, height))
+    right, bottom = left + size, top + size
+    method = Image.Resampling[wanted.interpolation.upper()]
+    if wanted.pad:
+        ground = Image.new(image.mode, (size, size), wanted.pad[: len(image.getbands())])
+        ground.paste(image.resize((width, height), method), (-left, -top))
+        return ground
+    if width * height <= _MOST_PIXELS or min(left, top) < 0:
+        return image.resize((width, height), method).crop((left, top, right, bottom))
+    # Only the centre of a thin strip is resampled, or it would become a huge image.
+    x, y = image.width / width, image.height / height
+    box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
+    return image.resize((size, size), method, box)

@@ -4,7 +4,7 @@ import html
 import math
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ferryman.core.names import readable
 from ferryman.core.warnings import collected
@@ -78,6 +78,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, PurePath) else value
+
+
+def finite(value: SupportsFloat | None) -> float | None:
+    """`value` as a Python float, or None if it is missing, infinite or NaN."""
+    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def percent(fraction: float | None) -> str:

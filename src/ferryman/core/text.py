@@ -1,9 +1,16 @@
-"""Bytes as text: UTF-8, UTF-16 or UTF-32, and otherwise Windows-1252."""
+"""Text files that people also edit: decoding them, and writing CSV that is safe to open."""
 
+import csv
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
+from ferryman.core.atomic import atomic_path
 from ferryman.core.errors import FerrymanError, listed
+
+_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
 def decode_text(content: bytes, source: str) -> tuple[str, bool]:
@@ -23,3 +30,20 @@ def not_unicode(source: str, classes: Iterable[str]) -> str:
         f"{source} is not Unicode, so it was read as Windows-1252 (Western European)"
         f"{shown and f', with the classes {shown}'}. If any name is wrong, save it as UTF-8."
     )
+
+
+@contextmanager
+def csv_rows(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[Sequence]], None]]:
+    """Yield a function that appends rows. The file appears once the block has succeeded."""
+    with (
+        atomic_path(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        yield lambda rows: writer.writerows(map(as_text, row) for row in rows)
+
+
+def as_text(cell: object) -> object:
+    """The cell, with an apostrophe before it if a spreadsheet would take it for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

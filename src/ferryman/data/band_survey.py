@@ -12,10 +12,10 @@ import numpy as np
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.samples import sample_rows
-from ferryman.data.composing import gaps_of, sampled, was_rounded
 from ferryman.data.decoding import ToDecode, decode_bands, raster_of
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images, without_unreadable
+from ferryman.data.rasters.composing import gaps_of, sampled, was_rounded
 from ferryman.data.rasters.raster import Raster
 
 _FIRST_SAMPLE, _MOST_IMAGES, _FEWEST_IMAGES = 32, 500, 4

@@ -9,7 +9,7 @@ from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.data.classes import check_shared_classes, classes_of
-from ferryman.data.images import ImageSet, Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.stats.duplicates import near_duplicates_in
 from ferryman.stats.vectors import normalised, row_keys
 
@@ -40,7 +40,7 @@ def require_views(data: Embeddings | ImageSet) -> None:
 
 
 def check_probe_sets(
-    opened: list[Opened], shots: int | None, ways: int | None, n_encoders: int
+    opened: list[ImagesOrEmbeddings], shots: int | None, ways: int | None, n_encoders: int
 ) -> None:
     """Check the training set, and the test set that may follow it in `opened`, for a probe."""
     if n_encoders > 1 and (files := [data for data in opened if isinstance(data, Embeddings)]):

@@ -11,7 +11,7 @@ from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.band_survey import BandSurvey, refuse_clipped
-from ferryman.data.images import ImageSet, Opened, concatenate
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings, concatenate
 
 _Survey: TypeAlias = Callable[[ImageSet, tuple[int, ...] | None], BandSurvey]
 # It returns None if the images or the encoder are not available.
@@ -32,13 +32,13 @@ class Provenance:
 
 
 def read_alike(
-    opened: Sequence[Opened],
-    leading: Sequence[Opened],
+    opened: Sequence[ImagesOrEmbeddings],
+    leading: Sequence[ImagesOrEmbeddings],
     settings: Settings,
     model: Provenance | None = None,
     encoder: Provenance | None = None,
     embed_again: EmbedAgain | None = None,
-) -> list[Opened]:
+) -> list[ImagesOrEmbeddings]:
     """The inputs, all set to the same bands and range.
 
     Options take precedence, then the model, the embeddings and the encoder. A range is measured, on
@@ -89,7 +89,7 @@ def read_alike(
     ]
 
 
-def composite_of(data: Opened) -> Composite:
+def composite_of(data: ImagesOrEmbeddings) -> Composite:
     if isinstance(data, ImageSet):
         return data._composite
     return Composite.of(data.meta) if data.meta.get("fingerprint") else Composite()

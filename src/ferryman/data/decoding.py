@@ -1,5 +1,6 @@
 """Turn any supported image into upright 8-bit RGB, or into several if it has more bands."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import cause_of
-from ferryman.data.composing import Omitted, composed, levels_of, on_background
+from ferryman.data.rasters.composing import Omitted, composed, levels_of, on_background
 from ferryman.data.rasters.from_array import BandFiles, FloatsTo255, array_raster, stacked_raster
 from ferryman.data.rasters.from_dicom import dicom_raster, is_dicom
 from ferryman.data.rasters.from_pillow import (
@@ -23,8 +24,7 @@ from ferryman.data.rasters.from_pillow import (
     pillow_raster,
     upright,
 )
-from ferryman.data.rasters.raster import Raster
-from ferryman.data.rasters.raster import UnreadableImageError as UnreadableImageError
+from ferryman.data.rasters.raster import Raster, UnreadableImageError
 
 Stored = bytes | Path | np.ndarray | FloatsTo255 | Image.Image | BandFiles
 _NO_IMAGE = "it is not an image in a supported format"
@@ -166,3 +166,28 @@ def _converted(image: Image.Image, omitted: Omitted) -> Image.Image:
     if deep:
         omitted.levels = levels_of(np.asarray(image))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def content_digest(raw: ToDecode) -> bytes:
+    """A digest of an image's content. Images with equal digests decode to equal pixels."""
+    stored = raw.stored
+    if isinstance(stored, Path):
+        try:
+            with stored.open("rb") as file:
+                kind, content = "file", hashlib.file_digest(file, "sha256")
+        except OSError as error:
+            raise UnreadableImageError(error.strerror) from error
+    elif isinstance(stored, BandFiles):
+        parts = (content_digest(ToDecode(file, raw.composite)) for file in stored.files)
+        kind, content = "bands", hashlib.sha256(b"".join(parts))
+    elif isinstance(stored, bytes):
+        kind, content = "file", hashlib.sha256(stored)
+    elif isinstance(stored, Image.Image):  # Its palette, turn and transparency matter too.
+        groups = decode_bands(raw).groups
+        kind = f"{groups[0].size} {raw.omitted}"
+        content = hashlib.sha256(b"".join(image.tobytes() for image in groups))
+    else:
+        values = np.asarray(stored.values if isinstance(stored, FloatsTo255) else stored)
+        kind = f"{type(stored).__name__} {values.dtype.str} {values.shape}"
+        content = hashlib.sha256(values.tobytes())
+    return hashlib.sha256(content.digest() + f"{kind} {raw.composite!r}".encode()).digest()

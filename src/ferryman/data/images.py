@@ -117,7 +117,7 @@ class ImageSet(HasSamples):
         return replace(self, warnings=[*self.warnings, *warnings])
 
 
-Opened: TypeAlias = ImageSet | Embeddings
+ImagesOrEmbeddings: TypeAlias = ImageSet | Embeddings
 
 
 def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:

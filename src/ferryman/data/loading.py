@@ -13,11 +13,18 @@ from ferryman.data.containers import Container, Folder
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.annotated import read_annotated
 from ferryman.data.layouts.arrays import read_arrays
-from ferryman.data.layouts.cifar_c import corruption_files, read_cifar_c, severities
 from ferryman.data.layouts.common import IMAGE_ENDINGS, base_name, ending
 from ferryman.data.layouts.metadata import read_metadata
 from ferryman.data.layouts.parquet import read_parquet
-from ferryman.data.layouts.published import read_cifar, read_idx, read_pacs_lists, read_stl10
+from ferryman.data.layouts.published import (
+    corruption_files,
+    read_cifar,
+    read_cifar_c,
+    read_idx,
+    read_pacs_lists,
+    read_stl10,
+    severities,
+)
 from ferryman.data.layouts.webdataset import read_webdataset
 from ferryman.data.selection import ColumnRule, Selection, WhichColumnError
 from ferryman.data.tables.label_files import read_labels

@@ -24,7 +24,7 @@ KEY = "images"  # In the embeddings' `meta`.
 _CHECKED_IMAGES = 16
 
 
-def remembering(embedded: Embeddings, images: ImageSet, file: Path | None) -> Embeddings:
+def with_origin(embedded: Embeddings, images: ImageSet, file: Path | None) -> Embeddings:
     """The embeddings with the origin of their images in `meta`.
 
     The path is also stored relative to `file`, in case the two are moved together.

@@ -18,8 +18,7 @@ from ferryman.core.samples import sample_rows
 from ferryman.data.cache import Entry, cache_folder
 from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
-from ferryman.data.omissions import Omissions
-from ferryman.data.parallel import map_images, with_omissions, without_unreadable
+from ferryman.data.parallel import Omissions, map_images, with_omissions, without_unreadable
 from ferryman.data.resizing import Resize
 
 
@@ -58,7 +57,7 @@ def _decode(
         shapes[: len(images) - len(failures)],
         failures,
         digest.hexdigest()[:16],
-        omissions.told(),
+        omissions.messages(),
     )
 
 

@@ -1,19 +1,22 @@
-"""The ways in which an image is resized to a square array."""
+"""The ways in which an image is resized: for a network, for training, or as a thumbnail."""
 
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import resized
+from ferryman.core.preprocessing import Preprocessing, resized
 from ferryman.data.decoding import Decoded, RawImage, decode_bands
+from ferryman.data.images import ImageSet
+from ferryman.data.parallel import map_images
 
 # The square pixels, and the height and width that they were made from.
 Resized = tuple[np.ndarray, tuple[int, int]]
 _SIDE_FOR_A_TRANSFORM = 2_048
+_THUMBNAIL_SIDE = 96
 
 
 @dataclass(frozen=True)
@@ -72,3 +75,19 @@ def _each_group(decoded: Decoded, resize: Callable[[Image.Image], Image.Image]) 
 
 
 Resize = WholeImage | NetworkInput
+
+
+def thumbnails(images: ImageSet | None, ids: Iterable[str]) -> dict[str, bytes]:
+    """Small JPEGs for pages, by id. An image that cannot be read has none."""
+    if images is None:
+        return {}
+    wanted, failures = images.with_ids(ids), dict[int, str]()
+    made = [*map_images(wanted, _thumbnail, None, failures)]
+    read = (image for row, image in enumerate(wanted.ids) if row not in failures)
+    return dict(zip(read, made, strict=True))
+
+
+def _thumbnail(raw: RawImage) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(WholeImage(_THUMBNAIL_SIDE)(raw)[0][..., :3]).save(file, "JPEG", quality=85)
+    return file.getvalue()

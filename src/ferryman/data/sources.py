@@ -19,8 +19,7 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.classes import with_classes_as_in
 from ferryman.data.composites import EmbedAgain, Provenance, read_alike
-from ferryman.data.images import ImageSet
-from ferryman.data.images import Opened as Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.loading import read_images
 from ferryman.data.memory import as_array, from_memory
 from ferryman.data.origin import root_of, with_absolute_origin
@@ -79,7 +78,7 @@ def open_sources(
     model: Provenance | None = None,
     encoder: Provenance | None = None,
     embed_again: EmbedAgain | None = None,
-) -> list[Opened]:
+) -> list[ImagesOrEmbeddings]:
     """Open all of a verb's inputs, so that they agree on class names, bands and range.
 
     Images are read as those of `model` and `encoder` were. --label-column applies to every source
@@ -118,7 +117,7 @@ class _Reader:
         self._rule = ColumnRule.SHARED if among_others else ColumnRule.REQUIRED
         self.found_column = False
 
-    def read(self) -> Opened:
+    def read(self) -> ImagesOrEmbeddings:
         source = self.source
         selection = self._own_selection()
         opened = replace(self._read(source.data, selection), name=source.name)
@@ -148,7 +147,7 @@ class _Reader:
             source.every_file,
         )
 
-    def _read(self, data: Any, selection: Selection) -> Opened:
+    def _read(self, data: Any, selection: Selection) -> ImagesOrEmbeddings:
         name = self.source.name
         if isinstance(data, str | os.PathLike):
             path = Path(data)
@@ -168,7 +167,7 @@ class _Reader:
             return from_arrays({"embeddings": as_array(data)}, name)
         return from_memory(data, name)
 
-    def _labelled(self, opened: Opened, labels: Any) -> Opened:
+    def _labelled(self, opened: ImagesOrEmbeddings, labels: Any) -> ImagesOrEmbeddings:
         if isinstance(labels, str | os.PathLike):
             selection = Selection(
                 os.fspath(labels), label_column=self._column, column_rule=self._rule
@@ -188,7 +187,7 @@ class _Reader:
         return opened.with_labels(values, names)
 
 
-def _no_such_column(column: str, opened: list[Opened]) -> FerrymanError:
+def _no_such_column(column: str, opened: list[ImagesOrEmbeddings]) -> FerrymanError:
     if has_it := [data for data in opened if column in data.samples.columns]:
         return FerrymanError(
             f"--label-column cannot change the labels of {has_it[0].name}, although it has a "
@@ -198,7 +197,9 @@ def _no_such_column(column: str, opened: list[Opened]) -> FerrymanError:
     return FerrymanError(f"{lacking} column {column!r}. Correct --label-column, or leave it out.")
 
 
-def _wanted_part(data: Opened, source: Source, settings: Settings) -> Opened:
+def _wanted_part(
+    data: ImagesOrEmbeddings, source: Source, settings: Settings
+) -> ImagesOrEmbeddings:
     """The rows that remain after --limit, and after dropping unlabelled ones where required."""
     use = source.label_use
     if settings.limit is not None and settings.limit < len(data):

@@ -9,11 +9,9 @@ import numpy as np
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import counted
 from ferryman.core.warnings import warn
-from ferryman.data.decoding import ToDecode, decode, decode_bands
-from ferryman.data.digests import content_digest
+from ferryman.data.decoding import ToDecode, content_digest, decode, decode_bands
 from ferryman.data.images import ImageSet
-from ferryman.data.omissions import Omissions
-from ferryman.data.parallel import describe_failures, map_images, with_omissions
+from ferryman.data.parallel import Omissions, describe_failures, map_images, with_omissions
 
 _FIRST_IMAGES, _SIDE_IF_HUGE = 32, 512
 
@@ -30,7 +28,7 @@ def survey(images: ImageSet) -> Survey:
     """Decode every image once, and warn of what is wrong."""
     failures, omissions = dict[int, str](), Omissions(images._composite)
     seen = list(map_images(images, _size_and_digest, "Reading", failures, omissions))
-    warn(*with_omissions(images, omissions.told()).warnings)
+    warn(*with_omissions(images, omissions.messages()).warnings)
     readable = images.take(np.setdiff1d(np.arange(len(images)), list(failures)))
     groups = defaultdict(list)
     for image_id, (_, digest) in zip(readable.ids, seen, strict=True):
@@ -57,7 +55,7 @@ def with_early_warnings(images: ImageSet) -> ImageSet:
     )
     deque(map_images(first, lambda raw: decode(raw, 1).mode, None, {}, omissions), 0)
     among = f"among the first {len(first)} images, " * (len(first) < len(images))
-    return with_omissions(images, [among + each for each in omissions.told()])
+    return with_omissions(images, [among + each for each in omissions.messages()])
 
 
 def near_duplicate_ids(data: Embeddings) -> list[list[str]]:

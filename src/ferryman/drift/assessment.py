@@ -34,7 +34,7 @@ from ferryman.stats.neighbours import NEIGHBOURS, NeighbourGraph, nearest
 from ferryman.stats.novelty import distance_to_nearest_mean, outlier_scores
 from ferryman.stats.vectors import row_blocks, softmax
 from ferryman.stats.whitening import whitening_projection
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 NOTICED = 0.8  # Of the loss that a shift causes, the error probabilities show about this much.
 _MOST_COUNTED = 3_000
@@ -73,7 +73,7 @@ class Target:
     name: str
     samples: Samples
     names: list[str]
-    side: Side
+    side: LabelledPoints
     scores: ClassScores | None
 
     @property
@@ -167,7 +167,7 @@ class Assessment:
         adapted, scores, margins = self.adapted, self.target.scores, None
         if scores and adapted.change is Change.NONE:
             margins = scores.margins[adapted.sample]
-        return self._estimator.performance.calibration(self._model, adapted.shares, margins)
+        return self._estimator.performance.calibration(self._model, adapted.priors, margins)
 
     @property
     def estimate(self) -> Estimate:
@@ -192,9 +192,9 @@ class Assessment:
             np.zeros(1, points.dtype),
         )
         if adapted.change is not Change.NONE:
-            move = (adapted.points.mean(axis=0) - adapted.shares @ model.means).astype(points.dtype)
+            move = (adapted.points.mean(axis=0) - adapted.priors @ model.means).astype(points.dtype)
         if adapted.shifted:  # Every image can be told from the source, so that says nothing.
-            moved_back = adapted.compare(adapted.points - move, adapted.shares).scores
+            moved_back = adapted.compare(adapted.points - move, adapted.priors).scores
             terms = moved_back.neighbour_distance, moved_back.logit_gap
             raw = np.mean([(each - each.mean()) / (each.std() or 1) for each in terms], axis=0)
         project = whitening_projection(points[rows], 96)
@@ -213,7 +213,7 @@ class Assessment:
     @cached_property
     def per_image(self) -> PerImage:
         adapted, points, classes = self.adapted, self._points, self._estimator.classes
-        classifier = adapted.classifier.with_shares(adapted.shares) * adapted.sharpness
+        classifier = adapted.classifier.with_shares(adapted.priors) * adapted.sharpness
         given = self.target.scores.predicted if self.target.scores else classes[self.predicted]
         known = np.ones(len(points), bool)
         known[self._most_novel(self.novel.value or 0)] = False
@@ -239,7 +239,7 @@ class Assessment:
             found.append(causes.novel(novel.value, ids, self._most_novel(novel.value or 0)))
         elif (self._group.maybe_novel or adapted.unrelated == "seems") and not self._faults:
             found.append(causes.novel(None, ids, self._most_novel(0.5)))
-        usual, priors = self._model.shares, moved.priors
+        usual, priors = self._model.priors, moved.priors
         mixed = causes.total_variation(priors, usual) > causes.NOTABLE_MIX
         if mixed and (counted or not self._group.maybe_novel):
             names = [self.target.names[label] for label in self._estimator.classes]
@@ -297,7 +297,7 @@ class Assessment:
         usual, statistics = self._estimator.appearance, self._statistics
         if usual is None or statistics is None:
             return []
-        priors, new_subjects = self._model.shares, False
+        priors, new_subjects = self._model.priors, False
         if not self.obstacle:
             priors, new_subjects = self._movement.priors, self._group.maybe_novel
         sound = statistics.without(self.broken.rows)
@@ -335,14 +335,14 @@ class Assessment:
             own = moved.undone(
                 scores.finite(rows, self._estimator.classes), performance.mean_logits
             )
-            own = own * performance.inverse_temperature + prior - np.log(model.shares)
+            own = own * performance.inverse_temperature + prior - np.log(model.priors)
         return error_probabilities(self.predicted[rows], logits + prior, own)
 
     @cached_property
     def _figures(self) -> tuple[Estimate, NovelShare]:
         model, performance = self._model, self._estimator.performance
         adapted, rows = self.adapted, self.adapted.sample
-        usual, has_novel = performance.calibration(model, model.shares), len(self._novel_rows) > 0
+        usual, has_novel = performance.calibration(model, model.priors), len(self._novel_rows) > 0
         moved = adapted.change is not Change.NONE or bool(self._faults)
         implied = ExpectedErrors(self._errors[1], has_novel).implied_accuracy(performance, moved)
         implied += usual.accuracy - performance.accuracy  # Wrong labels lower the measured one.

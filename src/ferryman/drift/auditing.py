@@ -10,8 +10,8 @@ from ferryman.core.progress import progress
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied, warn_of_overlap
 from ferryman.data.classes import classes_of
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
-from ferryman.data.sources import Opened
 from ferryman.drift.auditor import audit_target, without_classes
 from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.findings import SourceAudit, TargetAudit
@@ -20,7 +20,7 @@ from ferryman.drift.labelled_sample import fair_sample
 from ferryman.drift.reference import Reference, check_classes, files_have_logits, points_of
 from ferryman.drift.theory_figures import SourceFigures
 from ferryman.drift.views import AuditedSet, ViewAudit
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 if TYPE_CHECKING:
     from ferryman.models.predictors import Predictor
@@ -51,7 +51,7 @@ class Audit:
     sets: list[AuditedSet]
 
 
-def check_sets(opened: list[Opened], options: AuditOptions) -> None:
+def check_sets(opened: list[ImagesOrEmbeddings], options: AuditOptions) -> None:
     """Refuse what can be refused before anything is embedded."""
     if options.latent_classes and classes_of(opened[0]):
         raise FerrymanError(
@@ -60,7 +60,9 @@ def check_sets(opened: list[Opened], options: AuditOptions) -> None:
     check_classes(*opened)
 
 
-def run_audit(opened: list[Opened], predictor: "Predictor", options: AuditOptions) -> Audit:
+def run_audit(
+    opened: list[ImagesOrEmbeddings], predictor: "Predictor", options: AuditOptions
+) -> Audit:
     """The source comes first in `opened`."""
     sets = [
         AuditedSet(each, data, images_if_any(each, data.ids, NO_PIXELS))
@@ -119,10 +121,10 @@ def _by_image(
     sets: list[AuditedSet], predictor: "Predictor", views: ViewAudit, options: AuditOptions
 ) -> Audit:
     if predictor.name:
-        warn(f"With --latent images there are no classes, so {predictor.name} is not judged.")
+        warn(f"With --latent images there are no classes, so {predictor.name} is not audited.")
     (source, *targets), findings = sets, []
     before, *afters = (
-        Side(points_of(each.data, options.normalize), np.full(len(each.data), -1), 1)
+        LabelledPoints(points_of(each.data, options.normalize), np.full(len(each.data), -1), 1)
         for each in sets
     )
     for target, after in zip(targets, afters, strict=True):

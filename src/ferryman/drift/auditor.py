@@ -8,6 +8,7 @@ from ferryman.classifiers.adaptation.unsupervised import Change
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import counted
 from ferryman.core.labels import natural_order
+from ferryman.core.results import finite
 from ferryman.data.images import ImageSet
 from ferryman.drift import causes, highlights
 from ferryman.drift.assessment import Assessment
@@ -21,9 +22,8 @@ from ferryman.drift.reference import Reference
 from ferryman.drift.theory_figures import SourceFigures, compare_means, measure
 from ferryman.stats.duplicates import effective_size
 from ferryman.stats.intervals import wilson
-from ferryman.theory.distances import marginal_distance
-from ferryman.theory.figures import finite
-from ferryman.theory.side import Side
+from ferryman.theory.geometry import marginal_distance
+from ferryman.theory.points import LabelledPoints
 
 _FEWEST_DIMENSIONS = 8
 _LABELLED_ENOUGH_TO_MEASURE = 0.5
@@ -45,16 +45,18 @@ def audit_target(
     return audit.finished()
 
 
-def without_classes(data: Embeddings, source: Side, target: Side, seed: int) -> TargetAudit:
+def without_classes(
+    data: Embeddings, source: LabelledPoints, target: LabelledPoints, seed: int
+) -> TargetAudit:
     """An audit with only the figures that need no classes."""
     found = TargetAudit(data.name, len(target), int((target.labels >= 0).sum()), ids=data.ids)
     found.drift = drift_test(source.points, target.points, seed)
     if found.drift.p_value is None:
         found.warnings.append("The drift test needs two images on each side, so drift is null.")
     apart = marginal_distance(source, target, seed)
-    found.marginal_w1, found.marginal_w1_floor = finite(apart.value), finite(apart.floor)
+    found.marginal_w1, found.marginal_w1_floor = finite(apart.value), finite(apart.noise_level)
     found.radius = max(source.radius, target.radius)
-    found.estimated += ["marginal_w1"] * (apart.floor is not None)
+    found.estimated += ["marginal_w1"] * (apart.noise_level is not None)
     return found
 
 
@@ -171,14 +173,14 @@ class _TargetAuditor:
             np.add.at(counts, (side.labels[known], scores.predicted[known]), 1)
             found.confusions = highlights.confusions(counts, self.target.names)
 
-    def _geometry(self) -> Side:
+    def _geometry(self) -> LabelledPoints:
         """Fill in the class figures, and return the target with the classes that they used."""
         found, side, seed = self.found, self.target.side, self.reference.seed
         labelled = np.flatnonzero(side.labels >= 0)
         if not self.latent and len(labelled) >= _LABELLED_ENOUGH_TO_MEASURE * len(side):
             known = side
             if len(labelled) < len(side):
-                known = Side(side.points[labelled], side.labels[labelled], side.n_classes)
+                known = LabelledPoints(side.points[labelled], side.labels[labelled], side.n_classes)
                 found.warnings.append(
                     f"The measured figures cover only its {counted(len(known), 'labelled image')}."
                 )
@@ -186,11 +188,11 @@ class _TargetAuditor:
             return side
         if self.latent:
             side = matched_clusters(self.source, side.points, seed)
-            for row, proportion in zip(found.classes, side.shares, strict=True):
+            for row, proportion in zip(found.classes, side.priors, strict=True):
                 row.estimated_share = finite(proportion)
         elif self.assessment:
             labels = np.where(side.labels >= 0, side.labels, self.assessment.per_image.classes)
-            side = Side(side.points, labels, side.n_classes)
+            side = LabelledPoints(side.points, labels, side.n_classes)
         else:
             found.warnings.append("It has too few labels for the class figures, so they are null.")
             return side
@@ -199,7 +201,7 @@ class _TargetAuditor:
         found.estimated += ["estimated_share"] * self.latent + ["confusions"]
         return side
 
-    def _highlight(self, side: Side) -> None:
+    def _highlight(self, side: LabelledPoints) -> None:
         found, source, target = self.found, self.source, self.target
         if len(side.classes):
             found.sketch = highlights.sketch(source, side, target.names, self.reference.seed)

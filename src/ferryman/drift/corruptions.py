@@ -21,13 +21,13 @@ from ferryman.data.checks import warn_of_overlap
 from ferryman.data.classes import classes_of
 from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
-from ferryman.data.layouts.cifar_c import CIFAR_10_CLASSES
+from ferryman.data.layouts.published import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions
 from ferryman.data.parallel import readable
 from ferryman.drift import latent
 from ferryman.drift.reference import check_predicts_any, points_of
 from ferryman.theory.geometry import class_shifts
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 from ferryman.views.corruptions import APPROXIMATE, CORRUPTIONS, SEVERITIES, corrupt
 
 Variant = tuple[str, int, ImageSet]  # Corruption, severity and images.
@@ -138,7 +138,7 @@ class _Scorer:
         predicted = self._predicted(data) if self._uses_logits else target.nearest_mean(source)
         return Scored(
             target.accuracy(predicted),
-            target.accuracy(target.best_mean(source)),
+            target.accuracy(target.largest_dot_product(source)),
             float(np.nanmean(class_shifts(source, target))),
             float(np.nanmean(class_shifts(self._clusters, matched))),
         )
@@ -147,9 +147,9 @@ class _Scorer:
         check_predicts_any(data, self._names, data.name)
         return relabel(np.asarray(data.logits).argmax(axis=1), data.logit_names, self._names)
 
-    def _side(self, data: Embeddings) -> Side:
+    def _side(self, data: Embeddings) -> LabelledPoints:
         labels = relabel(data.labels, data.class_names, self._names)
-        return Side(points_of(data, self._normalize), labels, len(self._names))
+        return LabelledPoints(points_of(data, self._normalize), labels, len(self._names))
 
 
 def rank_correlation(pairs: list[tuple[float, float]]) -> float | None:

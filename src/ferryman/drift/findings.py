@@ -7,7 +7,8 @@ import numpy as np
 from ferryman.core.results import NOT_IN_JSON
 from ferryman.drift.causes import Explanation
 from ferryman.drift.drift_test import Drift
-from ferryman.theory.figures import Certificate, LossFigures, ReferenceFigures
+from ferryman.theory.bounds import LossFigures
+from ferryman.theory.dm import Certificate, ReferenceFigures
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ferryman.drift.findings import Confusion, Mistake, NovelGroup, Sketch
 from ferryman.stats.vectors import norms, rows_by_class
 from ferryman.stats.whitening import principal_axes
 from ferryman.theory.geometry import hull_residuals
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 _MOST_CONFUSIONS = 12
 _MOST_GROUPS = 5
@@ -36,13 +36,13 @@ def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
     ]
 
 
-def furthest(side: Side, label: int, mean: np.ndarray, ids: list[str]) -> list[str]:
+def furthest(side: LabelledPoints, label: int, mean: np.ndarray, ids: list[str]) -> list[str]:
     rows = side.rows[label]
     order = np.argsort(-norms(side.points[rows] - mean.astype(side.points.dtype)), kind="stable")
     return [ids[row] for row in rows[order[: _SHOWN // 2]]]
 
 
-def typical(side: Side, ids: list[str]) -> list[str]:
+def typical(side: LabelledPoints, ids: list[str]) -> list[str]:
     """A few images to compare others with, from the classes in turn."""
     ranked = []
     for label in side.classes[np.argsort(-side.counts[side.classes], kind="stable")[:EXAMPLES]]:
@@ -70,7 +70,7 @@ def mistakes(target: Target, expected: PerImage | None) -> list[Mistake]:
 
 
 def novel_groups(
-    source: Side, points: np.ndarray, rows: np.ndarray, ids: list[str], seed: int
+    source: LabelledPoints, points: np.ndarray, rows: np.ndarray, ids: list[str], seed: int
 ) -> list[NovelGroup]:
     """Group the novel `rows`, most novel first, about as tightly as the source's classes are."""
     sample = rows[sample_rows(len(rows), 1_500, seed)]
@@ -92,18 +92,18 @@ def novel_groups(
     ]
 
 
-def sketch(source: Side, target: Side, names: list[str], seed: int) -> Sketch:
+def sketch(source: LabelledPoints, target: LabelledPoints, names: list[str], seed: int) -> Sketch:
     """The plane is the one in which the class means of both sides spread most."""
     both = np.concatenate([side.means[side.classes] for side in (source, target)])
     centre = both.mean(axis=0)
     axes = principal_axes(both - centre, 2)
     axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
-    def cloud(side: Side) -> tuple[np.ndarray, np.ndarray]:
+    def cloud(side: LabelledPoints) -> tuple[np.ndarray, np.ndarray]:
         rows = sample_rows(len(side), _SKETCHED, seed)
         return (side.points[rows] - centre) @ axes, side.labels[rows]
 
-    def means(side: Side) -> dict[int, np.ndarray]:
+    def means(side: LabelledPoints) -> dict[int, np.ndarray]:
         return {int(label): (side.means[label] - centre) @ axes for label in side.classes}
 
     return Sketch(cloud(source), cloud(target), means(source), means(target), names)

@@ -1,19 +1,22 @@
-"""Which of a target's labels may be used to measure the classifier, and what they measure."""
+"""The labels that measure a classifier: which to ask for, which to use, and what they show."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import counted
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED
-from ferryman.data.label_templates import chosen_for_training, sampling_weights
+from ferryman.core.warnings import warn
+from ferryman.data.tables.templates import LabelTemplate, chosen_for_training, sampling_weights
 from ferryman.drift.assessment import Assessment
 from ferryman.drift.findings import Estimate
 from ferryman.drift.performance import ClassScores
+from ferryman.drift.reference import Reference, files_have_logits
 from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.intervals import prediction_powered
-from ferryman.stats.sampling_design import looks_random
+from ferryman.stats.sampling_design import draw_for_accuracy, looks_random
+from ferryman.stats.vectors import row_blocks, softmax
 
 _REMEDY = "Label a random sample, such as the one that `ferryman select --for audit` draws."
 
@@ -95,3 +98,41 @@ def estimate_with_labels(
         "been picked by hand or used in training, so they are not used to estimate the accuracy on "
         f"the other images. {_REMEDY}"
     ]
+
+
+def draw_audit_sample(
+    template: LabelTemplate,
+    source: Embeddings | None,
+    has_model: bool,
+    record: TrainingRecord | None,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and their sampling weights. Images that the model was fitted on are never drawn."""
+    data, waiting = template.data, template.waiting
+    if record is not None:
+        waiting = waiting[record.recall(data.embeddings[waiting]) == UNSEEN]
+    if template.budget > len(waiting):
+        raise FerrymanError(
+            f"--budget is {template.budget}, but the model was fitted on all but {len(waiting):,} "
+            f"of the images of {data.name}. Lower the budget, or pass other images."
+        )
+    expected = None
+    if source is not None:
+        uses_logits = has_model or files_have_logits(source, data)
+        found = Reference(source, uses_logits=uses_logits, seed=seed, record=record).assess(data)
+        if found and not found.obstacle and found.target.scores:
+            expected = found.per_image.probability_correct
+    expected = _confidence(data) if expected is None else expected
+    rows, weights = draw_for_accuracy(expected[waiting], template.budget, seed)
+    return waiting[rows], weights
+
+
+def _confidence(data: Embeddings) -> np.ndarray:
+    if (logits := data.logits) is not None:
+        blocks = row_blocks(*logits.shape)
+        return np.concatenate([softmax(logits[block]).max(axis=1) for block in blocks])
+    warn(
+        "Without --source or --model, this is a simple random sample, which gives a slightly wider "
+        "interval."
+    )
+    return np.full(len(data), 0.5)

@@ -8,13 +8,13 @@ from scipy.optimize import linear_sum_assignment
 from ferryman.core.samples import sample_rows
 from ferryman.stats.transport import euclidean_cost
 from ferryman.stats.vectors import nearest_mean
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 _MOST_POINTS = 10_000
 _COUNTS_TO_TRY = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20)
 
 
-def clustered(points: np.ndarray, count: int, seed: int, starts: int = 5) -> Side:
+def clustered(points: np.ndarray, count: int, seed: int, starts: int = 5) -> LabelledPoints:
     """K-means clusters as classes."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
@@ -22,7 +22,9 @@ def clustered(points: np.ndarray, count: int, seed: int, starts: int = 5) -> Sid
     sample = points[sample_rows(len(points), _MOST_POINTS, seed)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = KMeans(min(count, len(sample)), n_init=starts, random_state=seed).fit(sample)
-    return Side(points, nearest_mean(model.cluster_centers_)(points).argmax(axis=1), count)
+    return LabelledPoints(
+        points, nearest_mean(model.cluster_centers_)(points).argmax(axis=1), count
+    )
 
 
 def likely_count(points: np.ndarray, seed: int) -> int:
@@ -38,14 +40,14 @@ def likely_count(points: np.ndarray, seed: int) -> int:
     return max((count for count in _COUNTS_TO_TRY if count <= max(2, len(sample) // 3)), key=merit)
 
 
-def matched_clusters(source: Side, points: np.ndarray, seed: int) -> Side:
+def matched_clusters(source: LabelledPoints, points: np.ndarray, seed: int) -> LabelledPoints:
     """The target's own clusters, each numbered as the source class that it is matched to."""
     own = clustered(points, len(source.classes), seed)
     cost = euclidean_cost(own.means[own.classes], source.means[source.classes])
     rows, columns = linear_sum_assignment(cost)
     number = np.zeros(own.n_classes, int)
     number[own.classes[rows]] = source.classes[columns]
-    return Side(points, number[own.labels], source.n_classes)
+    return LabelledPoints(points, number[own.labels], source.n_classes)
 
 
 def image_shifts(source_means: np.ndarray, target_means: np.ndarray, paired: bool) -> np.ndarray:

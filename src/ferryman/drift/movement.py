@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ferryman.classifiers.adaptation.mixture import class_span
-from ferryman.classifiers.adaptation.shares import priors_from_logits
+from ferryman.classifiers.adaptation.priors import priors_from_logits
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.stats.duplicates import effective_size
 from ferryman.stats.vectors import class_means, norms, squared_distances
@@ -64,7 +64,7 @@ class SourceMoments:
 
     def __init__(self, model: SourceModel) -> None:
         self._model, means, labels = model, model.means, model.labels
-        self._span = class_span(means - model.shares @ means)
+        self._span = class_span(means - model.priors @ means)
         self._variance_along = (model.points @ self._span).var(axis=0).sum()
         residuals, counts = model.points - means[labels], model.counts[labels]
         squares = norms(residuals) ** 2 - norms(residuals @ self._span) ** 2
@@ -77,14 +77,14 @@ class SourceMoments:
         """New priors move the mean only along the span, whereas a fault moves it every way."""
         model, span, n = self._model, self._span, len(points)
         logits = model.classifier(points)
-        mixed = priors_from_logits(logits, model.held_out, model.shares)
+        mixed = priors_from_logits(logits, model.held_out, model.priors)
         inside, outside = points @ span, self._across(points)
         noise = float(np.square(mixed) @ (self._variances / model.counts))
         across, across_error = _squared_move(outside - self._across(mixed @ model.means), noise)
         along, along_error = _squared_move(
-            inside - model.shares @ model.means @ span, self._variance_along / model.counts.sum()
+            inside - model.priors @ model.means @ span, self._variance_along / model.counts.sum()
         )
-        priors = model.shares
+        priors = model.priors
         if mixed is not priors and self._fits_better_mixed(logits, mixed):
             explicable = _ALONG_PER_ACROSS * max(across, 0)
             weight = max(along, 0) ** 3 / (max(along, 0) ** 3 + explicable**3 + 1e-30)
@@ -118,7 +118,7 @@ class SourceMoments:
     def _separation(self, logits: np.ndarray, priors: np.ndarray) -> tuple[float, float]:
         """The part of the classes' distances that centred logits keep, and its z-score."""
         model = self._model
-        weights = (priors / model.shares)[model.labels]
+        weights = (priors / model.priors)[model.labels]
         usual, now = (each - each.mean(axis=1, keepdims=True) for each in (model.held_out, logits))
         within = norms(usual - class_means(usual, model.labels, len(priors))[model.labels]) ** 2
         before, after = norms(usual - np.average(usual, 0, weights)) ** 2, norms(now) ** 2
@@ -144,8 +144,8 @@ class SourceMoments:
             each = logsumexp(np.log(priors) - squared_distances(points, centres) / 2, axis=1)
             return float(each.mean())
 
-        displaced = now - now.mean(axis=0) + model.shares @ centres
-        return log_likelihood(now, mixed) >= log_likelihood(displaced, model.shares)
+        displaced = now - now.mean(axis=0) + model.priors @ centres
+        return log_likelihood(now, mixed) >= log_likelihood(displaced, model.priors)
 
 
 def _squared_move(offsets: np.ndarray, origin_variance: float) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from ferryman.stats.vectors import (
     softmax,
     squared_distances,
 )
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 FEWEST = 10  # Images, for any estimate.
 _NEVER = -1e4  # Stands for a score of minus infinity, which no mean survives.
@@ -65,7 +65,7 @@ class ClassScores:
         return cls(of_rows, len(points), n_classes)
 
     @classmethod
-    def from_own_means(cls, source: Side) -> "ClassScores":
+    def from_own_means(cls, source: LabelledPoints) -> "ClassScores":
         """The same for the source's own points, each of which is left out of its class's mean."""
         stretch = fresh_point_factor(source.counts)
 
@@ -176,11 +176,11 @@ class Performance:
     def measure(
         cls,
         model: SourceModel,
-        source: Side,
+        source: LabelledPoints,
         predictions: SourcePredictions | None,
     ) -> "Performance":
         """Without the classifier's `predictions`, the discriminant's own stand in."""
-        logits, k = model.held_out + np.log(model.shares), model.n_classes
+        logits, k = model.held_out + np.log(model.priors), model.n_classes
         nothing, best = np.zeros(0, int), logits.argmax(axis=1)
         errors = error_probabilities(best, logits, None)
         found = cls(
@@ -200,7 +200,7 @@ class Performance:
         leads = lead.mean() > max(_CLEAR_LEAD, _SIGNIFICANT * lead.std() / np.sqrt(len(lead)))
         held_out = predictions.held_out
         found = replace(found, held_out=held_out, suspect=bool(leads and not held_out))
-        calibration, own = found.calibration(model, model.shares), None
+        calibration, own = found.calibration(model, model.priors), None
         if not calibration.memorised:
             found = replace(found, accuracy=predictions.accuracy(source.labels) or 0.0)
         if not (predictions.recalled or found.suspect or calibration.memorised):
@@ -222,7 +222,7 @@ class Performance:
             # Only means are known. The classifier's own calibrated confidence, if it is a half of
             # `usual_error`, is about its accuracy, so all of the gap is in the other half.
             excess = (self.accuracy + self.usual_error - 1) * (2 if self.inverse_temperature else 1)
-            best = (model.held_out + np.log(model.shares)).argmax(axis=1)
+            best = (model.held_out + np.log(model.priors)).argmax(axis=1)
             found = _of_the_discriminant(model, priors)
             accuracy = found.accuracy + self.accuracy - float((best == model.labels).mean())
             return replace(found, accuracy=float(np.clip(accuracy, 0, 1)), excess=excess)
@@ -272,7 +272,7 @@ def _reweighted(
 ) -> tuple[Calibration, np.ndarray]:
     """The calibration on these rows, and the weights that give them the class `priors`."""
     probabilities = softmax(model.held_out[rows] + np.log(priors).astype(np.float32))
-    truth = model.true_classes()[rows] * (priors / model.shares).astype(np.float32)
+    truth = model.true_classes()[rows] * (priors / model.priors).astype(np.float32)
     weights = truth.sum(axis=1, dtype=float)
     correct, size = probability_of(truth, predicted) / weights, effective_size(weights)
     residuals = correct - probability_of(probabilities, predicted)

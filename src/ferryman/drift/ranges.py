@@ -59,7 +59,7 @@ def expected_by(
     classifier: Affine, adapted: Adapted, points: np.ndarray, predicted: np.ndarray
 ) -> float:
     """The mean probability that one of the adapted classifiers gives the `predicted` classes."""
-    logits = classifier.with_shares(adapted.source.shares)(points) * adapted.sharpness
+    logits = classifier.with_shares(adapted.source.priors)(points) * adapted.sharpness
     return float(probability_of(softmax(logits), predicted).mean())
 
 
@@ -82,7 +82,7 @@ def within_domain(evidence: Evidence) -> tuple[Estimate, NovelShare]:
         novel[:] = 0
         fraction = NovelShare(None if median else 0.0, 0.0, fraction.high)
 
-    classifier = adapted.classifier.with_shares(adapted.shares)
+    classifier = adapted.classifier.with_shares(adapted.priors)
     correct = probability_of(softmax(classifier(evidence.points)), evidence.predicted)
     expected, n = float(correct.mean()), len(adapted.points)
     expected = expected * calibration.ratio if displaced else expected + calibration.excess
@@ -108,7 +108,7 @@ def _weight_of_implied(evidence: Evidence, faulty: bool, displaced: bool) -> flo
     if evidence.has_novel or evidence.calibration.memorised:
         return 0.0
     moved = evidence.movement
-    mixed = total_variation(moved.priors, evidence.adapted.source.shares)
+    mixed = total_variation(moved.priors, evidence.adapted.source.priors)
     weight = (0.9 if displaced else 0.5) * np.interp(moved.shift, (0.05, 0.2), (1, 0))
     return float((1 if faulty else weight) * np.interp(mixed, (0.1, 0.3), (1, 0)))
 

@@ -16,8 +16,7 @@ from ferryman.core.labels import natural_order, relabel
 from ferryman.core.samples import Samples
 from ferryman.core.warnings import warn
 from ferryman.data.classes import check_shared_classes, classes_of
-from ferryman.data.images import ImageSet
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.drift import latent
 from ferryman.drift.assessment import Assessment, Estimator, Target
 from ferryman.drift.camera_faults import Appearance
@@ -25,7 +24,7 @@ from ferryman.drift.image_statistics import ImageStatistics, measure_images
 from ferryman.drift.performance import FEWEST, ClassScores, Performance, SourcePredictions
 from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.vectors import normalised
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 _SUSPICIOUS_GAP = 0.25
 _SETTINGS = "name", "names", "uses_logits", "normalize", "latent", "seed"
@@ -36,7 +35,7 @@ class Source:
     """The whole source, with the classifier's predictions if there are any."""
 
     samples: Samples
-    side: Side
+    side: LabelledPoints
     predictions: SourcePredictions | None
 
 
@@ -80,7 +79,7 @@ class Reference:
             count = n_clusters or latent.likely_count(points, seed)
             labels = len(self.names) + latent.clustered(points, count, seed).labels
             self.names += [f"cluster {number + 1}" for number in range(count)]
-        side, model = Side(points, labels, len(self.names)), None
+        side, model = LabelledPoints(points, labels, len(self.names)), None
         self.classes, self.means = side.classes, side.means[side.classes]
         labels = np.searchsorted(side.classes, labels)
         if len(side) >= FEWEST and side.counts.max() >= 2 and len(side.classes) >= 2:
@@ -112,7 +111,7 @@ class Reference:
         """`data` in the reference's space, with its classes numbered as the reference's are."""
         names = [*self.names, *natural_order(self._names_in(data) - set(self.names))]
         labels = relabel(data.labels, data.class_names, names)
-        side = Side(points_of(data, self.normalize), labels, len(names))
+        side = LabelledPoints(points_of(data, self.normalize), labels, len(names))
         scores = None
         if self.uses_logits and data.logits is not None:
             if not self.latent:
@@ -194,13 +193,13 @@ class Reference:
         return reference
 
 
-def _nearest_mean_predictions(side: Side, model: SourceModel | None) -> SourcePredictions:
+def _nearest_mean_predictions(side: LabelledPoints, model: SourceModel | None) -> SourcePredictions:
     """Each image is left out of its class's mean together with its near duplicates."""
     scores = ClassScores.from_own_means(side)
     if model is None or not model.duplicate_fraction:
         return SourcePredictions(scores, scores.predicted, held_out=True)
     rows, predicted = model.distinct, np.full(len(side), -1)
-    distinct = Side(side.points[rows], side.labels[rows], side.n_classes)
+    distinct = LabelledPoints(side.points[rows], side.labels[rows], side.n_classes)
     predicted[rows] = ClassScores.from_own_means(distinct).predicted
     return SourcePredictions(scores, predicted, held_out=True)
 
@@ -245,7 +244,7 @@ def check_predicts_any(data: Embeddings, classes: list[str], owner: str) -> None
         )
 
 
-def check_classes(source: Opened, *targets: Opened) -> None:
+def check_classes(source: ImagesOrEmbeddings, *targets: ImagesOrEmbeddings) -> None:
     known = classes_of(source)
     if len(known) == 1:
         raise FerrymanError(

@@ -5,14 +5,14 @@ import copy
 import numpy as np
 
 from ferryman.core.errors import listed
+from ferryman.core.results import finite
 from ferryman.drift.findings import TargetAudit
 from ferryman.stats.intervals import bootstrap_interval, wilson
 from ferryman.stats.vectors import norms
-from ferryman.theory import distances, geometry, margins
-from ferryman.theory.figures import finite
-from ferryman.theory.loss_bounds import pair_losses, source_losses
-from ferryman.theory.margin_losses import LOSSES
-from ferryman.theory.side import Side, shared_classes
+from ferryman.theory import bounds, geometry
+from ferryman.theory.bounds import pair_losses, source_losses
+from ferryman.theory.losses import LOSSES
+from ferryman.theory.points import LabelledPoints, shared_classes
 
 _RESAMPLES = 200
 
@@ -20,7 +20,7 @@ _RESAMPLES = 200
 class SourceFigures:
     """The quantities of the source alone, which every target of an audit shares."""
 
-    def __init__(self, source: Side, negatives: int, seed: int) -> None:
+    def __init__(self, source: LabelledPoints, negatives: int, seed: int) -> None:
         self._geometry = geometry.source_geometry(source, negatives)
         self._losses = source_losses(source, self._geometry, negatives, seed)
 
@@ -33,9 +33,12 @@ class SourceFigures:
         found.hinge, found.logistic = losses["hinge"], losses["logistic"]
 
 
-def compare_means(found: TargetAudit, source: Side, target: Side) -> None:
+def compare_means(found: TargetAudit, source: LabelledPoints, target: LabelledPoints) -> None:
     """Fill in how far the classes moved. The target's classes may be estimated ones."""
-    shifts, floors = geometry.class_shifts(source, target), geometry.shift_floors(source, target)
+    shifts, floors = (
+        geometry.class_shifts(source, target),
+        geometry.shift_noise_levels(source, target),
+    )
     if len(shared := shared_classes(source, target)):
         found.mean_shift = finite(shifts[shared].mean())
         found.max_class_shift = finite(shifts[shared].max())
@@ -43,30 +46,30 @@ def compare_means(found: TargetAudit, source: Side, target: Side) -> None:
         found.mean_shift_floor = finite(np.nanmean(floors))
     found.radius = max(source.radius, target.radius)
     found.max_mean_inner_product = finite(geometry.max_inner_product(target.means[target.classes]))
-    found.epsilon_2 = finite(np.abs(source.shares - target.shares).max())
+    found.epsilon_2 = finite(np.abs(source.priors - target.priors).max())
     residuals = geometry.class_hull_residuals(source, target)
     for row, shift, floor, residual in zip(found.classes, shifts, floors, residuals, strict=True):
         row.class_shift, row.class_shift_floor = finite(shift), finite(floor)
         row.hull_residual = finite(residual)
 
 
-def measure(found: TargetAudit, source: Side, target: Side, seed: int) -> None:
+def measure(found: TargetAudit, source: LabelledPoints, target: LabelledPoints, seed: int) -> None:
     """Fill in all that needs the target's labels. `found` has the source's figures already."""
     compare_means(found, source, target)
-    found.source_mean_accuracy = target.accuracy(target.best_mean(source))
-    found.target_mean_accuracy = target.accuracy(target.best_mean(target))
+    found.source_mean_accuracy = target.accuracy(target.largest_dot_product(source))
+    found.target_mean_accuracy = target.accuracy(target.largest_dot_product(target))
     found.nearest_source_mean_accuracy = target.accuracy(target.nearest_mean(source))
-    moved = distances.class_distances(source, target, seed)
+    moved = geometry.class_distances(source, target, seed)
     class_w1 = {label: each.value for label, each in moved.items()}
-    pairs = margins.class_margins(source, target)
-    drops = margins.margin_drops(pairs)
+    pairs = bounds.class_margins(source, target)
+    drops = bounds.margin_drops(pairs)
     # A sampled W1 can fall below the drop, which the true one never does.
     at_least_drops = {label: max(class_w1[label], drops[label]) for label in drops}
     found.epsilon_1 = finite(max(class_w1.values()))
-    found.epsilon_1_l1 = finite(distances.largest_l1(source, target, moved.values()))
-    found.target_error_bound = finite(margins.error_bound(pairs, drops, target.shares))
-    found.target_error_bound_w1 = finite(margins.error_bound(pairs, at_least_drops, target.shares))
-    if any(each.floor is not None for each in moved.values()):
+    found.epsilon_1_l1 = finite(geometry.largest_l1(source, target, moved.values()))
+    found.target_error_bound = finite(bounds.error_bound(pairs, drops, target.priors))
+    found.target_error_bound_w1 = finite(bounds.error_bound(pairs, at_least_drops, target.priors))
+    if any(each.noise_level is not None for each in moved.values()):
         found.estimated += ["class_w1", "epsilon_1", "epsilon_1_l1", "target_error_bound_w1"]
     intervals = _shift_intervals(source, target, seed)
     intervals["target_error_bound"] = _bound_interval(source, target, pairs, seed)
@@ -79,7 +82,7 @@ def measure(found: TargetAudit, source: Side, target: Side, seed: int) -> None:
         if label in moved:
             row.class_w1, row.class_w1_floor = (
                 finite(moved[label].value),
-                finite(moved[label].floor),
+                finite(moved[label].noise_level),
             )
         elif target.counts[label]:
             reach = 2 * max(source.radius, target.radius) * (row.hull_residual or 0.0)
@@ -105,7 +108,9 @@ def measure(found: TargetAudit, source: Side, target: Side, seed: int) -> None:
         )
 
 
-def _shift_intervals(source: Side, target: Side, seed: int) -> dict[str, tuple[float, float]]:
+def _shift_intervals(
+    source: LabelledPoints, target: LabelledPoints, seed: int
+) -> dict[str, tuple[float, float]]:
     """Bootstrap intervals of the class-mean shifts, with each class resampled on both sides."""
     observed, resampled = [], []
     for label in shared_classes(source, target):
@@ -122,13 +127,13 @@ def _shift_intervals(source: Side, target: Side, seed: int) -> dict[str, tuple[f
 
 
 def _bound_interval(
-    source: Side, target: Side, pairs: margins.Margins, seed: int
+    source: LabelledPoints, target: LabelledPoints, pairs: bounds.Margins, seed: int
 ) -> tuple[float, float]:
     """The bootstrap interval of the error bound, with the classifier held fixed."""
     generators = {label: source.generator(label, seed) for label in pairs}
 
-    def bound(drawn: margins.Margins) -> float:
-        return margins.error_bound(drawn, margins.margin_drops(drawn), target.shares)
+    def bound(drawn: bounds.Margins) -> float:
+        return bounds.error_bound(drawn, bounds.margin_drops(drawn), target.priors)
 
     def resample(label: int, values: np.ndarray) -> np.ndarray:
         return generators[label].choice(values, len(values))

@@ -7,19 +7,16 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import counted
-from ferryman.core.results import plain
+from ferryman.core.results import finite, plain
 from ferryman.core.samples import sample_rows
 from ferryman.data.checks import require_views
-from ferryman.data.images import ImageSet
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.drift.findings import TargetAudit
 from ferryman.drift.latent import image_shifts
 from ferryman.drift.reference import Reference
 from ferryman.stats.vectors import normalised
-from ferryman.theory.dm_certificate import certificate
-from ferryman.theory.dm_reference import reference_figures
-from ferryman.theory.figures import ReferenceFigures, finite
-from ferryman.theory.side import Side
+from ferryman.theory.dm import ReferenceFigures, certificate, reference_figures
+from ferryman.theory.points import LabelledPoints
 
 if TYPE_CHECKING:
     from ferryman.embedding.embedder import Embedder
@@ -31,7 +28,7 @@ _MOST_IMAGES, _MOST_VIEWED = 2_000, 500
 class AuditedSet:
     """A set as it was opened, its embeddings, and its images if they can be had."""
 
-    opened: Opened
+    opened: ImagesOrEmbeddings
     data: Embeddings
     images: ImageSet | None
 
@@ -49,7 +46,7 @@ class ViewAudit:
             return None
         rows, side = sample_rows(len(source), _MOST_IMAGES, self.seed), reference.source.side
         points = self.embedder.project(source.embeddings[rows])
-        heads = Side(points, side.labels[rows], side.n_classes)
+        heads = LabelledPoints(points, side.labels[rows], side.n_classes)
         classes = [reference.names[label] for label in heads.classes]
         return plain(ReferenceFigures(classes=classes) | reference_figures(heads, centres))
 

@@ -18,13 +18,17 @@ import torch
 from ferryman.core.composite import Composite
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
-from ferryman.data.composing import Omitted
-from ferryman.data.decoding import ToDecode, decode
-from ferryman.data.digests import content_digest
+from ferryman.data.decoding import ToDecode, content_digest, decode
 from ferryman.data.images import ImageSet
-from ferryman.data.omissions import Omissions
-from ferryman.data.parallel import map_all, map_images, with_omissions, without_unreadable
+from ferryman.data.parallel import (
+    Omissions,
+    map_all,
+    map_images,
+    with_omissions,
+    without_unreadable,
+)
 from ferryman.data.pixels import fits_in_memory, fits_on_disk, shape_of
+from ferryman.data.rasters.composing import Omitted
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.cache_file import Batch, CacheFile
 from ferryman.embedding.encoder_network import EncoderNetwork
@@ -70,7 +74,9 @@ class CachedPass:
             self._notes[key] = note
             if pixels is not None and self._pixels is not None:
                 self._pixels[self._slots.setdefault(key, len(self._slots))] = pixels
-        self.images = without_unreadable(with_omissions(images, omissions.told()), failures, skip)
+        self.images = without_unreadable(
+            with_omissions(images, omissions.messages()), failures, skip
+        )
         self.fingerprint = hashlib.sha256(b"".join(self._keys)).hexdigest()
         self._seconds_to_read = (time.perf_counter() - began) / (len(self._slots) or len(self))
         warn(*self.images.warnings)

@@ -16,8 +16,7 @@ from ferryman.core.embeddings import Embeddings, check_comparable, check_space, 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.images import ImageSet
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.embedding.cache_file import CacheFile, cache_limit
 from ferryman.embedding.network import AS_STATED, Arrays, Network, NetworkSpec, Role
 from ferryman.embedding.store import MemoryStore
@@ -123,7 +122,7 @@ class Embedder:
         if meta.get("layer") == "head":
             self.layer = "head"
 
-    def expect(self, *opened: Opened) -> None:
+    def expect(self, *opened: ImagesOrEmbeddings) -> None:
         """Choose the network and its settings, to match any embeddings among these sets."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.spec is None and len(images) == len(opened):
@@ -140,7 +139,7 @@ class Embedder:
         if images and self.spec is not None and "network" not in vars(self):
             self.spec = replace(self.spec, channels=images[0]._composite.channels)
 
-    def settle_engine(self, *opened: Opened) -> None:
+    def settle_engine(self, *opened: ImagesOrEmbeddings) -> None:
         """Choose the engine once, on a sample of all sets, to keep their embeddings comparable."""
         images = [data for data in opened if isinstance(data, ImageSet)]
         if self.settings.fast and images and not self._settled:
@@ -151,7 +150,7 @@ class Embedder:
             choose_engine(self.inference, images, self._cache, self.settings.seed)
 
     def prepare(
-        self, *opened: Opened, n_views: Sequence[int] = (), may_spill: bool = True
+        self, *opened: ImagesOrEmbeddings, n_views: Sequence[int] = (), may_spill: bool = True
     ) -> list[Pass]:
         """Return a pass for each set of images, after checking that its images can be read."""
         self.expect(*opened)
@@ -177,13 +176,15 @@ class Embedder:
 
         return network_key(self.inference)
 
-    def load_for(self, *opened: Opened) -> None:
+    def load_for(self, *opened: ImagesOrEmbeddings) -> None:
         """Load the network now, if any of these sets needs it."""
         self.expect(*opened)
         if any(isinstance(data, ImageSet) for data in opened):
             self.meta  # noqa: B018
 
-    def embed_all(self, *opened: Opened, n_views: Sequence[int] = ()) -> list[Embeddings]:
+    def embed_all(
+        self, *opened: ImagesOrEmbeddings, n_views: Sequence[int] = ()
+    ) -> list[Embeddings]:
         """Return the embeddings of each set, and check that they can be compared."""
         self.load_for(*opened)
         self.settle_engine(*opened)

@@ -13,12 +13,12 @@ from PIL import Image
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
-from ferryman.core.preprocessing import Preprocessing
-from ferryman.core.resampling import resized
-from ferryman.data.decoding import Decoded, ToDecode, UnreadableImageError, decode_bands
+from ferryman.core.preprocessing import Preprocessing, resized
+from ferryman.data.decoding import Decoded, ToDecode, decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.memory import as_array, from_memory
 from ferryman.data.rasters.from_array import is_one_frame
+from ferryman.data.rasters.raster import UnreadableImageError
 from ferryman.data.resizing import NetworkInput, Transformed
 
 # From this many pixels on, Pillow's resize can take longer than a small network. torch's is eight

@@ -13,8 +13,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.preprocessing import CROP, WHOLE, Preprocessing
-from ferryman.core.resampling import resized
+from ferryman.core.preprocessing import CROP, WHOLE, Preprocessing, resized
 from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.data.decoding import decode_bands

@@ -17,15 +17,16 @@ from ferryman.core.progress import announce
 from ferryman.core.settings import Settings
 from ferryman.data.band_survey import refuse_clipped
 from ferryman.data.composites import Provenance
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_of
-from ferryman.data.sources import Opened, Source, open_sources
+from ferryman.data.sources import Source, open_sources
 from ferryman.embedding.embedder import Embedder
 from ferryman.embedding.network import NetworkSpec
 
 
 def open_for(
     settings: Settings, *sources: Source, model: Any = None, encoder: Any = None
-) -> list[Opened]:
+) -> list[ImagesOrEmbeddings]:
     """Open the sources with the bands and the range that the model or the encoder expects."""
     return open_sources(
         settings,

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ferryman.core.preprocessing import WHOLE, Preprocessing
-from ferryman.core.resampling import resized
+from ferryman.core.preprocessing import WHOLE, Preprocessing, resized
 
 _TOLERANCE = 0.005  # Of the full range, on average. A crop that is one pixel off exceeds it.
 _LEVIT_MARGIN = 256 / 224

@@ -115,7 +115,7 @@ def reproduce(
     from ferryman.encoders.devices import choose_device, describe_hardware
     from ferryman.experiments import dm_table_1, dm_table_2, shift_figure_1, shift_table_1
     from ferryman.experiments.runner import SCALES, Runner
-    from ferryman.report.shift_plot import is_shift_plot
+    from ferryman.report.plots import is_shift_plot
 
     experiments: dict[str, Any] = {
         "dm-table-1": dm_table_1,

@@ -6,7 +6,7 @@ from typing import Any
 from ferryman.core.results import Table, number
 from ferryman.core.warnings import warn
 from ferryman.experiments.runner import Claim, Outcome, Runner, TrainingRun
-from ferryman.report.shift_plot import draw_shift_plot
+from ferryman.report.plots import draw_shift_plot
 from ferryman.workflows.sweep import sweep
 
 _CLEAR_CORRELATION = -0.5

@@ -12,7 +12,7 @@ from ferryman.data.classes import classes_of, on_classes
 from ferryman.data.images import ImageSet
 from ferryman.experiments.runner import Claim, Outcome, Runner, TrainingRun, with_paper
 from ferryman.theory.geometry import class_shifts
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 from ferryman.workflows.embed import embed
 from ferryman.workflows.probe import probe
 
@@ -105,7 +105,10 @@ def _embedded(runner: Runner, images: ImageSet, encoder: Path) -> Embeddings:
 
 def _mean_shift(source: Embeddings, target: Embeddings) -> float:
     names = classes_of(source, target)
-    sets = [Side(d.embeddings, on_classes(d, names).labels, len(names)) for d in (source, target)]
+    sets = [
+        LabelledPoints(d.embeddings, on_classes(d, names).labels, len(names))
+        for d in (source, target)
+    ]
     return float(np.nanmean(class_shifts(*sets)))
 
 

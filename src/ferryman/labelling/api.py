@@ -15,10 +15,9 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import collected, warn
 from ferryman.data.checks import check_varied
 from ferryman.data.decoding import decode
-from ferryman.data.images import ImageSet
-from ferryman.data.label_editing import LabelFile
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import root_of
-from ferryman.data.sources import Opened
+from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.embedder import Embedder
 from ferryman.labelling import saving
 from ferryman.labelling.active.zero_shot import ZeroShot
@@ -59,7 +58,7 @@ class PageApi:
         self.ready, self.saved = False, -1
 
     def prepare(
-        self, data: Opened, images: ImageSet, classes: list[str], settings: Settings
+        self, data: ImagesOrEmbeddings, images: ImageSet, classes: list[str], settings: Settings
     ) -> None:
         with watched(lambda *stage: setattr(self, "_stage", stage)):
             (data,) = self._embedder.embed_all(data)

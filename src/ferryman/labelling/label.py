@@ -111,7 +111,7 @@ def label(
     --------
     >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
     """
-    from ferryman.data.label_templates import claim_notes
+    from ferryman.data.tables.templates import claim_notes
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.outputs import class_names
     from ferryman.labelling.api import PageApi

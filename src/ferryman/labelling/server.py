@@ -20,7 +20,7 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from ferryman.core.errors import FerrymanError
-from ferryman.data.decoding import UnreadableImageError
+from ferryman.data.rasters.raster import UnreadableImageError
 from ferryman.labelling.access import AccessCheck
 from ferryman.labelling.api import PageApi
 from ferryman.report.rendering import THEME

@@ -17,10 +17,10 @@ from ferryman.core.outputs import check_writable
 from ferryman.core.results import plain
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import log, warn
-from ferryman.data.images import ImageSet
-from ferryman.data.label_editing import LabelFile
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of, root_of
-from ferryman.data.sources import LabelUse, Opened, Source
+from ferryman.data.sources import LabelUse, Source
+from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.provenance import open_for
 from ferryman.labelling.active.assessment import FEWEST_HELD_OUT
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
@@ -33,7 +33,7 @@ _AHEAD, _SUGGESTED = 2, 3
 
 def open_pool(
     data: Any, encoder: Any, labels: Path, split: str | None, domain: str | None, settings: Settings
-) -> tuple[Opened, ImageSet]:
+) -> tuple[ImagesOrEmbeddings, ImageSet]:
     check_writable(labels, flag="--labels")
     if is_stream(labels):
         raise FerrymanError(f"{labels} cannot be read back, as labelling must. Change --labels.")

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ferryman.core.errors import FerrymanError
-from ferryman.data.label_editing import LabelFile, as_stored
-from ferryman.data.label_templates import notes_beside, remember_training_choice
+from ferryman.data.tables.editing import LabelFile, as_stored
+from ferryman.data.tables.templates import read_notes, write_notes
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LabelStore:
     def __init__(self, file: LabelFile, ids: Sequence[str], classes: Sequence[str]) -> None:
         self.file, self.lock, self.changed = file, threading.RLock(), threading.Event()
         self._ids, self.version, self.lost = ids, 0, dict[int, str]()
-        self._notes, row_of = notes_beside(file.path), {each: i for i, each in enumerate(ids)}
+        self._notes, row_of = read_notes(file.path), {each: i for i, each in enumerate(ids)}
         self.skipped, self.confirmed = (
             {row_of[each] for each in self._notes.get(key, ()) if each in row_of}
             for key in ("skipped", "confirmed")
@@ -110,7 +110,7 @@ class LabelStore:
             if notes != self._notes and (self.labels or training is None):
                 if not self.file.path.exists():
                     self.file.change({})
-                remember_training_choice(self.file.path, **notes)
+                write_notes(self.file.path, **notes)
                 self._notes = notes
 
     @contextmanager

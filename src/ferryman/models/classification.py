@@ -11,7 +11,7 @@ from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.classes import check_shared_classes, classes_of, on_classes
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.models.model import Model
 from ferryman.models.stored import model_meta
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
@@ -49,7 +49,7 @@ class Fit:
     recall: dict[str, float]
 
 
-def check_classes(target: Opened, source: Opened | None) -> None:
+def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None) -> None:
     """Refuse what cannot be fitted, before any image is embedded."""
     named = classes_of(target)
     if source is None:

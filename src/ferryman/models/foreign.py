@@ -9,7 +9,7 @@ from ferryman.core.errors import FerrymanError, cause_of, listed
 from ferryman.core.labels import class_name
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImagesOrEmbeddings
 
 
 def is_estimator(given: Any) -> bool:
@@ -50,7 +50,9 @@ def estimator_logits(estimator: Any, data: Embeddings) -> np.ndarray:
     return logits
 
 
-def names_for_numbers(numbers: list[str], labelled: Opened | None, classifier: str) -> list[str]:
+def names_for_numbers(
+    numbers: list[str], labelled: ImagesOrEmbeddings | None, classifier: str
+) -> list[str]:
     """For a classifier that knows its classes only by number."""
     known = [] if labelled is None else classes_of(labelled)
     if labelled is None or set(known) <= set(numbers):

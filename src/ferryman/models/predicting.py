@@ -12,7 +12,7 @@ from ferryman.core.embeddings import EXACT_ENGINE
 from ferryman.core.errors import counted, listed
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of, with_classes_as_in
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.models.model import Predictions
 from ferryman.models.prediction_files import COLUMNS, ENGINE, TRUE_LABEL, prediction_rows
 from ferryman.models.predictors import Batch, Predictor
@@ -32,7 +32,7 @@ class Scored:
     n_scored: int
 
 
-def predict_all(predictor: Predictor, data: Opened, out: Path | None) -> Scored:
+def predict_all(predictor: Predictor, data: ImagesOrEmbeddings, out: Path | None) -> Scored:
     """The rows are written to `out` batch by batch."""
     first = next(batches := predictor.predictions(data))
     classes, parts = first.predictions.classes, []
@@ -61,7 +61,7 @@ def _columns(found: Predictions) -> list[list]:
 class _Scorer:
     """Labels that share no class with the classifier are taken to be about something else."""
 
-    def __init__(self, data: Opened, classes: list[str]) -> None:
+    def __init__(self, data: ImagesOrEmbeddings, classes: list[str]) -> None:
         data = with_classes_as_in(classes, data)
         named, names = classes_of(data), [*data.class_names, ""]
         self.active = bool(set(named) & set(classes))

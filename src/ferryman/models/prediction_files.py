@@ -10,9 +10,9 @@ from itertools import count, zip_longest
 from pathlib import Path
 
 from ferryman.core.atomic import atomic_path, is_stream, write_text
-from ferryman.core.csv_files import csv_rows
 from ferryman.core.errors import FerrymanError
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind
+from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
 

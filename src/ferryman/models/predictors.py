@@ -12,9 +12,8 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of
-from ferryman.data.sources import Opened
 from ferryman.embedding.embedder import Embedder, collect
 from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
 from ferryman.embedding.outputs import class_names
@@ -54,7 +53,7 @@ class Predictor:
         self.record: TrainingRecord | None = None
         self.network: Network | None = None  # The classifier, if it takes images itself.
 
-    def scored(self, *opened: Opened) -> list[Embeddings]:
+    def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         """The features of each, with this classifier's logits."""
         return self.embedder.embed_all(*opened)
 
@@ -76,7 +75,7 @@ class Predictor:
 
         return unseen_share(self.network or self.embedder.network, images)
 
-    def predictions(self, opened: Opened) -> Iterator[Batch]:
+    def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         """Batch by batch, so that a set of any size fits into memory."""
         raise NotImplementedError
 
@@ -87,7 +86,7 @@ def open_predictor(
     settings: Settings,
     image_size: int | None,
     layer: str = "backbone",
-    labelled: Opened | None = None,
+    labelled: ImagesOrEmbeddings | None = None,
 ) -> Predictor:
     """`image_size` is a network's own if `model` is one. `labelled` can name numbered classes."""
     if model is None:
@@ -128,7 +127,7 @@ def classifier_name(kind: str, predictor: Predictor) -> str:
     return STAND_INS.get(kind, str(predictor.name))
 
 
-def first_labelled(*opened: Opened) -> Opened | None:
+def first_labelled(*opened: ImagesOrEmbeddings) -> ImagesOrEmbeddings | None:
     return next((data for data in opened if classes_of(data)), None)
 
 
@@ -147,14 +146,14 @@ class _OnEmbeddings(Predictor):
         self._classes, self._logits, self._stored = classes, logits, stored
         self.record = stored.record if stored else None
 
-    def scored(self, *opened: Opened) -> list[Embeddings]:
+    def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         self._require_encoder(*opened)
         embedded = self.embedder.embed_all(*opened)
         for data in embedded:
             self._check_record(data)
         return [data.with_logits(*self._all_logits(data)) for data in embedded]
 
-    def predictions(self, opened: Opened) -> Iterator[Batch]:
+    def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         self._require_encoder(opened)
         for batch in self._batches(opened):
             logits, classes = merged(self._logits(batch), self._classes)
@@ -185,13 +184,13 @@ class _OnEmbeddings(Predictor):
             done += len(batch)
         return logits, classes
 
-    def _batches(self, opened: Opened) -> Iterator[Embeddings]:
+    def _batches(self, opened: ImagesOrEmbeddings) -> Iterator[Embeddings]:
         if isinstance(opened, Embeddings):
             blocks = row_blocks(len(opened), max(4 * opened.width, len(self._classes)))
             return (opened.take(np.arange(len(opened))[block]) for block in blocks)
         return (self.embedder.wrap(*pair) for pair in _streamed(self.embedder, opened))
 
-    def _require_encoder(self, *opened: Opened) -> None:
+    def _require_encoder(self, *opened: ImagesOrEmbeddings) -> None:
         if self.embedder.spec is None and any(isinstance(data, ImageSet) for data in opened):
             raise FerrymanError(
                 f"The model {self.name} was fitted on embeddings and has no encoder. "
@@ -202,11 +201,13 @@ class _OnEmbeddings(Predictor):
 class _OnImages(Predictor):
     """A network with its own head. `embedder` is the same network, unless there is an encoder."""
 
-    def __init__(self, embedder: Embedder, classifier: Embedder, labelled: Opened | None) -> None:
+    def __init__(
+        self, embedder: Embedder, classifier: Embedder, labelled: ImagesOrEmbeddings | None
+    ) -> None:
         super().__init__(embedder, classifier.network.name)
         self._classifier, self._labelled, self.network = classifier, labelled, classifier.network
 
-    def scored(self, *opened: Opened) -> list[Embeddings]:
+    def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         pictured = [self._images(data) for data in opened]
         one_pass = self.embedder is self._classifier
         features = list(opened) if one_pass else self.embedder.embed_all(*opened)
@@ -222,7 +223,7 @@ class _OnImages(Predictor):
             check_comparable(done[0], data)
         return done
 
-    def predictions(self, opened: Opened) -> Iterator[Batch]:
+    def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         if self.embedder is not self._classifier:
             warn(f"{self.name} classifies images itself, so --encoder is not used.")
         for arrays, images in _streamed(self._classifier, self._images(opened)):
@@ -232,7 +233,7 @@ class _OnImages(Predictor):
     def side(self) -> int | None:
         return _side_of(self._classifier)
 
-    def _images(self, data: Opened) -> ImageSet:
+    def _images(self, data: ImagesOrEmbeddings) -> ImageSet:
         try:
             return replace(images_of(data), name=data.name)
         except FerrymanError as error:
@@ -264,7 +265,7 @@ def _logits_of(stored: Model) -> Callable[[Embeddings], np.ndarray]:
     return logits
 
 
-def _estimator_names(model: NetworkSpec, labelled: Opened | None) -> list[str]:
+def _estimator_names(model: NetworkSpec, labelled: ImagesOrEmbeddings | None) -> list[str]:
     own, given = estimator_classes(model.what), class_names(model.classes)
     if given and len(given) != len(own):
         raise FerrymanError(

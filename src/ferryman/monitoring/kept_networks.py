@@ -12,8 +12,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import WHOLE
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import collecting
-from ferryman.data.images import ImageSet
-from ferryman.data.sources import Opened
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
 from ferryman.models.foreign import is_estimator
 from ferryman.models.predictors import Predictor, open_predictor
@@ -35,7 +34,7 @@ class KeptNetworks:
     embeddings: dict[str, Any]
     width: int
 
-    def scored(self, folder: Path, data: Opened, settings: Settings) -> Embeddings:
+    def scored(self, folder: Path, data: ImagesOrEmbeddings, settings: Settings) -> Embeddings:
         model, encoder = (
             kept and NetworkSpec(**{"resize": AS_STATED, **kept, "what": folder / kept["what"]})
             for kept in (self.model, self.encoder)

@@ -15,9 +15,9 @@ from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
-from ferryman.data.sources import Opened
-from ferryman.data.thumbnails import thumbnails
+from ferryman.data.resizing import thumbnails
 from ferryman.drift.assessment import Estimator
 from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.highlights import typical
@@ -97,7 +97,7 @@ def claim_monitor(folder: Path, overwrite: bool, inputs: Iterable[object]) -> No
 
 
 def start_monitor(
-    opened: Opened,
+    opened: ImagesOrEmbeddings,
     predictor: Predictor,
     model: NetworkSpec | None,
     has_encoder: bool,
@@ -140,7 +140,7 @@ def _checked_estimator(reference: Reference) -> Estimator:
             "ten, including two of the same class. A few hundred are better."
         )
     model, performance = estimator.model, estimator.performance
-    warn(*performance.calibration(model, model.shares).warnings)
+    warn(*performance.calibration(model, model.priors).warnings)
     if performance.size < _ENOUGH:
         warn(
             f"{reference.name} has only {counted(performance.size, 'distinct labelled image')}, so "

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import digest
-from ferryman.data.sources import Opened
 from ferryman.monitoring.batches import Batch
 from ferryman.stats.vectors import normalised, norms, row_keys
 
@@ -16,7 +15,7 @@ _AXES, _CELL, _GRIDS = 12, 1e-3, 3
 _FROZEN_FROM = 5  # Copies of one frame in a batch.
 
 
-def keys_of(opened: Opened, embedded: Embeddings) -> np.ndarray:
+def keys_of(opened: ImagesOrEmbeddings, embedded: Embeddings) -> np.ndarray:
     """A key per image, from its bytes if possible, since rounding moves an embedding."""
     if not isinstance(opened, ImageSet):
         return row_keys(embedded.embeddings)

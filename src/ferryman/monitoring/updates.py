@@ -16,10 +16,10 @@ from ferryman.core.samples import Samples, sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of, with_classes_as_in
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any, root_of
-from ferryman.data.sources import Opened, Source, open_sources
-from ferryman.data.thumbnails import thumbnails
+from ferryman.data.resizing import thumbnails
+from ferryman.data.sources import Source, open_sources
 from ferryman.drift.assessment import Assessment
 from ferryman.drift.causes import EXAMPLES, NO_PIXELS
 from ferryman.drift.labelled_sample import fair_sample
@@ -57,7 +57,11 @@ class BatchName:
 
 
 def add_batch(
-    monitor: Monitor, opened: Opened, label_file: object, given: BatchName, settings: Settings
+    monitor: Monitor,
+    opened: ImagesOrEmbeddings,
+    label_file: object,
+    given: BatchName,
+    settings: Settings,
 ) -> tuple[BatchRecord, bool]:
     """Return its record, and whether it is new. The slow work is done before any lock is taken."""
     names, pictured = monitor.description.class_names, isinstance(opened, ImageSet)
@@ -185,7 +189,9 @@ def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:
         history.set_record(number, record, state)
 
 
-def _with_checked_labels(data: Opened, names: list[str], label_file: object) -> Opened:
+def _with_checked_labels(
+    data: ImagesOrEmbeddings, names: list[str], label_file: object
+) -> ImagesOrEmbeddings:
     """Refuse unknown labels, since a typing error must not count as an error of the classifier."""
     data = with_classes_as_in([*names, NOVEL], data)
     if unknown := [name for name in classes_of(data) if name not in (*names, NOVEL)]:

@@ -1,21 +1,56 @@
-"""The audit's page: one verdict and one table first, and the papers' quantities last."""
+"""An audit's page, and the folder that holds it with audit.json and the novelty scores.
+
+The page opens with one verdict and one table, and the papers' quantities come last.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ferryman.core.atomic import atomic_folder, write_json, write_text
+from ferryman.core.outputs import csv_with, json_with
+from ferryman.core.text import csv_rows
 from ferryman.data.images import ImageSet
-from ferryman.data.thumbnails import thumbnails
-from ferryman.drift.findings import SourceAudit, TargetAudit
-from ferryman.report import embedding_map, quantities, verdict
-from ferryman.report.rendering import rendered
+from ferryman.data.resizing import thumbnails
+from ferryman.drift.findings import Sketch, SourceAudit, TargetAudit
+from ferryman.report import quantities, verdict
+from ferryman.report.rendering import is_page, rendered
 
+_NOVELTY_COLUMNS = ["target", "id", "novelty"]
+AUDIT_FILES = {
+    "audit.json": json_with("source", "targets", "classifier"),
+    "report.html": is_page("Will it work"),
+    "novelty.csv": csv_with([_NOVELTY_COLUMNS], lambda row: row[2]),
+}
 _CLASSES_PICTURED = 4
 _NOVEL_PICTURED = 12
+_MAP_WIDTH, _MAP_HEIGHT, _MARGIN = 640, 440, 36
+_MOST_ARROWS = 20
+_LINE_HEIGHT, _LETTER_WIDTH, _LONGEST_LABEL = 17, 8, 22
 
 
-def render(
+def write_audit(
+    folder: Path,
+    document: Mapping[str, Any],
+    source: SourceAudit,
+    targets: list[TargetAudit],
+    images: list[ImageSet | None],
+) -> None:
+    """Write all three files or none. `document` is the whole result, as audit.json holds it."""
+    html = _page(document, source, targets, images)
+    with atomic_folder(folder, AUDIT_FILES) as new:
+        write_json(new / "audit.json", document)
+        write_text(new / "report.html", html)
+        with csv_rows(new / "novelty.csv", _NOVELTY_COLUMNS) as write:
+            for found in targets:
+                scores = [] if found.novelty is None else found.novelty.round(4).tolist()
+                write((found.name, *pair) for pair in zip(found.ids, scores, strict=False))
+
+
+def _page(
     document: Mapping[str, Any],
     source: SourceAudit,
     targets: list[TargetAudit],
@@ -37,7 +72,7 @@ def render(
         worst=views[worst],
         views=views,
         warnings=[warning for warning in document["warnings"] if warning not in own],
-        size=(embedding_map.WIDTH, embedding_map.HEIGHT),
+        size=(_MAP_WIDTH, _MAP_HEIGHT),
         losses=(verdict.SMALL_LOSS, verdict.LARGE_LOSS),
         glossary=quantities.GLOSSARY,
         methods=quantities.METHODS,
@@ -65,12 +100,78 @@ def _view(target: TargetAudit, images: ImageSet | None, source: SourceAudit) -> 
         "outcome": verdict.outcome_label(target, source.accuracy),
         "steps": verdict.next_steps(target, source.accuracy),
         "novel": verdict.novel_in_words(target),
-        "uninformative": verdict.tells_nothing(target.estimate),
+        "uninformative": verdict.is_uninformative(target.estimate),
         "measured": verdict.is_measured(target),
         "ranked": ranked,
-        "map": target.sketch and embedding_map.lay_out(target.sketch),
+        "map": target.sketch and _lay_out_map(target.sketch),
         "shifted": shifted,
         "most_novel": most_novel,
         "pictures": thumbnails(images, (image for ids in shown for image in ids)),
         "bounds": quantities.bounds_of(target),
     }
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """The move of one class mean. A novel class has no `start`, and a missing one no `end`."""
+
+    label: int
+    text: str
+    start: list[float] | None
+    end: list[float] | None
+    caption: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Map:
+    source: list[tuple[int, int, int]]  # x, y and class
+    target: list[tuple[int, int, int]]
+    arrows: list[Arrow]
+
+
+def _lay_out_map(sketch: Sketch) -> Map:
+    """Place the points and arrows. Both axes have one scale, so that lengths can be compared."""
+    means = [*sketch.source_means.values(), *sketch.target_means.values()]
+    everything = np.concatenate([sketch.source[0], sketch.target[0], means])
+    middle = (everything.min(axis=0) + everything.max(axis=0)) / 2
+    size = np.array([_MAP_WIDTH, _MAP_HEIGHT])
+    scale = ((size - 2 * _MARGIN) / np.ptp(everything, axis=0).clip(1e-9)).min()
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        return ((points - middle) * scale + size / 2).round(1)
+
+    def dots(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, int]]:
+        return [(int(x), int(y), int(c)) for (x, y), c in zip(placed(points), labels, strict=True)]
+
+    def length(label: int) -> float:
+        both = label in sketch.source_means and label in sketch.target_means
+        return (
+            np.hypot(*sketch.source_means[label] - sketch.target_means[label]) if both else np.inf
+        )
+
+    arrows: list[Arrow] = []
+    by_length = sorted(sorted(sketch.source_means | sketch.target_means), key=length)
+    for label in by_length[-_MOST_ARROWS:]:
+        start, end = (
+            placed(each[label]).tolist() if label in each else None
+            for each in (sketch.source_means, sketch.target_means)
+        )
+        name = sketch.names[label]
+        text = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
+        arrows.append(Arrow(label, text, start, end, _free_spot(start or end or [], text, arrows)))
+    return Map(dots(*sketch.source), dots(*sketch.target), arrows)
+
+
+def _free_spot(near: list[float], text: str, earlier: list[Arrow]) -> tuple[float, float]:
+    """A place for a caption above or below `near` that covers no earlier caption, if possible."""
+    half = _LETTER_WIDTH * len(text) / 2
+    x = min(max(near[0], half), _MAP_WIDTH - half)
+    for lines in (-1, 1, -2, 2, -3, 3, -4, 4):
+        y = min(max(near[1] + 5 + lines * _LINE_HEIGHT, _LINE_HEIGHT), _MAP_HEIGHT - 4)
+        if not any(
+            abs(y - other.caption[1]) < _LINE_HEIGHT
+            and abs(x - other.caption[0]) < half + _LETTER_WIDTH * len(other.text) / 2
+            for other in earlier
+        ):
+            break
+    return x, y

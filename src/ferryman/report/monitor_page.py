@@ -27,7 +27,7 @@ def render(monitor: "Monitor", history: History) -> str:
         latest=(latest := history.standing()),
         latest_date=latest and shown(latest.date),
         accuracy=monitor.accuracy,
-        proportions=dict(zip(names, monitor.estimator.model.shares.tolist(), strict=True)),
+        proportions=dict(zip(names, monitor.estimator.model.priors.tolist(), strict=True)),
         most_classes=_MOST_CLASSES,
         records=[*records.items()][::-1],
         episodes=[[*run] for cause, run in runs if cause][::-1],

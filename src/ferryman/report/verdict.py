@@ -107,7 +107,7 @@ def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
     return steps or ["Nothing needs to change. Audit again when the data changes."]
 
 
-def tells_nothing(estimate: Estimate) -> bool:
+def is_uninformative(estimate: Estimate) -> bool:
     """Whether a label-free range is so wide that a single figure would mislead."""
     return estimate.method == "label-free" and _width(estimate) > _UNINFORMATIVE_RANGE
 
@@ -177,7 +177,7 @@ def _accuracy(target: TargetAudit, source_accuracy: float | None) -> str:
     """A sentence with the target's accuracy, how it was found, and the source's."""
     estimate, labels = target.estimate, counted(target.n_labelled, "labelled image")
     figure = f"{percent(estimate.accuracy)} ({percent(estimate.low)} to {percent(estimate.high)})"
-    if tells_nothing(estimate):
+    if is_uninformative(estimate):
         figure = f"anywhere from {estimate.low:.0%} to {estimate.high:.0%}"
     basis = {
         "labels": f"Measured on {labels}",

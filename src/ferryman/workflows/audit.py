@@ -89,7 +89,7 @@ class AuditResult(Result):
 
 
 def _row(target: "TargetAudit") -> list[str]:
-    from ferryman.report.verdict import novel_in_words, tells_nothing
+    from ferryman.report.verdict import is_uninformative, novel_in_words
 
     estimate = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
     span = "" if estimate.accuracy is None else f" ({estimate.low:.0%} to {estimate.high:.0%})"
@@ -97,7 +97,7 @@ def _row(target: "TargetAudit") -> list[str]:
         target.name,
         f"{target.n:,}",
         percent(target.accuracy),
-        ("cannot tell" if tells_nothing(estimate) else percent(estimate.accuracy)) + span,
+        ("cannot tell" if is_uninformative(estimate) else percent(estimate.accuracy)) + span,
         "~" * ("mean_shift" in target.estimated) + number(target.mean_shift),
         number(target.mean_shift_floor),
         number(target.drift.p_value),
@@ -213,7 +213,7 @@ def audit(
         model_spec,
         open_predictor,
     )
-    from ferryman.report.audit_folder import AUDIT_FILES, write_audit
+    from ferryman.report.audit_page import AUDIT_FILES, write_audit
     from ferryman.report.verdict import verdict
 
     settings, folder = Settings(**shared), None if out is None else Path(out)

@@ -81,7 +81,7 @@ def demo(
     'shifted digits'
     """
     from ferryman.data.digits import digit_sets
-    from ferryman.report.audit_folder import AUDIT_FILES
+    from ferryman.report.audit_page import AUDIT_FILES
 
     folder = Path(out)
     claim_folder(folder, AUDIT_FILES, overwrite)

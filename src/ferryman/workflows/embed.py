@@ -97,7 +97,7 @@ def embed(
 
     from ferryman.core.embedding_files import claim_embeddings, save_embeddings
     from ferryman.core.embeddings import engine_of, joined
-    from ferryman.data.origin import remembering
+    from ferryman.data.origin import with_origin
     from ferryman.data.sources import Source, open_images
     from ferryman.embedding.embedder import Embedder, collect
     from ferryman.embedding.provenance import provenance_of
@@ -136,8 +136,8 @@ def embed(
             embedded = joined([each for each, _ in shards])
             warn(*(warning for _, noticed in shards for warning in noticed))
         if out and group.is_main:
-            save_embeddings(remembering(embedded, images, out), out)
+            save_embeddings(with_origin(embedded, images, out), out)
         group.all_max(0)  # No progress is dropped before the file is whole.
-    embedded = remembering(embedded, images, None)
+    embedded = with_origin(embedded, images, None)
     fingerprint, engine = embedded.meta["fingerprint"], engine_of(embedded.meta)
     return EmbedResult(len(embedded), embedded.width, fingerprint, out, embedded, engine)

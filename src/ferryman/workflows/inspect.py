@@ -130,22 +130,23 @@ def inspect(
     from ferryman.core.embeddings import Embeddings
     from ferryman.data.classes import class_counts
     from ferryman.data.composites import composite_of
+    from ferryman.data.images import ImagesOrEmbeddings
     from ferryman.data.origin import images_of
-    from ferryman.data.sources import Opened, Source
+    from ferryman.data.sources import Source
     from ferryman.data.survey import near_duplicate_ids, survey
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for
-    from ferryman.report import contact_sheet
+    from ferryman.report import pictures
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     if out:
-        contact_sheet.check_destination(out, data)
-        claim_file(out, contact_sheet.is_contact_sheet, overwrite, [data, labels, encoder])
+        pictures.check_contact_sheet_path(out, data)
+        claim_file(out, pictures.is_contact_sheet, overwrite, [data, labels, encoder])
     source = Source(data, labels, split, domain)
     (opened,) = open_for(settings, source, encoder=encoder)
     embedder = Embedder(encoder, settings, image_size)
     if isinstance(opened, Embeddings):
-        included: Opened = opened
+        included: ImagesOrEmbeddings = opened
         classes, near = class_counts(opened), near_duplicate_ids(opened)
         counts = len(opened), sum(classes.values()), classes
         result = InspectResult(*counts, dim=opened.width, near_duplicates=near)
@@ -169,6 +170,6 @@ def inspect(
         if encoder is not None:
             embedder.expect(opened)
             wanted = embedder.network.preprocessing
-        contact_sheet.write(out, images_of(opened), wanted, image_size, settings)
+        pictures.write_contact_sheet(out, images_of(opened), wanted, image_size, settings)
         result.out = out
     return result

@@ -186,7 +186,7 @@ def pretrain(
     """
     from ferryman.data.sources import LabelUse, Source, each_of
     from ferryman.encoders.devices import choose_device
-    from ferryman.report.curves import draw_curves
+    from ferryman.report.plots import draw_curves
     from ferryman.training import distributed, run_folder
     from ferryman.training.dataset import TrainingData
     from ferryman.training.initialisation import named_parts, teacher_name

@@ -103,13 +103,13 @@ def select(
     9
     """
     from ferryman.classifiers.selection import most_informative
-    from ferryman.data.label_templates import LabelTemplate, claim_template, forget_training_choice
     from ferryman.data.origin import images_of
     from ferryman.data.sources import LabelUse, Source
-    from ferryman.drift.to_label import draw_audit_sample
+    from ferryman.data.tables.templates import LabelTemplate, claim_template, remove_notes
+    from ferryman.drift.labelled_sample import draw_audit_sample
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import first_labelled, model_spec, open_predictor
-    from ferryman.report.chosen_pictures import claim_pictures, write_pictures
+    from ferryman.report.pictures import claim_pictures, write_pictures
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
@@ -150,7 +150,7 @@ def select(
         with atomic_path(out) as staged:  # So that nothing is written beside a stream.
             template.write(staged, ids, drawn)
         if drawn is not None:
-            forget_training_choice(out)
+            remove_notes(out)
         elif is_stream(out):
             warn(
                 f"No note can be kept beside {out} that these images were chosen for training. "

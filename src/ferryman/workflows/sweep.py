@@ -152,7 +152,7 @@ def sweep(
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import STAND_INS, model_spec, open_predictor
-    from ferryman.report.shift_plot import draw_shift_plot, is_shift_plot
+    from ferryman.report.plots import draw_shift_plot, is_shift_plot
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     files = {"sweep.json": json_with("points", "rank_correlation"), "sweep.png": is_shift_plot}

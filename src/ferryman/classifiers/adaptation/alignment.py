@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferryman.classifiers.adaptation.shares import shares_from_mean
+from ferryman.classifiers.adaptation.priors import priors_from_mean
 from ferryman.stats.vectors import class_means
 from ferryman.stats.whitening import Projection, principal_axes
 
@@ -28,7 +28,7 @@ def align(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Alignme
     k = labels.max() + 1
     pooled = np.concatenate([source - source.mean(axis=0), target - target.mean(axis=0)])
     axes = principal_axes(pooled, dimensions_for(k))
-    priors = shares_from_mean(source @ axes, labels, target @ axes)
+    priors = priors_from_mean(source @ axes, labels, target @ axes)
     means = class_means(source, labels, k)
     centre = target.mean(axis=0) - (priors - 1 / k) @ means
     return Alignment(Projection(means.mean(axis=0), axes), Projection(centre, axes))

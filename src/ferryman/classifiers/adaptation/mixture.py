@@ -48,14 +48,14 @@ def fit_mixture(
     The classes may draw together, unless `rigid` gives one scale for their means and their spread.
     """
     sharpness, usual = source.inverse_temperature / (rigid or 1) ** 2, source.whitened_means
-    points, means, priors = source.whiten(target), start.astype(np.float32), source.shares
+    points, means, priors = source.whiten(target), start.astype(np.float32), source.priors
     centre, n, k = points.mean(axis=0), len(points), source.n_classes
     for _ in range(_ROUNDS):
         logits = np.log(priors).astype(np.float32)
         logits = logits - squared_distances(points, means) * (sharpness / 2)
         posterior = softmax(logits)
         mass = posterior.mean(axis=0)
-        priors = (n * mass + k * source.shares / 2) / (n + k / 2)
+        priors = (n * mass + k * source.priors / 2) / (n + k / 2)
         centred = usual - mass @ usual
         along = (posterior.T @ (points - centre) * centred).sum() / n
         spread = mass @ np.square(centred).sum(axis=1)
@@ -68,7 +68,7 @@ def fit_mixture(
 def rigid_mixture(source: SourceModel, target: np.ndarray) -> Mixture:
     """The likelier of two fits: from the classes where they were, and from the target's mean."""
     sides, means = (source.whiten(source.points), source.whiten(target)), source.whitened_means
-    centred = means - source.shares @ means
+    centred = means - source.priors @ means
     span = class_span(centred)
     before, after = ((side - side @ span @ span.T).var(axis=0).sum() for side in sides)
     scale = float(np.clip(np.sqrt(after / (before or np.inf)), 0.2, 5))
@@ -86,7 +86,7 @@ def moved_back(source: SourceModel, target: np.ndarray, mixture: Mixture) -> np.
         return None
     posterior, means = softmax(mixture.logits(target)), source.means.astype(np.float32)
     expected, own = posterior @ means, means[posterior.argmax(axis=1)]
-    weights = (mixture.priors / source.shares)[source.labels]
+    weights = (mixture.priors / source.priors)[source.labels]
     residuals = norms(source.points - means[source.labels])
     usual = float(np.quantile(residuals, 0.5, weights=weights, method="inverted_cdf"))
     typical, scale = np.ones(len(target), bool), 1.0

@@ -64,7 +64,7 @@ def shape_features(source: SourceModel, target: np.ndarray, logits: np.ndarray) 
     k = source.n_classes
     before, after = _centred(source.held_out), _centred(logits)
     spread = _variance(source.whiten(target)) / _variance(source.whiten(source.points))
-    span = class_span(source.means - source.shares @ source.means).astype(np.float32)
+    span = class_span(source.means - source.priors @ source.means).astype(np.float32)
     (inside, outside), (inside_now, outside_now) = (_axes(p, span) for p in (source.points, target))
     variety = after.var() / (before.var() + _TINY) / spread
     within = (before - class_means(before, source.labels, k)[source.labels]).var()
@@ -93,8 +93,8 @@ def move_features(
 ) -> dict[str, float]:
     """The features of the move of the target's mean. `priors` would explain that move best."""
     means, k = source.whitened_means, source.n_classes
-    centred = means - source.shares @ means
-    move = source.whiten(target).mean(axis=0) - source.shares @ means
+    centred = means - source.priors @ means
+    move = source.whiten(target).mean(axis=0) - source.priors @ means
     lengths = norms(centred) ** 2 + _TINY
     usual = source.held_out - source.held_out.mean(axis=1, keepdims=True)
     lean = (logits.mean(axis=0) - usual.mean(axis=0)).var() / (usual.var() + _TINY)
@@ -103,7 +103,7 @@ def move_features(
         "largest_prior": _above_chance(priors.max(), k),
         "towards_a_class": np.clip((centred @ move / lengths).max(), -1, 2),
         "unexplained_move": np.log(
-            0.01 + norms(move - priors @ centred) ** 2 / (source.shares @ lengths)
+            0.01 + norms(move - priors @ centred) ** 2 / (source.priors @ lengths)
         ),
         "lean": np.log(0.01 + lean),
         "confidence": confidence[1] - confidence[0],
@@ -124,7 +124,7 @@ def agreement_features(
         return _above_chance((predicted[first] == predicted[second]).mean(), k)
 
     def uneven(name: str) -> float:
-        return np.abs(np.bincount(predicted[name], minlength=k) / n - source.shares).sum()
+        return np.abs(np.bincount(predicted[name], minlength=k) / n - source.priors).sum()
 
     return {
         "clustered": clustered / (1 - 1 / k),

@@ -30,7 +30,7 @@ class SourceModel:
     wrong are not fitted. Monitors store the attributes that are declared below, by these names.
     """
 
-    shares: np.ndarray  # The class proportions.
+    priors: np.ndarray  # The class proportions.
     counts: np.ndarray  # How many images of each class were fitted.
     means: np.ndarray
     centre: np.ndarray  # Whitening subtracts this, and multiplies by `axes`.
@@ -58,7 +58,7 @@ class SourceModel:
         self.duplicate_radius = duplicate_radius(points[used], labels[used])
         self.distinct = fitted = _distinct_rows(points, labels, used)
         self.duplicate_fraction = 1 - len(fitted) / len(used)
-        self.shares = np.bincount(labels[fitted]) / len(fitted)
+        self.priors = np.bincount(labels[fitted]) / len(fitted)
         self.rows = fitted[sample_rows(len(fitted), _MOST_HELD_OUT, rng)]
         self.points, self.labels = points[self.rows], labels[self.rows]
         discriminant = self._fit(points, labels, fitted)
@@ -75,12 +75,12 @@ class SourceModel:
         self.frames, self.frame_labels = points[rows], labels[rows]
 
     def arrays(self) -> dict[str, Any]:
-        return {_stored(name): getattr(self, name) for name in SourceModel.__annotations__}
+        return {name: getattr(self, name) for name in SourceModel.__annotations__}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> "SourceModel":
         model = cls.__new__(cls)
-        vars(model).update({name: arrays[_stored(name)] for name in SourceModel.__annotations__})
+        vars(model).update({name: arrays[name] for name in SourceModel.__annotations__})
         return model
 
     @property
@@ -133,7 +133,7 @@ class SourceModel:
         fair = self.counts[self.labels] > 1
         fair |= not fair.any()
         self.wrong_label_rate, self.inverse_temperature = wrong_label_share(
-            scores[fair], self.labels[fair], self.shares
+            scores[fair], self.labels[fair], self.priors
         )
         self.held_out = scores * self.inverse_temperature
         classifier = self.with_means(self.whitened_means)
@@ -162,11 +162,7 @@ class SourceModel:
         if not rate:
             return own.astype(np.float32)
         odds = np.log((1 - rate) * (self.n_classes - 1) / rate)
-        return softmax(logits + np.log(self.shares).astype(np.float32) + np.float32(odds) * own)
-
-
-def _stored(name: str) -> str:
-    return "priors" if name == "shares" else name
+        return softmax(logits + np.log(self.priors).astype(np.float32) + np.float32(odds) * own)
 
 
 def _distinct_rows(points: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from ferryman.classifiers.adaptation import shift_model
 from ferryman.classifiers.adaptation.alignment import dimensions_for
 from ferryman.classifiers.adaptation.mixture import Mixture, fit_mixture, moved_back, rigid_mixture
-from ferryman.classifiers.adaptation.shares import priors_from_logits
+from ferryman.classifiers.adaptation.priors import priors_from_logits
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.classifiers.self_training import MOST_CLASSES, Examples, Ridge, self_train
 from ferryman.core.samples import sample_rows
@@ -98,7 +98,7 @@ class Adapted:
         self._members = np.searchsorted(self._compared, members[np.isin(members, self._compared)])
         self.unadapted = source.classifier
         self._unmoved_priors = priors_from_logits(
-            self.unadapted(self.points), source.held_out, source.shares
+            self.unadapted(self.points), source.held_out, source.priors
         )
 
     @property
@@ -133,21 +133,21 @@ class Adapted:
         )
 
     @cached_property
-    def shares(self) -> np.ndarray:
+    def priors(self) -> np.ndarray:
         """The target's estimated class priors."""
         if not self.shifted:
             # Novel images inflate the classes that they resemble.
             novel = min(1.0, self.comparison.novel.quantile(0.5) / _MISLEADING_NOVELTY)
-            return (1 - novel) * self._diagnosis.priors + novel * self.source.shares
+            return (1 - novel) * self._diagnosis.priors + novel * self.source.priors
         weight = self._predicted[1].mixture
-        priors = self.source.shares ** (1 - weight) * self.mixture.priors**weight
+        priors = self.source.priors ** (1 - weight) * self.mixture.priors**weight
         return priors / priors.sum()
 
     @cached_property
     def recentred(self) -> Affine:
         """The classifier for a target whose classes all moved as its mean did."""
         source, means = self.source, self.source.whitened_means
-        move = source.whiten(self.points).mean(axis=0) - source.shares @ means
+        move = source.whiten(self.points).mean(axis=0) - source.priors @ means
         return source.with_means(means + move)
 
     @cached_property
@@ -199,7 +199,7 @@ class Adapted:
         """The input of the shift model."""
         source, points = self.source, self.points
         logits = {
-            name: getattr(self, name).with_shares(source.shares)(points)
+            name: getattr(self, name).with_shares(source.priors)(points)
             for name in ("unadapted", "recentred", "self_trained", "balanced")
         }
         logits["mixture"] = self.mixture.logits(points)
@@ -217,7 +217,7 @@ class Adapted:
         """
         source, target, members = self.source, points[self._compared], self._members
         rows = sample_rows(len(source.points), _MOST_SOURCE_COMPARED, 0)
-        weights = (priors / source.shares)[source.labels[rows]]
+        weights = (priors / source.priors)[source.labels[rows]]
         distances = distance_to_nearest_mean(target, source.means.astype(target.dtype))
         scores = set_scores(
             np.concatenate([source.points[rows], target]),

@@ -14,7 +14,6 @@ from ferryman.core.labels import UNLABELLED, encode_labels
 from ferryman.core.text import decode_text
 from ferryman.core.warnings import collecting, warn
 from ferryman.data.containers import Container
-from ferryman.data.id_index import IdIndex
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts import folders
 from ferryman.data.layouts.common import base_name, parent, table_bytes
@@ -22,6 +21,7 @@ from ferryman.data.selection import ALL, ColumnRule, Selection, split_called, sp
 from ferryman.data.tables.exports import labelme_classes
 from ferryman.data.tables.headers import find_table
 from ferryman.data.tables.id_columns import id_column
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.label_files import CLASS_LIST, table_labels
 
 # Roboflow's, Tiny-ImageNet's, CVAT's, FiftyOne's, Datumaro's and COCO's. The group is the folder.

@@ -9,13 +9,13 @@ from ferryman.core.columns import fill_rows
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.labels import encode_labels
 from ferryman.data.containers import Container
-from ferryman.data.id_index import IdIndex
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts import folders
 from ferryman.data.layouts.common import base_name, parent, table_bytes
 from ferryman.data.selection import ALL, ColumnRule, Selection
 from ferryman.data.tables.headers import read_table
 from ferryman.data.tables.id_columns import IdColumn, is_id_column
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.label_columns import Labels, RowLabels, labels_in
 from ferryman.data.tables.label_files import match_rows, table_warnings
 from ferryman.data.tables.table import NoHeaderError, Table

@@ -15,6 +15,7 @@ from ferryman.core.text import decode_text
 from ferryman.data.archives import mapped_bytes, plain_start
 from ferryman.data.containers import Container
 from ferryman.data.images import ImageSet
+from ferryman.data.layouts.arrays import load_array
 from ferryman.data.layouts.common import (
     base_name,
     class_list,
@@ -42,6 +43,12 @@ _CIFAR_IMAGE_BYTES = 3_072
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _PACS_LIST = re.compile(r"(.+)_(train|crossval|test)_kfold\.txt")
 _PACS_ROOTS = ("", "kfold/", "PACS/", "images/", "pacs/images/")
+CIFAR_10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
+_CORRUPTION_FILE = re.compile(
+    r"([a-z]+_(?:noise|blur)|snow|frost|fog|brightness|contrast|elastic_transform|pixelate"
+    r"|jpeg_compression|spatter|saturate)\.npy"
+)
+_SEVERITIES = 5
 
 
 def read_cifar(container: Container, selection: Selection) -> ImageSet | None:
@@ -226,3 +233,42 @@ def _pacs_files(container: Container, name: str) -> dict[str, str]:
         f"{source} lists images such as {paths[0] if paths else 'none'}, which were not found "
         "near it. Put the list in or next to the folder that holds the domains."
     )
+
+
+def corruption_files(container: Container) -> dict[str, str]:
+    return {
+        found[1]: name
+        for name in container.names
+        if (found := _CORRUPTION_FILE.fullmatch(base_name(name)))
+        and container.has(f"{parent(name)}labels.npy")
+    }
+
+
+def read_cifar_c(container: Container, selection: Selection) -> ImageSet | None:
+    """CIFAR-10-C. A domain is a corruption, such as `fog`, or one severity, such as `fog-3`."""
+    if not (files := corruption_files(container)):
+        return None
+    container.used.update(*((name, f"{parent(name)}labels.npy") for name in files.values()))
+    if (level := re.fullmatch(r"(\w+)[-/:]([1-5])", selection.domain or "")) and level[1] in files:
+        selection.pick("domain", [level[0]])
+        return severities(container, files[level[1]])[int(level[2]) - 1]
+    chosen = selection.pick("domain", files)
+    parts = [_corruption(container, files[name]) for name in chosen]
+    return join_parts(parts, selection.source, domain=chosen)
+
+
+def severities(container: Container, name: str) -> list[ImageSet]:
+    """The five levels of one corruption. An image has the same id in each."""
+    images = _corruption(container, name)
+    if len(images) % _SEVERITIES:
+        raise FerrymanError(
+            f"{images.name} does not hold five severities of equal size. Download it again."
+        )
+    levels = np.split(np.arange(len(images)), _SEVERITIES)
+    return [images.take(rows).renamed(images.ids[: len(rows)]) for rows in levels]
+
+
+def _corruption(container: Container, name: str) -> ImageSet:
+    labels = load_array(container, f"{parent(name)}labels.npy").astype(np.int64)
+    classes = CIFAR_10_CLASSES if labels.max(initial=0) < 10 else None
+    return from_stack(container.describe(name), load_array(container, name), labels, classes)

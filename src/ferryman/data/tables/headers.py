@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import islice
 
 from ferryman.core.errors import listed
-from ferryman.data.id_index import IdIndex
 from ferryman.data.selection import LABEL_WORDS, USUAL_COLUMNS, column_key
 from ferryman.data.tables.formats import raw_tables
 from ferryman.data.tables.id_columns import is_id_column, sounds_like_ids
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.table import (
     LINES_ABOVE_HEADER,
     NoHeaderError,

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.data.id_index import IdIndex
 from ferryman.data.selection import LABEL_WORDS, USUAL_COLUMNS, column_key
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.table import Table, is_file_name, is_number, mostly
 
 NO_IMAGE, SEVERAL_IMAGES = -1, -2

@@ -13,7 +13,6 @@ from ferryman.core.labels import encode_labels, named_labels, without_numbers
 from ferryman.core.samples import Samples
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.data.containers import Folder
-from ferryman.data.id_index import IdIndex
 from ferryman.data.limits import LABEL_FILE_BYTES, check_table_size
 from ferryman.data.selection import Selection
 from ferryman.data.tables.exports import labelme_classes
@@ -24,6 +23,7 @@ from ferryman.data.tables.id_columns import (
     IdColumn,
     id_column,
 )
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.label_columns import Labels, labels_in
 from ferryman.data.tables.table import Table
 

@@ -11,7 +11,7 @@ _LEAST_PRIOR = 0.1
 _ROUNDS = 40
 
 
-def shares_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
+def priors_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Bayesian regression of the target's mean on the source's class means.
 
     New priors move the mean only within the span of the class means, and a change of style moves

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferryman.stats.vectors import IN_CACHE, row_blocks
-from ferryman.theory.side import Side
+from ferryman.theory.points import LabelledPoints
 
 _MOST_ENUMERATED_TUPLES, _SAMPLED_TUPLES = 1_000_000, 60_000
 _MOST_ENUMERATED_TASKS = _SAMPLED_TASKS = 400
@@ -83,7 +83,7 @@ class Tuples:
         return Expectation(float(np.average(values, weights=self.weights[kept])), float(error))
 
 
-def draw_tuples(source: Side, negatives: int, seed: int) -> Tuples:
+def draw_tuples(source: LabelledPoints, negatives: int, seed: int) -> Tuples:
     """Every tuple with its weight if there are few enough, and otherwise a seeded sample."""
     n, labels = len(source), source.labels
     exact = float(source.counts @ source.counts) * float(n) ** negatives <= _MOST_ENUMERATED_TUPLES
@@ -108,7 +108,7 @@ def draw_tuples(source: Side, negatives: int, seed: int) -> Tuples:
 
 
 def _sampled_tuples(
-    source: Side, negatives: int, rng: np.random.Generator
+    source: LabelledPoints, negatives: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the anchors, and for each the rows of its positive and then its negatives."""
     anchors = rng.integers(len(source), size=_SAMPLED_TUPLES)
@@ -140,14 +140,14 @@ def unsupervised_losses(
 
 
 def task_loss(
-    source: Side, means: np.ndarray, loss: MarginLoss, negatives: int, seed: int
+    source: LabelledPoints, means: np.ndarray, loss: MarginLoss, negatives: int, seed: int
 ) -> Expectation:
     """The mean classifier's loss over random tasks: the left side of Theorem B.1.
 
     A task is the set of classes among one positive and k negatives that avoid its class.
     """
-    priors = source.shares
-    scores = cache(lambda label: source.of(label) @ means.T)
+    priors = source.priors
+    scores = cache(lambda label: source.of_class(label) @ means.T)
 
     def summed_loss(task: Sequence[int]) -> float:
         total = 0.0
@@ -184,9 +184,11 @@ def _task_probabilities(priors: np.ndarray, task: Sequence[int], negatives: int)
     return np.array(probabilities)
 
 
-def _sampled_tasks(source: Side, negatives: int, rng: np.random.Generator) -> list[list[int]]:
+def _sampled_tasks(
+    source: LabelledPoints, negatives: int, rng: np.random.Generator
+) -> list[list[int]]:
     """Random tasks. Rows are drawn rather than classes, so that class order does not matter."""
-    avoided = (1 - source.shares[source.labels]) ** negatives
+    avoided = (1 - source.priors[source.labels]) ** negatives
     positives = rng.choice(len(source), _SAMPLED_TASKS, p=avoided / avoided.sum())
     tasks = []
     for label in source.labels[positives]:

@@ -9,16 +9,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ferryman.core.atomic import write_bytes
-from ferryman.core.csv_files import as_text
 from ferryman.core.errors import FerrymanError
 from ferryman.core.locks import held
-from ferryman.core.text import decode_text
-from ferryman.data.id_index import IdIndex
+from ferryman.core.text import as_text, decode_text
 from ferryman.data.limits import check_table_size
 from ferryman.data.selection import Selection
 from ferryman.data.tables.formats import raw_rows
 from ferryman.data.tables.headers import find_table
 from ferryman.data.tables.id_columns import id_column
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.label_columns import (
     label_column,
     label_in,

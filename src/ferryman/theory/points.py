@@ -10,7 +10,7 @@ from ferryman.stats.vectors import class_means, norms, row_blocks, rows_by_class
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class LabelledPoints:
     """The embeddings of a source or a target, each with a class number.
 
     The source and the target number their classes alike, so a class may have no points in one.
@@ -38,7 +38,7 @@ class Side:
         return np.flatnonzero(self.counts)
 
     @cached_property
-    def shares(self) -> np.ndarray:
+    def priors(self) -> np.ndarray:
         return self.counts / self.counts.sum()
 
     @cached_property
@@ -50,7 +50,7 @@ class Side:
         """The largest norm of a point."""
         return max(float(norms(block).max()) for block in self._blocks())
 
-    def of(self, label: int) -> np.ndarray:
+    def of_class(self, label: int) -> np.ndarray:
         """The points of one class, in float64."""
         return self.points[self.rows[label]].astype(float)
 
@@ -58,12 +58,12 @@ class Side:
         """Every point's dot product with each row, in float64."""
         return np.concatenate([block @ rows.T for block in self._blocks()])
 
-    def nearest_mean(self, other: "Side") -> np.ndarray:
+    def nearest_mean(self, other: "LabelledPoints") -> np.ndarray:
         """For each point, the class of `other` whose mean is nearest."""
         means = other.means[other.classes]
         return other.classes[self._largest(means, -(norms(means) ** 2) / 2)]
 
-    def best_mean(self, other: "Side") -> np.ndarray:
+    def largest_dot_product(self, other: "LabelledPoints") -> np.ndarray:
         """For each point, the class of `other` whose mean has the largest dot product."""
         return other.classes[self._largest(other.means[other.classes], 0.0)]
 
@@ -83,6 +83,6 @@ class Side:
         return (self.points[block].astype(float) for block in blocks)
 
 
-def shared_classes(source: Side, target: Side) -> np.ndarray:
+def shared_classes(source: LabelledPoints, target: LabelledPoints) -> np.ndarray:
     """The classes that have points in both sets."""
     return np.intersect1d(source.classes, target.classes)

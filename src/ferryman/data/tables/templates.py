@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.atomic import is_stream, write_json
-from ferryman.core.csv_files import csv_rows
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind, json_with, opening_with
+from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
-from ferryman.data.id_index import IdIndex
 from ferryman.data.origin import root_of
 from ferryman.data.tables.headers import find_table
 from ferryman.data.tables.id_columns import id_column
+from ferryman.data.tables.id_index import IdIndex
 from ferryman.data.tables.label_files import NPY, label_bytes, match_rows
 
 WEIGHT_COLUMN = "sampling_weight"
@@ -68,11 +68,11 @@ class LabelTemplate:
         rows = [[data.ids[row], data.class_names[data.labels[row]]] for row in earlier]
         rows += [[image_id, ""] for image_id in ids]
         if weights is None:
-            remember_training_choice(out, [image_id for image_id, _ in rows])
+            write_notes(out, [image_id for image_id, _ in rows])
         else:
             for row, weight in zip(rows, [*np.ones(len(earlier)), *weights], strict=True):
                 row.append(f"{weight:.4f}")
-            forget_training_choice(out)
+            remove_notes(out)
         with csv_rows(out, ["id", "label", *[WEIGHT_COLUMN] * (weights is not None)]) as write:
             write(rows)
 
@@ -123,16 +123,16 @@ def sampling_weights(labels: object, data: Embeddings) -> np.ndarray | None:
     return weights
 
 
-def remember_training_choice(path: Path, ids: Sequence[str] = (), **notes: Any) -> None:
+def write_notes(path: Path, ids: Sequence[str] = (), **notes: Any) -> None:
     """Write the notes of a label file. `notes` are what else `label` needs to continue."""
     write_json(_notes_path(path), {"format": FORMAT, "ids": ids, **notes})
 
 
-def forget_training_choice(path: Path) -> None:
+def remove_notes(path: Path) -> None:
     _notes_path(path).unlink(missing_ok=True)
 
 
-def notes_beside(path: Path) -> dict[str, Any]:
+def read_notes(path: Path) -> dict[str, Any]:
     """The notes of a label file. Those of a deleted file do not apply to a new one."""
     found = (
         read_versioned_json(_notes_path(path))

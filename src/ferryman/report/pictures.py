@@ -1,32 +1,37 @@
-"""A contact sheet: a grid of images as a network sees them, each with its class and id."""
+"""Images for people to look at: `inspect`'s contact sheet, and copies of what `select` chose."""
 
 import io
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL.PngImagePlugin import PngInfo
 
-from ferryman.core.atomic import is_stream, write_bytes
+from ferryman.core.atomic import atomic_path, is_stream, write_bytes
 from ferryman.core.composite import n_groups
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED
+from ferryman.core.outputs import claim_folder, png_titled
 from ferryman.core.preprocessing import WHOLE, Preprocessing
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet, by_band_groups
 from ferryman.data.parallel import map_images, without_unreadable
 from ferryman.data.resizing import NetworkInput
+from ferryman.data.tables.id_index import picture_name
 
 _TILE = 160
 _MOST, _COLUMNS, _GAP, _LINE = 48, 8, 8, 15
 _PAPER, _INK, _FAINT = "#eceff1", "#102027", "#546e7a"  # Not white, so that blank images show.
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _MARK = "Ferryman contact sheet"
+_TITLE = "Chosen by ferryman select"
 
 
-def check_destination(out: Path, data: object) -> None:
+def check_contact_sheet_path(out: Path, data: object) -> None:
     if out.suffix.lower() not in _FORMATS and not is_stream(out):
         raise FerrymanError(f"--out {out} has an unknown file extension. Use .png or .jpg.")
     if isinstance(data, str | os.PathLike) and Path(data).resolve() in out.resolve().parents:
@@ -35,7 +40,7 @@ def check_destination(out: Path, data: object) -> None:
         )
 
 
-def write(
+def write_contact_sheet(
     out: Path, images: ImageSet, wanted: Preprocessing | None, size: int | None, settings: Settings
 ) -> None:
     """Write a contact sheet. Without an encoder's preprocessing, `settings` decide the resizing."""
@@ -103,3 +108,22 @@ def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
         kept -= 1
         fitted = f"{text[:kept]}…{text[-kept:]}"
     return fitted
+
+
+def claim_pictures(
+    images: ImageSet, folder: Path, overwrite: bool, inputs: Iterable[object]
+) -> None:
+    """Refuse `folder` if a copy of any of the images would replace a file of the user's."""
+    there = {path.name for path in folder.glob("*")}
+    taken = there.intersection(map(picture_name, images.ids))
+    files = dict.fromkeys(sorted(taken), png_titled(_TITLE))
+    claim_folder(folder, files, overwrite, inputs, "--pictures")
+
+
+def write_pictures(images: ImageSet, folder: Path) -> None:
+    """Write each image as a PNG that is named by its id."""
+    texts = PngInfo()
+    texts.add_text("Title", _TITLE)
+    for image_id, pixels in zip(images.ids, images, strict=True):
+        with atomic_path(folder / picture_name(image_id)) as file:
+            Image.fromarray(pixels).save(file, "PNG", pnginfo=texts)
