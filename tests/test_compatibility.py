@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ferryman
-from ferryman.models.stored import load_model
+from ferryman.models.stored import read_model
 from tests.helpers import ROOT, assert_same_weights, metrics_of
 from tests.interface import interface
 
@@ -76,7 +76,7 @@ def test_a_stored_record_and_stored_sheets_keep_their_meaning(monkeypatch):
     assert "fitted on 60" in training.warnings[0] and training.targets[0].n_labelled == 0
     ids, labels, weights = np.loadtxt("audit.csv", delimiter=",", skiprows=1).T
     points = np.load("target.npz")["embeddings"][ids.astype(int)]
-    right = load_model("model").classifier.logits(points).argmax(axis=1) == labels
+    right = read_model("model").classifier.logits(points).argmax(axis=1) == labels
     assert audit.targets[0].accuracy == pytest.approx(np.average(right, weights=weights))
 
 

@@ -39,9 +39,9 @@ def observed(args, job: tuple[str, str]) -> list[dict]:
             k, top = source.n_classes, np.bincount(case.truth[known]).max() / known.sum()
             kind = int((top - 1 / k) / (1 - 1 / k) > DOMINATED)
             classifiers = (
-                adapted.unadapted.with_shares(source.priors),
-                adapted.balanced.with_shares(source.priors),
-                adapted.mixture.classifier.with_shares(adapted.mixture.priors),
+                adapted.unadapted.with_priors(source.priors),
+                adapted.balanced.with_priors(source.priors),
+                adapted.mixture.classifier.with_priors(adapted.mixture.priors),
             )
             right = [(c(case.target).argmax(1) == case.truth)[known].mean() for c in classifiers]
             gains = 100 * (np.array(right) - right[0])

@@ -18,7 +18,7 @@ import tifffile
 
 import ferryman
 from benchmarks.common import ENCODERS, parser, publish, spread
-from ferryman.models.stored import load_model
+from ferryman.models.stored import read_model
 
 SIDE, PURITY, FEWEST, DRAWS = 8, 0.75, 25, 10
 SIZES, TILE_SIZES = {"resnet18": 32, "dinov2": 42}, {"resnet18": 64, "dinov2": 70}
@@ -49,7 +49,7 @@ def few_labels(points: np.ndarray, labels: np.ndarray, shots: int) -> dict[str, 
         known = np.isin(np.arange(len(labels)), drawn)
         with tempfile.TemporaryDirectory() as folder:
             ferryman.fit((points, np.where(known, labels, -1)), out=folder, seed=seed, quiet=True)
-            model = load_model(folder)
+            model = read_model(folder)
         said = np.array(model.classes, int)[model.classifier.logits(points).argmax(axis=1)]
         recalls.append(np.mean([(said == c)[~known & (labels == c)].mean() for c in {*labels}]))
     return spread(100 * np.array(recalls))

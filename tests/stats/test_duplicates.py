@@ -43,11 +43,10 @@ def test_a_copy_is_found_among_very_few(n):
 
 
 @pytest.mark.parametrize(("frames", "jitter"), [(2, 0.28), (100, 0.05)], ids=["copies", "bursts"])
-def test_folds_and_listings_find_the_same_groups(frames, jitter):
-    """Such copies are too far apart for the classes' radius, and such bursts too long for less."""
+def test_folds_keep_copies_and_long_bursts_together(frames, jitter):
+    """Such copies are too far apart for the classes' radius, and such bursts too long without."""
     scenes, labels = classes(1200 // frames, 3, 4)
     noise = np.random.default_rng(0).normal(0, jitter, (1200, 64))
     points, labels = scenes.repeat(frames, 0) + noise, labels.repeat(frames)
     expected = np.arange(1200).reshape(-1, frames)
     assert (duplicate_groups(points, labels) == expected[:, 0].repeat(frames)).all()
-    assert sorted(map(list, near_duplicate_groups(points, labels))) == expected.tolist()

@@ -8,7 +8,7 @@ from scipy.stats import ttest_1samp
 
 from ferryman.classifiers.adaptation.priors import priors_from_logits
 from ferryman.classifiers.discriminant import Discriminant
-from ferryman.stats.calibration import wrong_label_share
+from ferryman.stats.calibration import wrong_label_rate
 from ferryman.stats.contamination import contamination, weighted_ranks
 from ferryman.stats.duplicates import duplicate_groups, linked_groups
 from ferryman.stats.folds import stratified_folds
@@ -84,7 +84,7 @@ def test_the_share_of_wrong_labels(rng, share):
     scores = rng.normal(size=(4000, 5))
     labels = (6 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     labels = (labels + rng.integers(1, 5, 4000) * (rng.random(4000) < share)) % 5
-    found, factor = wrong_label_share(scores, labels, np.full(5, 0.2))
+    found, factor = wrong_label_rate(scores, labels, np.full(5, 0.2))
     assert found == pytest.approx(share, abs=0.02) and factor == pytest.approx(6, rel=0.2)
 
 

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.models.stored import load_model
+from ferryman.models.stored import read_model
 from tests.helpers import classes, ferryman_command
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -257,4 +257,4 @@ def test_any_small_input_gives_figures_in_order(
     estimate = result.targets[0].estimate
     assert estimate.accuracy is None or 0 <= estimate.low <= estimate.accuracy <= estimate.high <= 1
     model = ferryman.fit(points + move, source=source, out=tmp_path_factory.mktemp("model"))
-    assert np.isfinite(load_model(model).classifier.logits(points)).all()
+    assert np.isfinite(read_model(model).classifier.logits(points)).all()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferryman
-from ferryman.models.stored import load_model
+from ferryman.models.stored import read_model
 from ferryman.probes import LinearProbe, NearestMeanClassifier
 from tests.helpers import classes
 
@@ -15,7 +15,7 @@ from tests.helpers import classes
 def fit(tmp_path):
     def fitted(*data, **options):
         result = ferryman.fit(*data, out=tmp_path / "model", **options)
-        logits, names = load_model(result).classifier.logits, np.array(result.classes, int)
+        logits, names = read_model(result).classifier.logits, np.array(result.classes, int)
         return result, lambda points: names[logits(points).argmax(axis=1)]
 
     return fitted
@@ -87,4 +87,4 @@ def test_near_duplicates_share_a_fold(fit, jitter):
 
 def test_a_model_records_its_images_in_a_few_numbers_each(fit):
     result, _ = fit(classes(100, 4, 4, width=512))
-    assert load_model(result).record.sketches.shape == (100, 16)
+    assert read_model(result).record.sketches.shape == (100, 16)

@@ -252,7 +252,7 @@ class FewLabelClassifier(Classifier):
         model = SourceModel(space(source.points), source.labels, seed)
         adapted = Adapted(model, space(target), seed)
         scores = adapted.classifier
-        scores = scores if self.balanced else scores.with_shares(adapted.priors)
+        scores = scores if self.balanced else scores.with_priors(adapted.priors)
         function = DecisionFunction(scores.weights, scores.offsets, space.centre, space.axes)
         self.method_, self.function_ = "adapted", function.scaled(adapted.sharpness)
         self.unrelated_ = adapted.unrelated

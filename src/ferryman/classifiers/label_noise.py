@@ -12,7 +12,7 @@ from ferryman.classifiers.discriminant import Discriminant
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
-from ferryman.stats.calibration import true_class_probabilities, wrong_label_share
+from ferryman.stats.calibration import true_class_probabilities, wrong_label_rate
 from ferryman.stats.neighbours import NeighbourGraph
 from ferryman.stats.vectors import class_means, normalised, row_blocks
 from ferryman.stats.whitening import Projection, principal_axes, random_axes
@@ -88,7 +88,7 @@ def _scored(
         each.std() + 1e-12 for each in held_out_scores_of(some)
     ]
     combined = np.tensordot(weights, held_out_scores_of(some), 1)
-    wrong, factor = wrong_label_share(combined, labels[some], np.full(k, 1 / k), _LEAST_WRONG)
+    wrong, factor = wrong_label_rate(combined, labels[some], np.full(k, 1 / k), _LEAST_WRONG)
     scores, suggested = np.empty(n), np.empty(n, int)
     for block in row_blocks(n, 8 * k):
         rows = np.arange(n)[block]

@@ -82,7 +82,7 @@ def warn_of_overlap(first: Embeddings, *others: Embeddings) -> None:
             )
         rest = np.flatnonzero(~same)
         tried = rest[sample_rows(len(rest), _MOST_TRIED, 0)]
-        near = near_duplicates_in(other.embeddings[tried], first.embeddings, first.labels).sum()
+        near = near_duplicates_in(other.embeddings[tried], first.embeddings).sum()
         if near and near >= _NOTABLE * len(tried):
             warn(
                 f"{'About ' * (len(tried) < len(rest))}{near * len(rest) / len(tried):,.0f} of "

@@ -213,7 +213,7 @@ class Assessment:
     @cached_property
     def per_image(self) -> PerImage:
         adapted, points, classes = self.adapted, self._points, self._estimator.classes
-        classifier = adapted.classifier.with_shares(adapted.priors) * adapted.sharpness
+        classifier = adapted.classifier.with_priors(adapted.priors) * adapted.sharpness
         given = self.target.scores.predicted if self.target.scores else classes[self.predicted]
         known = np.ones(len(points), bool)
         known[self._most_novel(self.novel.value or 0)] = False

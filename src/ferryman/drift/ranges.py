@@ -22,7 +22,7 @@ _DRAWS = 20_000
 _LEVELS = 0.5, 0.025, 0.975
 _DOUBT_PER_WRONG_LABEL = 0.2
 _DOUBT_IF_DISPLACED = 0.1  # Relative to the standard deviation of a single prediction.
-_NEVER_EXCLUDED = 0.01, 0.1  # Novel shares. Undoing a displacement also hides a few.
+_NEVER_EXCLUDED = 0.01, 0.1  # Novel fractions. Undoing a displacement also hides a few.
 _NEGLIGIBLE = 0.03
 _UNCLAIMED = 0.6  # The logit gap of images of new classes, in standard deviations.
 
@@ -59,7 +59,7 @@ def expected_by(
     classifier: Affine, adapted: Adapted, points: np.ndarray, predicted: np.ndarray
 ) -> float:
     """The mean probability that one of the adapted classifiers gives the `predicted` classes."""
-    logits = classifier.with_shares(adapted.source.priors)(points) * adapted.sharpness
+    logits = classifier.with_priors(adapted.source.priors)(points) * adapted.sharpness
     return float(probability_of(softmax(logits), predicted).mean())
 
 
@@ -82,7 +82,7 @@ def within_domain(evidence: Evidence) -> tuple[Estimate, NovelShare]:
         novel[:] = 0
         fraction = NovelShare(None if median else 0.0, 0.0, fraction.high)
 
-    classifier = adapted.classifier.with_shares(adapted.priors)
+    classifier = adapted.classifier.with_priors(adapted.priors)
     correct = probability_of(softmax(classifier(evidence.points)), evidence.predicted)
     expected, n = float(correct.mean()), len(adapted.points)
     expected = expected * calibration.ratio if displaced else expected + calibration.excess

@@ -74,11 +74,11 @@ def save_model(
 def stored_model(given: Any) -> Model | None:
     """The model that an argument is or names, if Ferryman fitted it."""
     if isinstance(given, str | os.PathLike) and is_model(os.fspath(given)):
-        return load_model(given)
+        return read_model(given)
     return given if isinstance(given, Model) else None
 
 
-def load_model(path: PathLike) -> Model:
+def read_model(path: PathLike) -> Model:
     """Read all but the encoder, so that work on embeddings needs no torch."""
     folder = Path(os.fspath(path))
     description = read_versioned_json(folder / MODEL_FILE)

@@ -15,8 +15,9 @@ from ferryman.core.warnings import collecting
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
 from ferryman.models.foreign import is_estimator
+from ferryman.models.model import Model
 from ferryman.models.predictors import Predictor, open_predictor
-from ferryman.models.stored import OWN_FILES, is_model, model_meta
+from ferryman.models.stored import OWN_FILES, is_model, model_meta, save_model
 
 MODEL_FOLDER, ENCODER_FOLDER = "model", "encoder"
 
@@ -75,6 +76,9 @@ def keep_networks(
     if model and is_model(model.text):
         files = [Path(model.text, name) for name in OWN_FILES]
         _copy([file for file in files if file.exists()], Path(model.text), to / MODEL_FOLDER)
+        kept_model = {"what": MODEL_FOLDER}
+    elif model and isinstance(model.what, Model):
+        save_model(model.what, to / MODEL_FOLDER, model.what.encoder)
         kept_model = {"what": MODEL_FOLDER}
     elif network := predictor.network:
         kept_model = _keep(network, network.class_names or tried.logit_names, to / MODEL_FOLDER)

@@ -44,7 +44,7 @@ def fit_inverse_temperature(
     )
 
 
-def wrong_label_share(
+def wrong_label_rate(
     scores: np.ndarray, labels: np.ndarray, priors: np.ndarray, least: float = 0.0
 ) -> tuple[float, float]:
     """The fraction of labels that look drawn at random, and the inverse temperature of the rest.

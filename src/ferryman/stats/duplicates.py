@@ -1,8 +1,9 @@
 """Near duplicates, such as a video's frames, which count as one image wherever chance is judged.
 
 Two points are near duplicates if they are much closer than distinct images of their kind. That
-usual distance is measured among a point's neighbours, and also within the classes if there are
-labels. The labels make it possible to tell a long burst of frames from a tight class.
+usual distance is measured among a point's neighbours. For holding images out, it is also measured
+within the classes, which tells a long burst of frames from a tight class. That joins a few distinct
+images too, which is harmless in a fold but would mislead in a list that a person acts on.
 """
 
 from collections.abc import Iterator
@@ -30,7 +31,6 @@ def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
     """The distance within which any two points are near duplicates, judging by the classes."""
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
-    order = order[labels[order] >= 0]
     pairs = np.flatnonzero(labels[order[1:]] == labels[order[:-1]])
     if not len(pairs):
         return 0.0
@@ -62,19 +62,16 @@ def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return groups
 
 
-def near_duplicate_groups(points: np.ndarray, labels: np.ndarray | None = None) -> list[np.ndarray]:
+def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
     """The rows of each group of two or more, whatever their classes. The largest comes first."""
-    groups = linked_groups(*_units_and_radius(points, labels))
+    groups = linked_groups(normalised(points), _ROUNDING)
     found = (rows for rows in rows_by_class(groups, len(points)) if len(rows) > 1)
     return sorted(found, key=len, reverse=True)
 
 
-def near_duplicates_in(
-    points: np.ndarray, others: np.ndarray, labels: np.ndarray | None = None
-) -> np.ndarray:
-    """Which of the points have a near duplicate among the `others`, whose `labels` these are."""
-    linked, _ = _near_duplicates(normalised(points), *_units_and_radius(others, labels))
-    return linked[:, 0]
+def near_duplicates_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which of the points have a near duplicate among the `others`."""
+    return _near_duplicates(normalised(points), normalised(others), _ROUNDING)[0][:, 0]
 
 
 def all_alike(points: np.ndarray, radius: float) -> bool:
@@ -86,11 +83,6 @@ def all_alike(points: np.ndarray, radius: float) -> bool:
 def effective_size(weights: np.ndarray) -> float:
     """How many equally weighted draws would give a mean as precise."""
     return float(weights.sum() ** 2 / np.square(weights).sum())
-
-
-def _units_and_radius(points: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, float]:
-    units = normalised(points)
-    return units, max(_ROUNDING, 0.0 if labels is None else duplicate_radius(units, labels))
 
 
 def _near_duplicates(

@@ -89,6 +89,6 @@ class Affine:
     def __mul__(self, factor: float) -> "Affine":
         return Affine(self.weights * factor, self.offsets * factor)
 
-    def with_shares(self, shares: np.ndarray) -> "Affine":
-        """Bayes' rule, for logits that assume equal shares."""
-        return Affine(self.weights, self.offsets + np.log(shares))
+    def with_priors(self, priors: np.ndarray) -> "Affine":
+        """Bayes' rule, for logits that assume equal priors."""
+        return Affine(self.weights, self.offsets + np.log(priors))

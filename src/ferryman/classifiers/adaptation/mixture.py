@@ -28,7 +28,7 @@ class Mixture:
 
     def logits(self, points: np.ndarray) -> np.ndarray:
         """With the fitted priors."""
-        return self.classifier.with_shares(self.priors)(points)
+        return self.classifier.with_priors(self.priors)(points)
 
 
 def class_span(centred_means: np.ndarray) -> np.ndarray:

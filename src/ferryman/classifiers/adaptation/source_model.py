@@ -7,7 +7,7 @@ import numpy as np
 
 from ferryman.classifiers.discriminant import Discriminant
 from ferryman.core.samples import sample_rows
-from ferryman.stats.calibration import wrong_label_share
+from ferryman.stats.calibration import wrong_label_rate
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, duplicate_radius
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
@@ -132,7 +132,7 @@ class SourceModel:
         # A class's only image cannot be held out.
         fair = self.counts[self.labels] > 1
         fair |= not fair.any()
-        self.wrong_label_rate, self.inverse_temperature = wrong_label_share(
+        self.wrong_label_rate, self.inverse_temperature = wrong_label_rate(
             scores[fair], self.labels[fair], self.priors
         )
         self.held_out = scores * self.inverse_temperature

@@ -199,7 +199,7 @@ class Adapted:
         """The input of the shift model."""
         source, points = self.source, self.points
         logits = {
-            name: getattr(self, name).with_shares(source.priors)(points)
+            name: getattr(self, name).with_priors(source.priors)(points)
             for name in ("unadapted", "recentred", "self_trained", "balanced")
         }
         logits["mixture"] = self.mixture.logits(points)
