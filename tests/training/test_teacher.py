@@ -10,7 +10,7 @@ from torch import nn
 
 import ferryman
 from ferryman import FerrymanError
-from ferryman.embedding.encoder_network import EncoderNetwork
+from ferryman.embedding.encoder_network import EncoderRunner
 from ferryman.training.step import Trainer
 from ferryman.training.teacher import as_targets
 from tests.helpers import (
@@ -31,13 +31,13 @@ def distil(out, teacher, images=None, **options):
 @pytest.fixture
 def seen(monkeypatch):
     """The size of each batch that a stored encoder embeds."""
-    real, sizes = EncoderNetwork._run, []
+    real, sizes = EncoderRunner.__call__, []
 
-    def run(self, encoder, layer, images):
+    def run(self, images):
         sizes.append(len(images))
-        return real(self, encoder, layer, images)
+        return real(self, images)
 
-    monkeypatch.setattr(EncoderNetwork, "_run", run)
+    monkeypatch.setattr(EncoderRunner, "__call__", run)
     return sizes
 
 

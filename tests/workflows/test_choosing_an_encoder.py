@@ -41,7 +41,7 @@ def test_without_a_test_set_the_labels_are_cross_validated():
             ferryman.probe(nonsense, probes="linear", **options).results["linear"].accuracy < 0.55
         )
     for options in ({"shots": 20}, {"ways": 2}):
-        with pytest.raises(FerrymanError, match=r"too few labels|nothing to test on"):
+        with pytest.raises(FerrymanError, match=r"too few labels|no images to test on"):
             ferryman.probe(nonsense, **options)
 
 

@@ -130,10 +130,10 @@ def test_other_bands_than_a_models_are_refused(run, small, photos, tmp_path):
     pictures = ferryman.fit(photos, encoder=run, out=tmp_path)
     for model, data, options, message in (
         ("model", cubes(bands=6), {}, "bands is 6 in data, but 7 in model"),
-        ("model", photos, {}, "have 1 or 3 bands, but those of model have 7"),
+        ("model", photos, {}, "is 1 or 3 in .*, but 7 in model"),
         ("model", "test", {"bands": "1,2,3"}, "--bands chooses 3"),
         ("model", cubes(gain=4), {}, "most values do not fit --range 0,4095, the range of model"),
-        (pictures, "test", {}, "have 7 bands"),
+        (pictures, "test", {}, "bands is 7 in test"),
         (pictures, cubes(bands=3), {}, "8-bit images are expected"),
         (ferryman.load_network(small, **STATED), "test", {}, "takes 3 bands"),
     ):

@@ -172,7 +172,7 @@ def test_a_monitor_starts_anew_only_on_request():
     ]
     assert show().batches == []
     write_files(Path("x"), {"model/mine.txt": "mine"})
-    assert_refused(start, "no monitor's", out="x", overwrite=True)
+    assert_refused(start, "does not belong to a monitor", out="x", overwrite=True)
 
 
 def test_an_audit_that_cannot_be_finished_leaves_the_earlier_one(monkeypatch):

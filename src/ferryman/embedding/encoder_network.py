@@ -113,13 +113,15 @@ class EncoderNetwork:
         )
 
     @torch.inference_mode()
-    def outputs(self, encoder: Encoder, layer: str, features: Tensor) -> Arrays:
+    def outputs(
+        self, encoder: Encoder, layer: str, features: Tensor, with_part: bool = True
+    ) -> Arrays:
         """Return the embeddings, and any logits and reference parts, for an encoder's features."""
         found = {"embeddings": encoder.project(features) if layer == "head" else features}
         if self.role is Role.MODEL:
             found["logits"] = encoder.project(features)
         arrays = {key: values.float().cpu().numpy() for key, values in found.items()}
-        if encoder.centres is not None and encoder.bands is None:
+        if with_part and encoder.centres is not None and encoder.bands is None:
             arrays["part"] = (encoder.project(features) @ encoder.centres.T).argmax(1).cpu().numpy()
         check_outputs(arrays, self.name, self.class_names)
         return arrays
@@ -132,10 +134,11 @@ class EncoderRunner:
     network: EncoderNetwork
     encoder: Encoder
     layer: str
+    with_part: bool = True  # Finding DM's part takes a pass through the head.
 
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Arrays:
-        return self.network.outputs(self.encoder, self.layer, self.encoder(images))
+        return self.network.outputs(self.encoder, self.layer, self.encoder(images), self.with_part)
 
 
 def _fold_norms(backbone: nn.Module) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -122,9 +122,7 @@ class FeatureExtractor:
             self.network, inference.device, layer, _CONCURRENT_CALLS
         ):
             if isinstance(runner, EncoderRunner):
-                runner.encoder.centres = (
-                    None  # Else each call would run the head to find DM's part.
-                )
+                runner = replace(runner, with_part=False)
             self._idle.put(runner)
         self._levels: Levels | None = None
         with self._runner() as run:  # A trial makes a wrong layer fail now, and not in a call.
