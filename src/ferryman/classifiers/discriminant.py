@@ -3,11 +3,12 @@
 import numpy as np
 
 from ferryman.core.samples import sample_rows
-from ferryman.stats.calibration import fit_inverse_temperature
+from ferryman.stats.calibration import brier_scores, fit_inverse_temperature
 from ferryman.stats.vectors import (
     Affine,
     class_means,
     fresh_point_factor,
+    nearest_mean,
     softmax,
     squared_distances,
 )
@@ -46,8 +47,7 @@ class Discriminant:
             scale = ((variances + penalty * unit) ** -0.5).astype(np.float32)
             scores = self._left_out(rotated * scale, labels[rows], centres * scale).astype(float)
             probabilities = softmax(scores * fit_inverse_temperature(scores, labels[rows]))
-            own = probabilities[np.arange(len(rows)), labels[rows]]
-            return float((np.square(probabilities).sum(axis=1) - 2 * own).mean())
+            return float(brier_scores(probabilities, labels[rows]).mean())
 
         self.penalty = min(reversed(_PENALTIES), key=loss) * unit
         self._axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
@@ -65,8 +65,9 @@ class Discriminant:
 
     def nearest_of(self, means: np.ndarray) -> Affine:
         """The scores for other whitened means, but for a constant in each row."""
-        weights = self._axes.astype(float) @ means.T
-        return Affine(weights, -self._centre @ weights - np.square(means).sum(axis=1) / 2)
+        scores = nearest_mean(means)
+        weights = self._axes.astype(float) @ scores.weights
+        return Affine(weights, scores.offsets - self._centre @ weights)
 
     def _left_out(self, points: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
         """A point leaves its class's mean, and by Sherman–Morrison the covariance too."""

@@ -19,7 +19,7 @@ from ferryman.classifiers.semi_supervised import (
 )
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.samples import sample_rows
-from ferryman.stats.calibration import calibrated, fit_inverse_temperature
+from ferryman.stats.calibration import brier_scores, calibrated, fit_inverse_temperature
 from ferryman.stats.duplicates import effective_size
 from ferryman.stats.folds import sample_every_class, stratified_folds
 from ferryman.stats.novelty import NoveltyDetector
@@ -229,7 +229,7 @@ class FewLabelClassifier(Classifier):
             )
             usual = candidate.usual_inverse_temperature
             factors[name] = fit_inverse_temperature(scores, truth, usual, weights)
-            losses[name] = _brier_scores(calibrated(scores, factors[name]), truth)
+            losses[name] = brier_scores(calibrated(scores, factors[name]), truth)
             validations[name] = Validation(rows, truth, scores.argmax(axis=1), weights)
             if _is_clear_gain(losses[chosen] - losses[name], weights):
                 chosen = name
@@ -263,11 +263,6 @@ class FewLabelClassifier(Classifier):
         predicted = (model.held_out + (0 if self.balanced else np.log(model.priors))).argmax(axis=1)
         weights = self._weights(model.labels)
         self.validation_ = Validation(model.rows, model.labels, predicted, weights)
-
-
-def _brier_scores(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    own = probabilities[np.arange(len(truth)), truth]
-    return np.square(probabilities).sum(axis=1) - 2 * own + 1
 
 
 def _is_clear_gain(gains: np.ndarray, weights: np.ndarray) -> bool:

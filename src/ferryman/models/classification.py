@@ -90,7 +90,7 @@ def fit_model(name: str, data: TrainingData, classifier: FewLabelClassifier) -> 
     interval, recall = None, {}
     if validation := classifier.validation_:
         interval, recall = _interval(validation, held_out_from), _recall(validation, classes)
-        _warn_of_missed_classes(validation, classes, classifier.balanced)
+        _warn_of_missed_classes(validation, classes, recall, classifier.balanced)
     scores, suspects = classifier.cv_scores_, review_labels(held_out_from)
     if not len(labelled):  # The source's figures say nothing about the target.
         scores, interval, recall = {}, None, {}
@@ -171,8 +171,10 @@ def _recall(validation: Validation, classes: list[str]) -> dict[str, float]:
     return {classes[c]: float(right[c] / counts[c]) for c in np.flatnonzero(counts)}
 
 
-def _warn_of_missed_classes(validation: Validation, classes: list[str], balanced: bool) -> None:
-    counts, recall = np.bincount(validation.truth), _recall(validation, classes)
+def _warn_of_missed_classes(
+    validation: Validation, classes: list[str], recall: dict[str, float], balanced: bool
+) -> None:
+    counts = np.bincount(validation.truth)
     rare = counts < _RARE * counts[counts > 0].mean()
     missed = [
         label

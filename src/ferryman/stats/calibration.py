@@ -82,6 +82,12 @@ def calibrated(scores: np.ndarray, inverse_temperature: float) -> np.ndarray:
     return softmax(inverse_temperature * scores)
 
 
+def brier_scores(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each row's squared distance from the one-hot vector of its true class."""
+    own = probabilities[np.arange(len(truth)), truth]
+    return np.square(probabilities).sum(axis=1) - 2 * own + 1
+
+
 def calibration_error(confidence: np.ndarray, correct: np.ndarray, bins: int = 10) -> float:
     """The expected calibration error, over bins of equal width."""
     which = np.minimum((confidence * bins).astype(int), bins - 1)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ferryman.stats.vectors import class_means, norms, row_blocks, rows_by_class
+from ferryman.stats.vectors import class_means, nearest_mean, norms, row_blocks, rows_by_class
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,8 @@ class LabelledPoints:
 
     def nearest_mean(self, other: "LabelledPoints") -> np.ndarray:
         """For each point, the class of `other` whose mean is nearest."""
-        means = other.means[other.classes]
-        return other.classes[self._largest(means, -(norms(means) ** 2) / 2)]
+        scores = nearest_mean(other.means[other.classes])
+        return other.classes[self._largest(scores.weights.T, scores.offsets)]
 
     def largest_dot_product(self, other: "LabelledPoints") -> np.ndarray:
         """For each point, the class of `other` whose mean has the largest dot product."""
