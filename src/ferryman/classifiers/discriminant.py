@@ -18,15 +18,31 @@ _PENALTIES = (0.1, 0.5, 2.0, 8.0, 100.0)  # In units of the mean variance within
 _SCORES_TO_CHOOSE_WITH = 300_000
 
 
-class Discriminant:
-    """Gaussian classes that weight a covariance, which is shrunk as far as held-out points ask.
+class Whitened:
+    """Coordinates in which the classes are round: subtract `centre`, and multiply by `axes`."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def whiten(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.centre).astype(np.float32) @ self.axes
+
+    def nearest_of(self, means: np.ndarray) -> Affine:
+        """The scores for these whitened means, but for a constant in each row."""
+        scores = nearest_mean(means)
+        weights = self.axes.astype(float) @ scores.weights
+        return Affine(weights, scores.offsets - self.centre @ weights)
+
+
+class Discriminant(Whitened):
+    """Gaussian classes that share a covariance, which is shrunk as far as held-out points ask.
 
     Scores are minus half a squared distance after `whiten`, and assume equal class priors.
     """
 
     def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
         self.counts = np.bincount(labels)
-        self._centre = points.mean(axis=0, dtype=float)
+        self.centre = points.mean(axis=0, dtype=float)
         means = class_means(points, labels, len(self.counts))
         residuals = points - means[labels]
         self._freedom = max(1, len(labels) - len(self.counts))
@@ -39,7 +55,7 @@ class Discriminant:
         unit = max(variances.mean(), 1e-6 * means.var(axis=0).mean(), 1e-18)
         rows = sample_rows(len(labels), max(300, _SCORES_TO_CHOOSE_WITH // len(means)), 0)
         rotated, centres = (
-            (each - self._centre).astype(np.float32) @ axes.astype(np.float32)
+            (each - self.centre).astype(np.float32) @ axes.astype(np.float32)
             for each in (points[rows], means)
         )
 
@@ -50,11 +66,8 @@ class Discriminant:
             return float(brier_scores(probabilities, labels[rows]).mean())
 
         self.penalty = min(reversed(_PENALTIES), key=loss) * unit
-        self._axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
+        self.axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
         self.means = self.whiten(means)
-
-    def whiten(self, points: np.ndarray) -> np.ndarray:
-        return (points - self._centre).astype(np.float32) @ self._axes
 
     def scores(self, whitened: np.ndarray) -> np.ndarray:
         return squared_distances(whitened, self.means) / -2
@@ -62,12 +75,6 @@ class Discriminant:
     def held_out_scores(self, whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """For points that it was fitted on: what each would score if it were new."""
         return self._left_out(whitened, labels, self.means)
-
-    def nearest_of(self, means: np.ndarray) -> Affine:
-        """The scores for other whitened means, but for a constant in each row."""
-        scores = nearest_mean(means)
-        weights = self._axes.astype(float) @ scores.weights
-        return Affine(weights, scores.offsets - self._centre @ weights)
 
     def _left_out(self, points: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
         """A point leaves its class's mean, and by Sherman–Morrison the covariance too."""

@@ -156,6 +156,8 @@ def _joined(groups: list[np.ndarray], decoded: Decoded) -> Frame:
 def _plain_pixels(job: ToDecode) -> np.ndarray | None:
     """Return a grey or RGB array (H, W, C) whose values decoding would not change, or None."""
     array = job.stored
+    if _is_plain_picture(array):
+        array = np.array(array)
     if job.composite or not isinstance(array, np.ndarray) or array.dtype != np.uint8:
         return None
     if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3)):
@@ -163,6 +165,11 @@ def _plain_pixels(job: ToDecode) -> np.ndarray | None:
     if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4:
         return array.transpose(1, 2, 0)
     return None
+
+
+def _is_plain_picture(image: Any) -> bool:
+    """A picture from a file may have frames, more bits or a turn, so it is not plain."""
+    return type(image) is Image.Image and image.mode in ("L", "RGB") and not image.info
 
 
 def _suits_torch(size: tuple[int, ...], wanted: Preprocessing) -> bool:

@@ -74,7 +74,7 @@ class AuditResult(Result):
             f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
             f"{counted(len(self.source.classes), 'class', 'classes')}, "
             f"accuracy {percent(self.source.accuracy)}",
-            Table([*header, "drift p", "novel"], [_row(target) for target in self.targets]),
+            Table([*header, "drift p-value", "novel"], [_row(target) for target in self.targets]),
         ]
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")

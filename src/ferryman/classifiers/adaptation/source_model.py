@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.classifiers.discriminant import Discriminant
+from ferryman.classifiers.discriminant import Discriminant, Whitened
 from ferryman.core.samples import sample_rows
-from ferryman.stats.calibration import wrong_label_rate
+from ferryman.stats.calibration import true_class_probabilities, wrong_label_rate
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, duplicate_radius
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
@@ -15,15 +15,13 @@ from ferryman.stats.vectors import (
     Affine,
     class_means,
     fresh_point_factor,
-    nearest_mean,
-    softmax,
     squared_distances,
 )
 
 _MOST_FITTED, _MOST_HELD_OUT, _MOST_EXAMPLES, _MOST_FRAMES = 20_000, 2_500, 3_000, 1_500
 
 
-class SourceModel:
+class SourceModel(Whitened):
     """A calibrated linear discriminant, with samples of the source that it was fitted on.
 
     `labels` run from 0 without gaps. Near duplicates count once, and labels that are probably
@@ -33,7 +31,7 @@ class SourceModel:
     priors: np.ndarray  # The class proportions.
     counts: np.ndarray  # How many images of each class were fitted.
     means: np.ndarray
-    centre: np.ndarray  # Whitening subtracts this, and multiplies by `axes`.
+    centre: np.ndarray
     axes: np.ndarray
     weights: np.ndarray  # Those of `classifier`.
     offsets: np.ndarray
@@ -100,14 +98,9 @@ class SourceModel:
     def whitened_means(self) -> np.ndarray:
         return self.whiten(self.means)
 
-    def whiten(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.centre).astype(np.float32) @ self.axes
-
     def with_means(self, whitened_means: np.ndarray) -> Affine:
         """The calibrated logits for classes that have moved to these means."""
-        scores = nearest_mean(whitened_means)
-        weights = self.axes.astype(float) @ scores.weights
-        return Affine(weights, scores.offsets - self.centre @ weights) * self.inverse_temperature
+        return self.nearest_of(whitened_means) * self.inverse_temperature
 
     def held_out_distances(self, rows: np.ndarray) -> np.ndarray:
         """How far these rows of `points` would lie from the nearest class mean if they were new."""
@@ -125,8 +118,7 @@ class SourceModel:
         self.counts = np.bincount(labels[rows])
         self.means = class_means(points[rows], labels[rows], len(self.counts))
         whitened, seen = discriminant.whiten(self.points), np.isin(self.rows, rows)
-        self.centre = points[rows].mean(axis=0, dtype=float)
-        self.axes = discriminant.nearest_of(np.eye(whitened.shape[1])).weights.astype(np.float32)
+        self.centre, self.axes = discriminant.centre, discriminant.axes
         scores = discriminant.scores(whitened)
         scores[seen] = discriminant.held_out_scores(whitened[seen], self.labels[seen])
         # A class's only image cannot be held out.
@@ -158,11 +150,8 @@ class SourceModel:
         return rows[kept | (left < 2)[labels[rows]]]
 
     def _given_labels(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        own, rate = np.arange(self.n_classes) == labels[:, None], self.wrong_label_rate
-        if not rate:
-            return own.astype(np.float32)
-        odds = np.log((1 - rate) * (self.n_classes - 1) / rate)
-        return softmax(logits + np.log(self.priors).astype(np.float32) + np.float32(odds) * own)
+        logits = logits + np.log(self.priors).astype(np.float32)
+        return true_class_probabilities(logits, labels, self.wrong_label_rate)
 
 
 def _distinct_rows(points: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
