@@ -1,16 +1,26 @@
 """What all of the scikit-learn classifiers share. They differ only in how they are fitted."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    check_X_y,
+    column_or_1d,
+    validate_data,
+)
 
 from ferryman.classifiers.decision import DecisionFunction
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.groups import usable_codes
 from ferryman.core.labels import UNLABELLED
+from ferryman.stats.dependence import renumbered
+from ferryman.stats.folds import stratified_folds
 
 _FLOATS = (np.float64, np.float32)
 
@@ -21,12 +31,33 @@ class Labelled:
 
     points: np.ndarray
     labels: np.ndarray
+    groups: np.ndarray | None = None  # One code per point, if there are enough to hold some out.
+
+    @classmethod
+    def of(cls, data: Embeddings) -> "Labelled":
+        return cls(data.embeddings, data.labels, usable_codes(data.samples.groups))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.points[rows], self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Labelled(self.points[rows], self.labels[rows], groups)
+
+    def folds(
+        self, count: int, rng: np.random.Generator, most: int | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Training and held-out rows, for points that all have labels."""
+        return stratified_folds(self.labels, count, rng, most, self.points, self.groups)
+
+    def with_groups(self, groups: Any) -> "Labelled":
+        """Check a user's `groups`, which may be of any type."""
+        if groups is None:
+            return self
+        check_consistent_length(self.labels, groups := column_or_1d(groups))
+        return replace(
+            self, groups=renumbered(groups.astype(str) if groups.dtype == object else groups)
+        )
 
     @property
     def known(self) -> np.ndarray:
@@ -69,7 +100,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return Labelled(points, self._encoded(y))
 
     def _checked_partly_labelled(
-        self, X: Any, y: Any, source: tuple[Any, Any] | None
+        self, X: Any, y: Any, source: tuple[Any, ...] | None
     ) -> tuple[Labelled, Labelled | None]:
         """The target and the source. In `y`, -1 and None mark a row without a label."""
         points, y = validate_data(self, X, y, dtype=_FLOATS)
@@ -83,14 +114,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if source is None:
             labels[~unlabelled] = self._encoded(given)
             return Labelled(points, labels), None
-        others, theirs = check_X_y(*source, dtype=_FLOATS)
+        others, theirs = check_X_y(*source[:2], dtype=_FLOATS)
         if others.shape[1] != points.shape[1]:
             raise ValueError(
                 f"The source has {others.shape[1]} features, but X has {points.shape[1]}."
             )
         encoded = self._encoded(np.concatenate([given, theirs]) if len(given) else theirs)
         labels[~unlabelled] = encoded[: len(given)]
-        return Labelled(points, labels), Labelled(others, encoded[len(given) :])
+        groups = source[2] if source[2:] else None
+        return Labelled(points, labels), Labelled(others, encoded[len(given) :]).with_groups(groups)
 
     def _encoded(self, y: np.ndarray) -> np.ndarray:
         # It takes few labels of many classes for a regression target, and would say so.

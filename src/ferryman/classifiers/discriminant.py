@@ -4,6 +4,7 @@ import numpy as np
 
 from ferryman.core.samples import sample_rows
 from ferryman.stats.calibration import brier_scores, fit_inverse_temperature
+from ferryman.stats.folds import stratified_folds
 from ferryman.stats.vectors import (
     Affine,
     class_means,
@@ -40,7 +41,9 @@ class Discriminant(Whitened):
     Scores are minus half a squared distance after `whiten`, and assume equal class priors.
     """
 
-    def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(
+        self, points: np.ndarray, labels: np.ndarray, penalty: float | None = None
+    ) -> None:
         self.counts = np.bincount(labels)
         self.centre = points.mean(axis=0, dtype=float)
         means = class_means(points, labels, len(self.counts))
@@ -65,7 +68,7 @@ class Discriminant(Whitened):
             probabilities = softmax(scores * fit_inverse_temperature(scores, labels[rows]))
             return float(brier_scores(probabilities, labels[rows]).mean())
 
-        self.penalty = min(reversed(_PENALTIES), key=loss) * unit
+        self.penalty = penalty or min(reversed(_PENALTIES), key=loss) * unit
         self.axes = (axes / np.sqrt(variances + self.penalty)).astype(np.float32)
         self.means = self.whiten(means)
 
@@ -75,6 +78,28 @@ class Discriminant(Whitened):
     def held_out_scores(self, whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """For points that it was fitted on: what each would score if it were new."""
         return self._left_out(whitened, labels, self.means)
+
+    def group_held_out_scores(
+        self, points: np.ndarray, labels: np.ndarray, groups: np.ndarray, fitted: np.ndarray
+    ) -> np.ndarray:
+        """What each point would score if its whole group were new. It was fitted on `fitted` rows.
+
+        A point gets NaN if no other fold has its class.
+        """
+        k, scores = len(self.means), np.full((len(points), len(self.means)), np.nan, np.float32)
+        for train, held in stratified_folds(labels, 5, np.random.default_rng(0), groups=groups):
+            classes, own = np.unique(labels[train := train[fitted[train]]], return_inverse=True)
+            if len(classes) < 2:
+                continue
+            model, held = (
+                Discriminant(points[train], own, self.penalty),
+                held[np.isin(labels[held], classes)],
+            )
+            found = model.scores(model.whiten(points[held]))
+            # A class that only this fold has counts as the furthest, since no infinity may enter.
+            scores[held] = found.min(axis=1, keepdims=True).repeat(k, axis=1)
+            scores[held[:, None], classes] = found
+        return scores
 
     def _left_out(self, points: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
         """A point leaves its class's mean, and by Sherman–Morrison the covariance too."""

@@ -1,7 +1,7 @@
 """Score probes on a test set, by cross-validation, or over many drawn few-shot tasks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from ferryman.classifiers.base import Classifier, Labelled
 from ferryman.classifiers.probes import fit_probe
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
+from ferryman.core.groups import usable_codes
 from ferryman.core.progress import progress
-from ferryman.stats.folds import stratified_folds
-from ferryman.stats.intervals import mean_interval, wilson
+from ferryman.stats.intervals import Proportion, mean_interval
 from ferryman.stats.vectors import row_keys, rows_by_class
 
 Task = tuple[np.ndarray, np.ndarray]  # Training rows and test rows.
@@ -29,7 +29,7 @@ class Score:
 
 
 def _fitted(name: str, train: Embeddings, seed: int) -> Classifier:
-    return fit_probe(name, Labelled(train.embeddings, train.labels), train.views, seed)
+    return fit_probe(name, Labelled.of(train), train.views, seed)
 
 
 def draw_tasks(
@@ -51,24 +51,34 @@ def draw_tasks(
 
 
 def cross_validated(name: str, data: Embeddings, folds: list[Task], seed: int) -> Score:
-    """Each row is tested once, so the interval is that of a proportion of the rows."""
+    """Each row is tested once, so the interval is that of a proportion of the rows or groups."""
     right = np.concatenate(
         [
             _fitted(name, data.take(rows), seed).predict(data.embeddings[held]) == data.labels[held]
             for rows, held in folds
         ]
     )
-    return Score(float(right.mean()), *wilson(float(right.mean()), len(right)))
+    tested = Labelled.of(data).take(np.concatenate([held for _, held in folds]))
+    return Score(float(right.mean()), *Proportion.of(right, groups=tested.groups).interval())
 
 
 def score(name: str, train: Embeddings, test: Embeddings, tasks: list[Task], seed: int) -> Score:
     """The interval covers both the choice of test images and, with several, the choice of tasks."""
-    accuracies = [
-        _fitted(name, train.take(rows), seed).score(test.embeddings[tested], test.labels[tested])
-        for rows, tested in tasks
-    ]
-    mean = float(np.mean(accuracies))
-    low, high = wilson(mean, len(np.unique(np.concatenate([tested for _, tested in tasks]))))
+    accuracies, tested = [], np.concatenate([rows for _, rows in tasks])
+    right = np.zeros(len(test))
+    for rows, held in tasks:
+        correct = (
+            _fitted(name, train.take(rows), seed).predict(test.embeddings[held])
+            == test.labels[held]
+        )
+        accuracies.append(correct.mean())
+        right[held] += correct
+    mean, (rows, times) = float(np.mean(accuracies)), np.unique(tested, return_counts=True)
+    groups = Labelled.of(test).take(rows).groups
+    found = Proportion.of(right[rows] / times, groups=groups)
+    if test is train and groups is not None:  # The tasks' tests then differ in size.
+        mean = found.value
+    low, high = replace(found, value=mean).interval()
     if len(tasks) == 1:
         return Score(mean, low, high)
     sd = float(np.std(accuracies, ddof=1))
@@ -104,7 +114,9 @@ class Protocol:
             raise FerrymanError(
                 "Without a TEST set, --ways would leave no images to test on. Add --shots."
             )
-        if self.shots or self.ways:
+        if self.shots and test is None and usable_codes(train.samples.groups) is not None:
+            tasks = list(self._tasks_across_groups(train))
+        elif self.shots or self.ways:
             tasks = list(
                 draw_tasks(train, test or train, self.shots, self.ways, self.draws, self.seed)
             )
@@ -112,7 +124,7 @@ class Protocol:
                 tasks = [(rows, held) for rows, held in tasks if not np.isin(held, rows).any()]
         elif test is None:
             rng = np.random.default_rng(self.seed)
-            tasks = stratified_folds(train.labels, _FOLDS, rng, points=train.embeddings)
+            tasks = Labelled.of(train).folds(_FOLDS, rng)
         else:
             tasks = [(np.arange(len(train)), np.arange(len(test)))]
         if tasks:
@@ -123,3 +135,13 @@ class Protocol:
                 "class, lower --shots, or pass a TEST set."
             )
         raise FerrymanError(f"No drawn task has an image in {test.name}. Raise --ways.")
+
+    def _tasks_across_groups(self, data: Embeddings) -> Iterator[Task]:
+        """Each task is drawn from the training rows of a fold, and tested on the fold's groups."""
+        folds = Labelled.of(data).folds(_FOLDS, np.random.default_rng(self.seed))
+        for number, (train, held) in enumerate(folds):
+            draws = len(range(number, max(self.draws, len(folds)), len(folds)))
+            ways = self.ways and min(self.ways, len(np.unique(data.labels[train])))
+            sides = data.take(train), data.take(held)
+            for rows, tested in draw_tasks(*sides, self.shots, ways, draws, self.seed + number):
+                yield train[rows], held[tested]

@@ -17,11 +17,14 @@ from ferryman.classifiers.semi_supervised import (
     DiscriminantClassifier,
     SelfTrainingRidge,
 )
+from ferryman.classifiers.validation import Validation
+from ferryman.core.groups import FEWEST_GROUPS
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.samples import sample_rows
 from ferryman.stats.calibration import brier_scores, calibrated, fit_inverse_temperature
+from ferryman.stats.dependence import renumbered
 from ferryman.stats.duplicates import effective_size
-from ferryman.stats.folds import sample_every_class, stratified_folds
+from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
 from ferryman.stats.vectors import softmax
 from ferryman.stats.whitening import directions
@@ -32,26 +35,15 @@ _LABELS_PER_CLASS_FOR_LINEAR = 20  # Among very many classes, fewer do not repay
 _NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
 
 
-@dataclass(frozen=True, eq=False)
-class Validation:
-    """The predictions for held-out `rows`. `weights` say how much each row counts."""
-
-    rows: np.ndarray
-    truth: np.ndarray
-    predicted: np.ndarray
-    weights: np.ndarray
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.average(self.predicted == self.truth, weights=self.weights))
-
-
 @dataclass(frozen=True)
 class _Candidate:
-    """A method that is fitted on all labels, and can be fitted again on some rows of them."""
+    """A method that is fitted on all labels, and can be fitted again on some rows of them.
+
+    `on_rows` takes the labelled rows to train on, and the rows that are held out from it.
+    """
 
     whole: DecisionFunction
-    on_rows: Callable[[np.ndarray], DecisionFunction]
+    on_rows: Callable[[np.ndarray, np.ndarray], DecisionFunction]
     usual_inverse_temperature: float | None = None
 
 
@@ -95,7 +87,14 @@ class FewLabelClassifier(Classifier):
         self.balanced = balanced
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, source: tuple[Any, Any] | None = None, views: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        source: tuple[Any, ...] | None = None,
+        views: Any = None,
+        groups: Any = None,
+    ) -> Self:
         """Choose a method, fit it, and calibrate its probabilities on held-out labels.
 
         Parameters
@@ -105,10 +104,14 @@ class FewLabelClassifier(Classifier):
         y : array-like of shape (n,)
             Their labels, with -1 for an unlabelled row. If the only values are -1 and 1, and there
             is no `source`, they are taken as two classes.
-        source : pair of array-like, optional
-            Embeddings from another domain, and their labels. With it, `y` may be -1 throughout.
+        source : tuple of array-like, optional
+            Embeddings from another domain, their labels, and optionally their groups. With it, `y`
+            may be -1 throughout.
         views : array-like of shape (n, v, d), optional
             Embeddings of several views of each image, for the probe 'augmented-mean'.
+        groups : array-like of shape (n,), optional
+            The group of each row, such as its slide. Whole groups are then held out, so that the
+            scores and the probabilities are those for new groups. It needs three with labels.
 
         Returns
         -------
@@ -119,6 +122,9 @@ class FewLabelClassifier(Classifier):
             raise ValueError(f"probe is {self.probe!r}. Use None or one of {list(PROBES)}.")
         target, others = self._checked_partly_labelled(X, y, source)
         self._require_two_classes()
+        target = target.with_groups(groups)
+        if target.groups is not None and 0 < len({*target.groups[target.known]}) < FEWEST_GROUPS:
+            raise ValueError(f"The labels come from fewer than {FEWEST_GROUPS} groups.")
         known, unlabelled = target.known, np.flatnonzero(target.labels == UNLABELLED)
         unlabelled = unlabelled[sample_rows(len(unlabelled), _MOST_ROWS, self._rng())]
         self.cv_scores_: dict[str, float] = {}
@@ -177,19 +183,26 @@ class FewLabelClassifier(Classifier):
         return found
 
     def _semi_supervised(self, data: Labelled, source: Labelled | None) -> _Candidate:
-        k, has_unlabelled = len(self.classes_), len(data.known) < len(data)
-        estimator: SelfTrainingRidge | DiscriminantClassifier = DiscriminantClassifier()
-        if k <= MOST_CLASSES:
-            estimator = SelfTrainingRidge(has_unlabelled, self.random_state)
-        estimator.fit(data.points, data.labels, (source.points, source.labels) if source else None)
+        k, others = len(self.classes_), (source.points, source.labels) if source else None
 
-        def on_rows(rows: np.ndarray) -> DecisionFunction:
-            labels = np.full(len(data), UNLABELLED)
-            labels[rows] = np.searchsorted(estimator.classes_, data.labels[rows])
-            return estimator.refitted(labels).among(estimator.classes_, k)
+        def fitted(part: Labelled) -> SelfTrainingRidge | DiscriminantClassifier:
+            if k > MOST_CLASSES:
+                return DiscriminantClassifier().fit(part.points, part.labels, others)
+            ridge = SelfTrainingRidge(len(part.known) < len(part), self.random_state)
+            return ridge.fit(part.points, part.labels, others, part.groups)
 
-        usual = RIDGE_INVERSE_TEMPERATURE if k <= MOST_CLASSES else None
-        return _Candidate(estimator.function_.among(estimator.classes_, k), on_rows, usual)
+        def on_rows(rows: np.ndarray, held: np.ndarray) -> DecisionFunction:
+            if data.groups is None:
+                labels = np.full(len(data), UNLABELLED)
+                labels[rows] = np.searchsorted(whole.classes_, data.labels[rows])
+                return whole.refitted(labels).among(whole.classes_, k)
+            # A new group's images will not have been there to learn from, even without labels.
+            unlabelled = (data.labels == UNLABELLED) & ~np.isin(data.groups, data.groups[held])
+            part = fitted(data.take(np.append(rows, np.flatnonzero(unlabelled))))
+            return part.function_.among(part.classes_, k)
+
+        whole, usual = fitted(data), RIDGE_INVERSE_TEMPERATURE if k <= MOST_CLASSES else None
+        return _Candidate(whole.function_.among(whole.classes_, k), on_rows, usual)
 
     def _probe(self, name: str, data: Labelled, views: np.ndarray | None) -> _Candidate:
         whole = fit_probe(name, data, views, self.random_state)
@@ -202,7 +215,7 @@ class FewLabelClassifier(Classifier):
                 function = replace(function, offsets=function.offsets - np.log(counts))
             return function.among(probe.classes_, len(self.classes_))
 
-        def on_rows(rows: np.ndarray) -> DecisionFunction:
+        def on_rows(rows: np.ndarray, _: np.ndarray) -> DecisionFunction:
             part = data.take(rows)
             if isinstance(whole, LinearProbe):  # Its penalty is not chosen again.
                 return finished(LinearProbe(whole.C_).fit(part.points, part.labels), part.labels)
@@ -218,20 +231,24 @@ class FewLabelClassifier(Classifier):
         most = _MOST_SCORES // len(self.classes_) // _FOLDS
         folds = [
             (train, held[sample_rows(len(held), most, rng)])
-            for train, held in stratified_folds(labels, _FOLDS, rng, _MOST_ROWS, points)
+            for train, held in labelled.folds(_FOLDS, rng, _MOST_ROWS)
         ]
         rows = np.concatenate([held for _, held in folds] or [[]]).astype(int)
         truth, weights = labels[rows], self._weights(labels[rows])
+        groups = None if labelled.groups is None else labelled.groups[rows]
         chosen, factors, losses, validations = next(iter(candidates)), {}, {}, {}
         for name, candidate in candidates.items() if folds else ():
             scores = np.concatenate(
-                [candidate.on_rows(train).logits(points[held]) for train, held in folds]
+                [candidate.on_rows(train, held).logits(points[held]) for train, held in folds]
             )
             usual = candidate.usual_inverse_temperature
             factors[name] = fit_inverse_temperature(scores, truth, usual, weights)
-            losses[name] = brier_scores(calibrated(scores, factors[name]), truth)
-            validations[name] = Validation(rows, truth, scores.argmax(axis=1), weights)
-            if _is_clear_gain(losses[chosen] - losses[name], weights):
+            probabilities = calibrated(scores, factors[name])
+            losses[name], confidence = brier_scores(probabilities, truth), probabilities.max(axis=1)
+            validations[name] = Validation(
+                rows, truth, scores.argmax(axis=1), confidence, weights, groups
+            )
+            if _is_clear_gain(losses[chosen] - losses[name], weights, groups):
                 chosen = name
         best = candidates[chosen]
         if not (factor := factors.get(chosen, best.usual_inverse_temperature)):
@@ -241,15 +258,15 @@ class FewLabelClassifier(Classifier):
         self.validation_ = validations.get(chosen)
         self.cv_scores_ = {name: each.accuracy for name, each in validations.items()}
         if len(labelled) < len(data) and chosen in ("adapted", "self-trained"):
-            points = data.points
+            points, labelled = data.points, data
             labels = np.concatenate([labels, self.function_.predict(points[len(labels) :])])
-        self.detector_ = NoveltyDetector.around(points, labels)
+        self.detector_ = NoveltyDetector.around(points, labels, labelled.groups)
 
     def _adapt(self, source: Labelled, target: np.ndarray) -> None:
         """Without a target label nothing is verified, and calibration rests on an estimate."""
         space, seed = directions(target.shape[1]), self.random_state
         seed = int(self._rng().integers(2**31)) if seed is None else seed
-        model = SourceModel(space(source.points), source.labels, seed)
+        model = SourceModel(space(source.points), source.labels, seed, source.groups)
         adapted = Adapted(model, space(target), seed)
         scores = adapted.classifier
         scores = scores if self.balanced else scores.with_priors(adapted.priors)
@@ -257,15 +274,20 @@ class FewLabelClassifier(Classifier):
         self.method_, self.function_ = "adapted", function.scaled(adapted.sharpness)
         self.unrelated_ = adapted.unrelated
         if adapted.change is Change.NONE:
-            self.detector_ = NoveltyDetector.around(source.points, source.labels)
+            self.detector_ = NoveltyDetector.around(source.points, source.labels, source.groups)
         else:
             self.detector_ = NoveltyDetector.around(target, self.function_.predict(target))
-        predicted = (model.held_out + (0 if self.balanced else np.log(model.priors))).argmax(axis=1)
-        weights = self._weights(model.labels)
-        self.validation_ = Validation(model.rows, model.labels, predicted, weights)
+        held_out = softmax(model.held_out + (0 if self.balanced else np.log(model.priors)))
+        answers = held_out.argmax(axis=1), held_out.max(axis=1)
+        self.validation_ = Validation(
+            model.rows, model.labels, *answers, self._weights(model.labels)
+        )
 
 
-def _is_clear_gain(gains: np.ndarray, weights: np.ndarray) -> bool:
+def _is_clear_gain(gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> bool:
     gain = np.average(gains, weights=weights)
     variance = np.average((gains - gain) ** 2, weights=weights) / effective_size(weights)
+    if groups is not None:
+        sums = np.bincount(renumbered(groups), weights * (gains - gain)) / weights.sum()
+        variance = max(variance, sums @ sums * len(sums) / max(1, len(sums) - 1))
     return bool(gain > max(_NEGLIGIBLE_GAIN, np.sqrt(variance)))

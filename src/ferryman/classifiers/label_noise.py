@@ -8,11 +8,14 @@ from itertools import combinations
 import numpy as np
 
 from ferryman.classifiers.adaptation.alignment import dimensions_for
+from ferryman.classifiers.base import Labelled
 from ferryman.classifiers.discriminant import Discriminant
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.groups import usable_codes
 from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.stats.calibration import true_class_probabilities, wrong_label_rate
+from ferryman.stats.dependence import crossed, means_of, renumbered, share_within
 from ferryman.stats.neighbours import NeighbourGraph
 from ferryman.stats.vectors import class_means, normalised, row_blocks
 from ferryman.stats.whitening import Projection, principal_axes, random_axes
@@ -23,6 +26,7 @@ _LEAST_WRONG = 0.03  # A few wrong labels are too few to measure a rate from, bu
 _PROPAGATION = 0.4
 _HALF_WAY = 25  # Labels per class. With fewer the plain means count more than the covariance.
 _MOST_LISTED = 1_000
+_MOST_SCORES_BY_GROUP, _ONE_LABEL_PER_GROUP, _MOST_WRONG = 20_000_000, 0.9, 0.1
 _SHORTEST, _MIXED_UP = 4, 0.25
 
 
@@ -38,7 +42,9 @@ class LabelScores:
         return rows[np.argsort(-self.scores[rows], kind="stable")]
 
 
-def score_labels(embeddings: np.ndarray, labels: np.ndarray) -> LabelScores:
+def score_labels(
+    embeddings: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+) -> LabelScores:
     """Score each label by the others. A class of one image is neither scored nor suggested."""
     found = LabelScores(np.zeros(len(labels)), labels.copy())
     rows = np.flatnonzero(np.bincount(labels)[labels] > 1)
@@ -54,7 +60,43 @@ def score_labels(embeddings: np.ndarray, labels: np.ndarray) -> LabelScores:
     trusted = first.scores < LIKELY
     trusted |= (np.bincount(own, trusted) < 2)[own]
     second = _scored(points, blended, own, trusted)
+    if groups is not None:
+        second = _across_groups(second, Labelled(points, own, groups[rows]), trusted)
     found.scores[rows], found.suggested[rows] = second.scores, classes[second.suggested]
+    return found
+
+
+def _across_groups(alone: LabelScores, data: Labelled, trusted: np.ndarray) -> LabelScores:
+    """Correct the scores by what the other groups say.
+
+    Where a group has one label, as a part has, its images vouch for each other, so only other
+    groups can judge it. Where it has many, as a slide has, they may merely not know its look, so
+    they can excuse a label but not condemn it.
+    """
+    points, labels, groups = data.points, data.labels, renumbered(np.asarray(data.groups))
+    if len(labels) * (k := labels.max() + 1) > _MOST_SCORES_BY_GROUP:
+        return alone
+    model = Discriminant(points[trusted], labels[trusted])
+    scores = model.group_held_out_scores(points, labels, groups, trusted)
+    if not len(rows := np.flatnonzero(~np.isnan(scores[:, 0]))):
+        return alone
+    scores, labels, cells = scores[rows], labels[rows], crossed(labels[rows], groups[rows])
+    one_label = share_within(groups, data.labels) >= _ONE_LABEL_PER_GROUP
+    if one_label:
+        scores = means_of(scores, cells)[cells]
+    some = np.unique(cells, return_index=True)[1] if one_label else np.arange(len(rows))
+    some = some[sample_rows(len(some), max(200, _MOST_SCORES // k), 0)]
+    wrong, factor = wrong_label_rate(scores[some], labels[some], np.full(k, 1 / k), _LEAST_WRONG)
+    # Errors on new groups pass for wrong labels, and would raise that rate without limit.
+    posterior = true_class_probabilities(factor * scores, labels, min(wrong, _MOST_WRONG))
+    doubt = 1 - posterior[np.arange(len(rows)), labels]
+    found = LabelScores(alone.scores.copy(), alone.suggested.copy())
+    found.scores[rows] = np.minimum(doubt, alone.scores[rows])
+    if one_label:
+        # A label that differs from the rest of its group is shown up by them.
+        agrees = 2 * np.bincount(cells)[cells] > np.bincount(groups)[groups[rows]]
+        found.scores[rows] = np.where(agrees, doubt, alone.scores[rows])
+        found.suggested[rows[agrees]] = scores[agrees].argmax(axis=1)
     return found
 
 
@@ -117,7 +159,7 @@ def review_labels(labelled: Embeddings) -> list[Suspect]:
     """List the suspect labels, the worst first, and warn of a class that is spelt in two ways."""
     labels, names = labelled.labels, labelled.class_names
     scored, counts = (
-        score_labels(labelled.embeddings, labels),
+        score_labels(labelled.embeddings, labels, usable_codes(labelled.samples.groups)),
         np.bincount(labels, minlength=len(names)),
     )
     for pair in one_typo_apart(names):

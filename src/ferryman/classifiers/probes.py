@@ -1,6 +1,7 @@
 """The probes: simple classifiers that measure how good an encoder's embeddings are."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from sklearn.utils import check_array
 
 from ferryman.classifiers.base import Classifier, Labelled
 from ferryman.classifiers.decision import DecisionFunction
-from ferryman.stats.folds import stratified_folds
 from ferryman.stats.vectors import class_means, nearest_mean, softmax
 
 _C_CANDIDATES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
@@ -247,7 +247,7 @@ class LinearProbe(AffineProbe):
         self.C = C
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Choose the penalty, and fit the weights.
 
         Parameters
@@ -256,20 +256,22 @@ class LinearProbe(AffineProbe):
             Embeddings.
         y : array-like of shape (n,)
             Their labels.
+        groups : array-like of shape (n,), optional
+            The group of each row, such as its slide. The penalty is then chosen on held-out groups.
 
         Returns
         -------
         self
             The fitted probe.
         """
-        data = self._checked_examples(X, y)
+        data = self._checked_examples(X, y).with_groups(groups)
         self._require_two_classes()
         points, labels = data.points, data.labels
         centre = points.mean(axis=0)
         scale = float(np.sqrt(points.var(axis=0).mean())) or 1.0
         points = (points - centre) / scale
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self.C_ = self.C or self._chosen_c(points, labels)
+            self.C_ = self.C or self._chosen_c(replace(data, points=points))
             model = LogisticRegression(C=self.C_, max_iter=500).fit(points, labels)
         weights, offsets = model.coef_.astype(float), model.intercept_.astype(float)
         if len(weights) == 1:
@@ -293,19 +295,19 @@ class LinearProbe(AffineProbe):
         """
         return softmax(self._logits(X))
 
-    def _chosen_c(self, points: np.ndarray, labels: np.ndarray) -> float:
-        rng = np.random.default_rng(self.random_state)
-        folds = stratified_folds(labels, 5, rng, _MOST_ROWS_TO_CHOOSE_WITH, points)
-        folds = folds[:1] if len(labels) >= _ENOUGH_FOR_ONE_FOLD else folds
+    def _chosen_c(self, data: Labelled) -> float:
+        rng, points, labels = np.random.default_rng(self.random_state), data.points, data.labels
+        folds = data.folds(5, rng, _MOST_ROWS_TO_CHOOSE_WITH)[:5]
+        if len(labels) >= _ENOUGH_FOR_ONE_FOLD:  # But one group is not like the next.
+            folds = folds[: 1 if data.groups is None else 3]
         models = [LogisticRegression(max_iter=100, warm_start=True) for _ in folds]
         best, least = _UNVALIDATED_C, np.inf
         for candidate in _C_CANDIDATES if folds else ():
             loss = 0.0
             for model, (train, held) in zip(models, folds, strict=True):
                 model.set_params(C=candidate).fit(points[train], labels[train])
-                probabilities = model.predict_proba(points[held])[
-                    np.arange(len(held)), labels[held]
-                ]
+                own = np.arange(len(held)), np.searchsorted(model.classes_, labels[held])
+                probabilities = model.predict_proba(points[held])[own]
                 loss -= np.log(probabilities + 1e-12).sum()
             if loss >= least:  # The loss has one valley, and weaker penalties are slower to fit.
                 break
@@ -325,5 +327,6 @@ PROBES: dict[str, type[Classifier]] = {
 def fit_probe(name: str, data: Labelled, views: np.ndarray | None, seed: int | None) -> Classifier:
     if name == "augmented-mean":
         return AugmentedMeanClassifier().fit(data.points, data.labels, views)
-    probe = LinearProbe(random_state=seed) if name == "linear" else PROBES[name]()
-    return probe.fit(data.points, data.labels)
+    if name == "linear":
+        return LinearProbe(random_state=seed).fit(data.points, data.labels, data.groups)
+    return PROBES[name]().fit(data.points, data.labels)

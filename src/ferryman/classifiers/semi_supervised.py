@@ -11,6 +11,7 @@ from ferryman.classifiers.decision import DecisionFunction
 from ferryman.classifiers.discriminant import Discriminant
 from ferryman.classifiers.self_training import Examples, Ridge, self_train
 from ferryman.core.samples import sample_rows
+from ferryman.stats.dependence import random_effects_weights
 from ferryman.stats.neighbours import NeighbourGraph
 from ferryman.stats.vectors import class_means, normalised, row_blocks
 from ferryman.stats.whitening import Projection, directions, locality_metric, whitening_projection
@@ -78,15 +79,21 @@ class WhitenedSpace:
         return normalised(self.graph.smoothed(self.sampled, _PROPAGATION)).astype(np.float32)
 
     def fit_ridge(
-        self, labels: np.ndarray, n_classes: int, self_training: bool = True
+        self,
+        labels: np.ndarray,
+        n_classes: int,
+        self_training: bool = True,
+        groups: np.ndarray | None = None,
     ) -> DecisionFunction:
         """Ridge regression on these labels of the points, with -1 for none.
 
         Every class must have a label here or in the source.
         """
-        known = Labelled(self.points, labels)
+        known = Labelled(self.points, labels, groups)
         known = known.take(known.known)
         points, classes, weights = known.points, known.labels, np.ones(len(known))
+        if known.groups is not None:
+            weights = random_effects_weights(classes, known.groups)
         if source := self.source:
             points = np.concatenate([points, source.points])
             classes = np.concatenate([classes, source.labels])
@@ -131,8 +138,11 @@ class SelfTrainingRidge(Classifier):
         self.self_training = self_training
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, source: tuple[Any, Any] | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, source: tuple[Any, Any] | None = None, groups: Any = None
+    ) -> Self:
         data, others = self._checked_partly_labelled(X, y, source)
+        self.groups_ = data.with_groups(groups).groups
         self._require_two_classes()
         self.space_ = WhitenedSpace(data.points, self.random_state, len(self.classes_), others)
         self.function_ = self.refitted(data.labels)
@@ -140,7 +150,11 @@ class SelfTrainingRidge(Classifier):
 
     def refitted(self, labels: np.ndarray) -> DecisionFunction:
         """The result for other labels of the same rows. The whitening is reused, so it is quick."""
-        return self.space_.fit_ridge(labels, len(self.classes_), self.self_training)
+        space, k = self.space_, len(self.classes_)
+        present = np.arange(k) if space.source else np.unique(labels[labels >= 0])
+        labels = np.where(labels >= 0, np.searchsorted(present, labels), labels)
+        function = space.fit_ridge(labels, len(present), self.self_training, self.groups_)
+        return function if len(present) == k else function.among(present, k)
 
 
 class DiscriminantClassifier(Classifier):

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferryman.core.columns import Columns, LazyColumns, array_column, is_scalar, overlay
 from ferryman.core.errors import FerrymanError, counted, listed
+from ferryman.core.groups import Groups
 from ferryman.core.labels import (
     MINUS_ONE,
     UNLABELLED,
@@ -68,6 +69,9 @@ class Embeddings(HasSamples):
 
     def with_columns(self, columns: Columns) -> "Embeddings":
         return replace(self, samples=self.samples.with_columns(columns))
+
+    def with_groups(self, groups: Groups | None) -> "Embeddings":
+        return replace(self, samples=replace(self.samples, groups=groups))
 
     def with_logits(self, logits: np.ndarray, columns: list[str]) -> "Embeddings":
         labels, own = labels_as_in(columns, self.labels, self.class_names)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ferryman.core.columns import Columns, overlay, stack_rows, take_rows
+from ferryman.core.groups import Groups
 from ferryman.core.labels import UNLABELLED, relabel
 
 
@@ -30,12 +31,13 @@ class Samples:
     """One row per image: its id, its target, and the other columns of the data or label file.
 
     The columns from which the ids and targets were read are not among `columns`, and a column
-    never becomes a target afterwards.
+    never becomes a target afterwards. `groups` is None until a verb has looked for them.
     """
 
     ids: list[str]
     targets: ClassTargets
     columns: Columns = field(default_factory=dict)
+    groups: Groups | None = None
 
     @classmethod
     def of(
@@ -62,7 +64,8 @@ class Samples:
 
     def take(self, rows: np.ndarray) -> "Samples":
         ids = [self.ids[row] for row in rows]
-        return Samples(ids, self.targets.take(rows), take_rows(self.columns, rows))
+        groups = self.groups and self.groups.take(rows)
+        return Samples(ids, self.targets.take(rows), take_rows(self.columns, rows), groups)
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "Samples":
         return replace(self, targets=ClassTargets(labels, class_names))

@@ -18,6 +18,7 @@ from ferryman.drift.broken_feed import broken_frames
 from ferryman.drift.camera_faults import Appearance, camera_faults
 from ferryman.drift.causes import Explanation
 from ferryman.drift.findings import Estimate, NovelShare
+from ferryman.drift.group_variation import GroupVariation
 from ferryman.drift.image_statistics import ImageStatistics
 from ferryman.drift.movement import Movement, SourceMoments, ZScores
 from ferryman.drift.performance import (
@@ -40,6 +41,7 @@ NOTICED = 0.8  # Of the loss that a shift causes, the error probabilities show a
 _MOST_COUNTED = 3_000
 _FEWEST_NOVEL = 5
 _MOVED = ZScores(4.5, 6.0, 6.0, 4.0)
+_USUAL_FOR_A_GROUP = 3.0
 _NOTABLE_NOVELTY = 0.03
 _PROPAGATION = 0.7
 _NO_ROWS = np.zeros(0, int)
@@ -57,10 +59,11 @@ class Estimator:
     performance: Performance
     appearance: Appearance | None
     seed: int
+    variation: GroupVariation | None = None
 
     @cached_property
     def moments(self) -> SourceMoments:
-        return SourceMoments(self.model)
+        return SourceMoments(self.model, self.variation)
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,22 @@ class Assessment:
         return ExpectedErrors(self._errors[1], len(self._novel_rows) > 0, moved.shift, moved.z)
 
     @cached_property
+    def is_another_group(self) -> bool:
+        """Whether the target differs from the source, but only as the source's own groups do."""
+        if self._estimator.variation is None or self.adapted.change is Change.NONE:
+            return False
+        return not (
+            self._faults
+            or len(self._novel_rows)
+            or np.greater(self._movement.z, _USUAL_FOR_A_GROUP).any()
+        )
+
+    @property
+    def unrelated(self) -> str | None:
+        """Whether the target "seems" or "may be" unrelated to the source's classes, or neither."""
+        return None if self.is_another_group else self.adapted.unrelated
+
+    @cached_property
     def calibration(self) -> Calibration:
         adapted, scores, margins = self.adapted, self.target.scores, None
         if scores and adapted.change is Change.NONE:
@@ -237,7 +256,7 @@ class Assessment:
         counted = self._is_notable(novel)
         if counted:
             found.append(causes.novel(novel.value, ids, self._most_novel(novel.value or 0)))
-        elif (self._group.maybe_novel or adapted.unrelated == "seems") and not self._faults:
+        elif (self._group.maybe_novel or self.unrelated == "seems") and not self._faults:
             found.append(causes.novel(None, ids, self._most_novel(0.5)))
         usual, priors = self._model.priors, moved.priors
         mixed = causes.total_variation(priors, usual) > causes.NOTABLE_MIX
@@ -361,6 +380,8 @@ class Assessment:
             float(far.mean()),
             max((each.share or 0.0 for each in self._faults), default=0.0),
         )
+        if self.is_another_group and (variation := self._estimator.variation):
+            return ranges.for_new_groups(evidence, variation, len(self._points))
         return ranges.after_shift(evidence) if adapted.shifted else ranges.within_domain(evidence)
 
     def _is_notable(self, novel: NovelShare) -> bool:

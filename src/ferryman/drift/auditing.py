@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
+from ferryman.core.groups import usable_codes
 from ferryman.core.progress import progress
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied, warn_of_overlap
 from ferryman.data.classes import classes_of
+from ferryman.data.groups.finding import check_groups, grouped
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
 from ferryman.drift.auditor import audit_target, without_classes
@@ -38,6 +40,7 @@ class AuditOptions:
     n_views: int
     view_epsilon: float | None
     sigma: float
+    groups: str
     seed: int
 
 
@@ -58,21 +61,27 @@ def check_sets(opened: list[ImagesOrEmbeddings], options: AuditOptions) -> None:
             f"{opened[0].name} has labels, so it needs no clusters. Leave out --latent-classes."
         )
     check_classes(*opened)
+    check_groups(options.groups, opened[0].samples, opened[0].name)
 
 
 def run_audit(
     opened: list[ImagesOrEmbeddings], predictor: "Predictor", options: AuditOptions
 ) -> Audit:
     """The source comes first in `opened`."""
+    source, *targets = predictor.scored(*opened)
+    source = grouped(source, options.groups)
+    if like := source.samples.groups:
+        targets = [grouped(each, options.groups, like) for each in targets]
     sets = [
         AuditedSet(each, data, images_if_any(each, data.ids, NO_PIXELS))
-        for each, data in zip(opened, predictor.scored(*opened), strict=True)
+        for each, data in zip(opened, (source, *targets), strict=True)
     ]
     check_varied(sets[0].data)
     warn_of_overlap(*(each.data for each in sets))
     views = ViewAudit(predictor.embedder, options.n_views, options.normalize, options.seed)
     run = _by_image if options.latent == "images" else _by_class
     audit = run(sets, predictor, views, options)
+    audit.source.groups = like.grouping if like else None
     audit.source.unseen_share = predictor.unseen_share(sets[0].images)
     for found, target in zip(audit.targets, sets[1:], strict=True):
         found.unseen_share = predictor.unseen_share(target.images)
@@ -128,7 +137,11 @@ def _by_image(
         for each in sets
     )
     for target, after in zip(targets, afters, strict=True):
-        findings.append(without_classes(target.data, before, after, options.seed))
+        findings.append(
+            without_classes(
+                target.data, before, after, options.seed, usable_codes(source.data.samples.groups)
+            )
+        )
         views.shift_by_image(findings[-1], source, target)
     summary = SourceAudit(source.data.name, len(source.data), {}, options.latent, None)
     return Audit("none", summary, findings, sets)

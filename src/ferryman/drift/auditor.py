@@ -7,6 +7,7 @@ import numpy as np
 from ferryman.classifiers.adaptation.unsupervised import Change
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import counted
+from ferryman.core.groups import usable_codes
 from ferryman.core.labels import natural_order
 from ferryman.core.results import finite
 from ferryman.data.images import ImageSet
@@ -21,7 +22,7 @@ from ferryman.drift.performance import FEWEST, ClassScores
 from ferryman.drift.reference import Reference
 from ferryman.drift.theory_figures import SourceFigures, compare_means, measure
 from ferryman.stats.duplicates import effective_size
-from ferryman.stats.intervals import wilson
+from ferryman.stats.intervals import Proportion, wilson
 from ferryman.theory.geometry import marginal_distance
 from ferryman.theory.points import LabelledPoints
 
@@ -46,11 +47,19 @@ def audit_target(
 
 
 def without_classes(
-    data: Embeddings, source: LabelledPoints, target: LabelledPoints, seed: int
+    data: Embeddings,
+    source: LabelledPoints,
+    target: LabelledPoints,
+    seed: int,
+    groups: np.ndarray | None = None,
 ) -> TargetAudit:
-    """An audit with only the figures that need no classes."""
+    """An audit with only the figures that need no classes. `groups` are the source's."""
     found = TargetAudit(data.name, len(target), int((target.labels >= 0).sum()), ids=data.ids)
-    found.drift = drift_test(source.points, target.points, seed)
+    own, both = data.samples.groups, None
+    found.groups = own.grouping if own else None
+    if groups is not None:  # A target whose groups are not known may well be a single one.
+        both = groups, own.codes if own else np.zeros(len(data), int)
+    found.drift = drift_test(source.points, target.points, seed, both)
     if found.drift.p_value is None:
         found.warnings.append("The drift test needs two images on each side, so drift is null.")
     apart = marginal_distance(source, target, seed)
@@ -69,7 +78,13 @@ class _TargetAuditor:
         self.source = reference.source.side
         if len(target.names) > self.source.n_classes:
             self.source = replace(self.source, n_classes=len(target.names))
-        self.found = found = without_classes(sample.data, self.source, target.side, reference.seed)
+        self.found = found = without_classes(
+            sample.data,
+            self.source,
+            target.side,
+            reference.seed,
+            usable_codes(reference.source.samples.groups),
+        )
         found.warnings += sample.warnings
         found.classes = [self._class_row(label) for label in range(len(target.names))]
         obstacle = "No class of the source has two images"
@@ -130,7 +145,7 @@ class _TargetAuditor:
         if found.n_labelled:
             self._measure_accuracy(assessment, scores)
         if assessment and found.estimate.method == "label-free":
-            found.unrelated = assessment.adapted.unrelated
+            found.unrelated = assessment.unrelated
             found.warnings += _doubts(assessment)
 
     def _estimate_accuracy(self, assessment: Assessment, scores: ClassScores) -> None:
@@ -165,6 +180,10 @@ class _TargetAuditor:
             side.labels, weights, scores, assessment, self.sample.left_out
         )
         found.warnings += noticed
+        if known.all() and (groups := usable_codes(self.target.samples.groups)) is not None:
+            ends = Proportion.of(correct, groups=groups).interval()
+            found.set_interval("accuracy", *ends)
+            found.estimate = replace(found.estimate, low=ends[0], high=ends[1])
         for label in side.classes:
             rows = side.rows[label]
             found.classes[label].accuracy = float(np.average(correct[rows], weights=weights[rows]))
@@ -253,7 +272,7 @@ def _with_labels(label_free: NovelShare, novel: np.ndarray, weights: np.ndarray)
 def _doubts(assessment: Assessment) -> list[str]:
     """The warnings that matter only as long as no labels correct the estimate."""
     adapted = assessment.adapted
-    if not adapted.shifted or assessment.novel.value is not None:
+    if not adapted.shifted or assessment.novel.value is not None or assessment.is_another_group:
         return []
     flagged = adapted.source.detector.is_novel(assessment.target.side.points[adapted.sample]).mean()
     beyond = f"{flagged:.0%} of its images lie outside every source class."

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ferryman.core.groups import Grouping
 from ferryman.core.results import NOT_IN_JSON
 from ferryman.drift.causes import Explanation
 from ferryman.drift.drift_test import Drift
@@ -97,6 +98,7 @@ class SourceAudit:
     dm: ReferenceFigures | None = None
     unseen_share: float | None = None  # Of the pixels, those that the classifier never sees.
     examples: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
+    groups: Grouping | None = None
 
 
 @dataclass
@@ -149,6 +151,7 @@ class TargetAudit:
     novel_groups: list[NovelGroup] = field(default_factory=list)
     explanations: list[Explanation] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
+    groups: Grouping | None = None
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)

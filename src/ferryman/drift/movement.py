@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from ferryman.classifiers.adaptation.mixture import class_span
 from ferryman.classifiers.adaptation.priors import priors_from_logits
 from ferryman.classifiers.adaptation.source_model import SourceModel
+from ferryman.drift.group_variation import GroupVariation
 from ferryman.stats.duplicates import effective_size
 from ferryman.stats.vectors import class_means, norms, squared_distances
 from ferryman.stats.whitening import whitener
@@ -16,6 +17,8 @@ from ferryman.stats.whitening import whitener
 _MOST_PAIRED = 400
 _ALONG_PER_ACROSS = 3.0  # A camera's faults move the mean at most about this far along the span.
 _MERGING, _DISPLACED = 0.65, 40.0
+# The standard deviations of one group's squared move, relative to its mean, and of its two spreads.
+_GROUP_MOVE, _GROUP_SPREAD = 0.7, np.array([0.08, 0.15])
 _SCALES = 0.3, 3.0
 _SCALE_NOISE = 0.02  # What the source's own sampling leaves in the logarithm of the scale.
 
@@ -62,7 +65,8 @@ class Movement:
 class SourceMoments:
     """The source's means and variances, along the span of its class means and across it."""
 
-    def __init__(self, model: SourceModel) -> None:
+    def __init__(self, model: SourceModel, variation: GroupVariation | None = None) -> None:
+        self._variation = variation
         self._model, means, labels = model, model.means, model.labels
         self._span = class_span(means - model.priors @ means)
         self._variance_along = (model.points @ self._span).var(axis=0).sum()
@@ -101,7 +105,14 @@ class SourceMoments:
         # A displacement shows its own cost. Classes that only draw together show half of theirs.
         alone = (1 - kept) / (1 - kept + _DISPLACED * shift + 1e-9)
         alone *= np.interp(merging, (2, 4), (0, 1))
-        z = across / across_error, along / along_error, float(abs(change) / change_error), merging
+        z: tuple[float, ...] = (
+            across / across_error,
+            along / along_error,
+            float(abs(change) / change_error),
+            merging,
+        )
+        if self._variation:
+            z = self._beyond_groups(self._variation, z, n, (across, along, abs(change), 1 - kept))
         return Movement(
             priors,
             real / (real + inside.var(axis=0).sum() / n + 1e-30),
@@ -110,6 +121,18 @@ class SourceMoments:
             float(kept ** (_MERGING * alone)),
             shift,
             ZScores(*z),
+        )
+
+    def _beyond_groups(
+        self, variation: GroupVariation, z: tuple[float, ...], n: int, changes: tuple[float, ...]
+    ) -> tuple[float, ...]:
+        """The z-scores of the `changes`, if new groups alone may differ as the source's do."""
+        weight = variation.weight(n)
+        move = variation.embedding * weight
+        errors = _GROUP_MOVE * move, self._variance_along * weight, *_GROUP_SPREAD * np.sqrt(weight)
+        usual = move, 0, 0, 0
+        return tuple(
+            map(min, z, (np.subtract(changes, usual) / (np.array(errors) + 1e-12)).tolist())
         )
 
     def _across(self, vectors: np.ndarray) -> np.ndarray:

@@ -13,9 +13,11 @@ from scipy.special import expit
 from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
 from ferryman.drift.causes import total_variation
 from ferryman.drift.findings import Estimate, NovelShare
+from ferryman.drift.group_variation import GroupVariation
 from ferryman.drift.movement import Movement
 from ferryman.drift.performance import Calibration, probability_of
 from ferryman.stats.contamination import FRACTIONS
+from ferryman.stats.intervals import Z_95
 from ferryman.stats.vectors import Affine, softmax
 
 _DRAWS = 20_000
@@ -111,6 +113,21 @@ def _weight_of_implied(evidence: Evidence, faulty: bool, displaced: bool) -> flo
     mixed = total_variation(moved.priors, evidence.adapted.source.priors)
     weight = (0.9 if displaced else 0.5) * np.interp(moved.shift, (0.05, 0.2), (1, 0))
     return float((1 if faulty else weight) * np.interp(mixed, (0.1, 0.3), (1, 0)))
+
+
+def for_new_groups(
+    evidence: Evidence, variation: GroupVariation, n: int
+) -> tuple[Estimate, NovelShare]:
+    """For `n` images that differ from the source only as its groups differ from each other.
+
+    The source's held-out groups then show how far off the error probabilities are.
+    """
+    value = evidence.implied
+    sampling = Z_95 * math.hypot(_deviation(value) / math.sqrt(n), evidence.calibration.error)
+    half = math.hypot(sampling, variation.allowance(variation.miss, n, 0.975))
+    most = min(evidence.adapted.comparison.novel.quantile(0.975), evidence.far)
+    novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
+    return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free"), novel
 
 
 def after_shift(evidence: Evidence) -> tuple[Estimate, NovelShare]:

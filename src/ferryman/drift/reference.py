@@ -12,6 +12,7 @@ import numpy as np
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted, listed
+from ferryman.core.groups import usable_codes
 from ferryman.core.labels import natural_order, relabel
 from ferryman.core.samples import Samples
 from ferryman.core.warnings import warn
@@ -20,10 +21,12 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.drift import latent
 from ferryman.drift.assessment import Assessment, Estimator, Target
 from ferryman.drift.camera_faults import Appearance
+from ferryman.drift.group_variation import GroupVariation
 from ferryman.drift.image_statistics import ImageStatistics, measure_images
 from ferryman.drift.performance import FEWEST, ClassScores, Performance, SourcePredictions
 from ferryman.models.training_record import UNSEEN, TrainingRecord
-from ferryman.stats.vectors import normalised
+from ferryman.stats.folds import stratified_folds
+from ferryman.stats.vectors import nearest_mean, normalised
 from ferryman.theory.points import LabelledPoints
 
 _SUSPICIOUS_GAP = 0.25
@@ -81,12 +84,12 @@ class Reference:
             self.names += [f"cluster {number + 1}" for number in range(count)]
         side, model = LabelledPoints(points, labels, len(self.names)), None
         self.classes, self.means = side.classes, side.means[side.classes]
-        labels = np.searchsorted(side.classes, labels)
+        labels, groups = np.searchsorted(side.classes, labels), usable_codes(source.samples.groups)
         if len(side) >= FEWEST and side.counts.max() >= 2 and len(side.classes) >= 2:
-            model = SourceModel(points, labels, seed)
+            model = SourceModel(points, labels, seed, groups)
         predictions = None
         if not self.latent and not uses_logits:
-            predictions = _nearest_mean_predictions(side, model)
+            predictions = _nearest_mean_predictions(side, model, groups)
         elif not self.latent and source.logits is not None:
             check_predicts_any(source, [self.names[label] for label in side.classes], self.name)
             predictions = _own_predictions(source, self.names, record)
@@ -94,7 +97,12 @@ class Reference:
         if model:
             performance = Performance.measure(model, side, predictions)
             appearance = Appearance.of(images, labels) if images else None
-            self.estimator = Estimator(model, side.classes, performance, appearance, seed)
+            variation = (
+                None if groups is None else GroupVariation.measure(model, performance, groups)
+            )
+            self.estimator = Estimator(
+                model, side.classes, performance, appearance, seed, variation
+            )
 
     def assess(
         self, data: Embeddings, images: ImageSet | ImageStatistics | None = None
@@ -135,6 +143,11 @@ class Reference:
                 f"{fraction:.0%} of the images of {self.name} are near duplicates of others in it. "
                 "Each group of near duplicates counts as one image."
             )
+        if (groups := self.source.samples.groups) and groups.grouping.too_few:
+            warn(
+                f"{self.name} has only {groups.grouping}, so it cannot show how groups differ. "
+                "Its accuracy is that within them, and any new group may look like a shift."
+            )
         side, predictions = self.source.side, self.source.predictions
         if classifier is None or predictions is None:
             return
@@ -161,6 +174,7 @@ class Reference:
         if estimator := self.estimator:
             groups |= {"model": estimator.model.arrays()}
             groups |= {"performance": vars(estimator.performance)}
+            groups |= {"variation": vars(estimator.variation) if estimator.variation else {}}
         if estimator and (usual := estimator.appearance):
             causes, effects = usual.effects()
             document["appearance"] = {"side": usual.side, "causes": causes}
@@ -187,15 +201,27 @@ class Reference:
         if group("model"):
             model = SourceModel.from_arrays(group("model"))
             performance = Performance(**group("performance"))
+            variation = GroupVariation(**group("variation")) if group("variation") else None
             reference.estimator = Estimator(
-                model, reference.classes, performance, appearance, reference.seed
+                model, reference.classes, performance, appearance, reference.seed, variation
             )
         return reference
 
 
-def _nearest_mean_predictions(side: LabelledPoints, model: SourceModel | None) -> SourcePredictions:
-    """Each image is left out of its class's mean together with its near duplicates."""
+def _nearest_mean_predictions(
+    side: LabelledPoints, model: SourceModel | None, groups: np.ndarray | None
+) -> SourcePredictions:
+    """Each image is left out of its class's mean together with its group or its near duplicates."""
     scores = ClassScores.from_own_means(side)
+    if groups is not None and (
+        folds := stratified_folds(side.labels, 5, np.random.default_rng(0), groups=groups)
+    ):
+        predicted = np.full(len(side), -1)
+        for train, held in folds:
+            rest = LabelledPoints(side.points[train], side.labels[train], side.n_classes)
+            nearest = nearest_mean(rest.means[rest.classes])(side.points[held]).argmax(axis=1)
+            predicted[held] = rest.classes[nearest]
+        return SourcePredictions(scores, predicted, held_out=True, recalled=True)
     if model is None or not model.duplicate_fraction:
         return SourcePredictions(scores, scores.predicted, held_out=True)
     rows, predicted = model.distinct, np.full(len(side), -1)

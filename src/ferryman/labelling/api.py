@@ -58,7 +58,12 @@ class PageApi:
         self.ready, self.saved = False, -1
 
     def prepare(
-        self, data: ImagesOrEmbeddings, images: ImageSet, classes: list[str], settings: Settings
+        self,
+        data: ImagesOrEmbeddings,
+        images: ImageSet,
+        classes: list[str],
+        groups: str,
+        settings: Settings,
     ) -> None:
         with watched(lambda *stage: setattr(self, "_stage", stage)):
             (data,) = self._embedder.embed_all(data)
@@ -68,7 +73,7 @@ class PageApi:
         store = LabelStore(file, data.ids, classes)
         warn(*store.file.warnings)
         zero_shot = self._zero_shot(data.embeddings) if classes else None
-        self.session = Session(data, store, zero_shot, settings.seed)
+        self.session = Session(data, store, zero_shot, settings.seed, groups)
         self.grids, self.pictures = Grids(self.session), Pictures(images, data.ids)
         self.ready = True
 

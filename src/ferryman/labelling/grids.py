@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferryman.classifiers.label_noise import LIKELY, score_labels
+from ferryman.core.groups import usable_codes
 from ferryman.core.labels import encode_labels
 from ferryman.labelling.active.clusters import Clusters, lay_out
 from ferryman.labelling.session import Session
@@ -39,7 +40,9 @@ class Grids:
     def suspects(self, page: int) -> Grid:
         given = self._labels()
         rows, (labels, names) = [*given], encode_labels(given.values())
-        scores = score_labels(self._pool.embeddings[rows], labels)
+        groups = usable_codes(self._session.current.groups, rows) if rows else None
+        own = None if groups is None else groups[rows]
+        scores = score_labels(self._pool.embeddings[rows], labels, own)
         places = [p for p in scores.worst(labels) if rows[p] not in self._session.store.confirmed]
 
         def card(place: int) -> dict[str, Any]:

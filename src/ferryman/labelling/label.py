@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Unpack
 
 from ferryman.core.errors import counted
+from ferryman.core.groups import Grouping
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
@@ -37,6 +38,9 @@ class LabelResult(Result):
         The number of random images that were skipped. The accuracy does not cover such images.
     out : Path or None
         The model's folder, if one was saved.
+    groups : Grouping or None
+        What the labelled images were grouped `by`, and the number `n` of groups. With three or
+        more, the accuracy is that for new groups.
     """
 
     labels: Path
@@ -48,6 +52,7 @@ class LabelResult(Result):
     interval: dict[str, float] | None
     n_passed_over: int
     out: Path | None
+    groups: Grouping | None = None
 
     def summary(self) -> list[str | Table]:
         parts: list[str | Table] = [
@@ -59,6 +64,9 @@ class LabelResult(Result):
                 f"Accuracy on {self.n_held_out:,} held-out labels: {percent(self.accuracy)} "
                 f"(95% interval {span['low']:.0%} to {span['high']:.0%})."
             )
+            if self.groups:
+                scope = "more images from the same ones" if self.groups.too_few else "new groups"
+                parts.append(f"The labelled images form {self.groups}. That figure is for {scope}.")
             if self.n_passed_over:
                 parts.append(f"That does not count {counted(self.n_passed_over, 'skipped image')}.")
         return [*parts, f"The model is in {self.out}." if self.out else "No model was saved."]
@@ -91,6 +99,7 @@ def label(
     browser: Annotated[
         bool, Option("Open the page in a browser.", flags=("--browser/--no-browser",))
     ] = True,
+    groups: o.Groups = "auto",
     image_size: o.ImageSize = None,
     split: o.Split = None,
     domain: o.Domain = None,
@@ -111,6 +120,7 @@ def label(
     --------
     >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
     """
+    from ferryman.data.groups.finding import check_groups
     from ferryman.data.tables.templates import claim_notes
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.outputs import class_names
@@ -124,6 +134,7 @@ def label(
     claim(folder, overwrite, [data, labels, classes])
     names = class_names(classes) or []
     opened, images = open_pool(data, encoder, file, split, domain, settings)
+    check_groups(groups, opened.samples, opened.name)
     claim_notes(file, overwrite, "--labels")
     api = PageApi(opened.name, file, folder, Embedder(encoder, settings, image_size), overwrite)
     with serving(api, port) as address:
@@ -132,7 +143,7 @@ def label(
         )
         if browser:  # One that runs in the terminal would block.
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-        api.prepare(opened, images, names, settings)
+        api.prepare(opened, images, names, groups, settings)
         with suppress(KeyboardInterrupt):
             api.session.keep_fitting(api.closed.is_set)
     current, given = api.session.refit(), api.session.store.labels
@@ -142,4 +153,5 @@ def label(
     if current.assessment:
         now = current.assessment.curve[-1]
         result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}
+        result.groups = current.assessment.groups
     return result

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ferryman.classifiers.validation import Validation
 from ferryman.core.errors import FerrymanError
+from ferryman.core.groups import usable_codes
 from ferryman.core.labels import encode_labels
 from ferryman.core.warnings import collecting
 from ferryman.embedding.embedder import Embedder
@@ -16,7 +18,7 @@ from ferryman.models.model import Model
 from ferryman.models.prediction_files import claim_predictions, keep_corrections
 from ferryman.models.stored import claim_model, model_meta, save_model
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
-from ferryman.stats.calibration import fit_inverse_temperature
+from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
 from ferryman.workflows.predict import predict
 
@@ -47,11 +49,21 @@ def _model(name: str, session: Session, current: LearnerState) -> Model:
         raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
     function, classes = current.classifier.function, current.classifier.classes
     embeddings, meta = session.data.embeddings, model_meta(session.data)
-    if current.held:
-        truth = np.array([*map(classes.index, current.held.values())])
-        logits = function.logits(embeddings[[*current.held]])
-        function = function.scaled(fit_inverse_temperature(logits, truth, prior=1))
-    sampled, training = embeddings[session.learner.pool.sample], embeddings[[*current.training]]
-    detector = NoveltyDetector.around(sampled, function.predict(sampled))
+    confusion, sample = None, session.learner.pool.sample
+    groups = usable_codes(current.groups, [*current.training, *current.held])
+    if held := current.held:
+        rows, truth = np.fromiter(held, int), np.array([*map(classes.index, held.values())])
+        logits = session.learner.scorer.logits((*current.training.items(),), classes, held, groups)
+        function = function.scaled(factor := fit_inverse_temperature(logits, truth, prior=1))
+        answers = logits.argmax(axis=1), calibrated(logits, factor).max(axis=1)
+        own = None if groups is None else groups[rows]
+        confusion = Validation(rows, truth, *answers, np.ones(len(rows)), own).confusion(
+            len(classes)
+        )
+    sampled, training = embeddings[sample], embeddings[[*current.training]]
+    own = None if groups is None else groups[sample]
+    detector = NoveltyDetector.around(sampled, function.predict(sampled), own)
     record = TrainingRecord.of(training, np.full(len(training), NOT_HELD_OUT))
-    return Model(name, classes, "self-trained", function, detector, meta, record)
+    return Model(
+        name, classes, "self-trained", function, detector, meta, record, confusion=confusion
+    )

@@ -55,10 +55,15 @@ class Session:
     """`current` is the learner's latest state, which is for version `fitted` of the store."""
 
     def __init__(
-        self, data: Embeddings, store: LabelStore, zero_shot: ZeroShot | None, seed: int
+        self,
+        data: Embeddings,
+        store: LabelStore,
+        zero_shot: ZeroShot | None,
+        seed: int,
+        groups: str,
     ) -> None:
         self.data, self.store, self._zero_shot = data, store, zero_shot
-        self.learner, self._refitting = ActiveLearner(data, seed), threading.Lock()
+        self.learner, self._refitting = ActiveLearner(data, seed, groups), threading.Lock()
         self.reserved = set(self.learner.reserve)
         self._queue, self._problem = Queue(len(data), self.learner.reserve), ""
         self.fitted = -1

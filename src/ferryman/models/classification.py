@@ -1,18 +1,23 @@
 """The task of one class per image: how its targets are checked, fitted and validated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ferryman.classifiers.few_labels import FewLabelClassifier, Validation
+from ferryman.classifiers.base import Labelled
+from ferryman.classifiers.few_labels import FewLabelClassifier
 from ferryman.classifiers.label_noise import Suspect, review_labels
+from ferryman.classifiers.validation import Validation
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.groups import Grouping, usable_codes
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.classes import check_shared_classes, classes_of, on_classes
+from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.models.model import Model
+from ferryman.models.review import EVERYTHING, Review
 from ferryman.models.stored import model_meta
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, effective_size
@@ -31,22 +36,44 @@ class TrainingData:
     source: Embeddings | None = None
     unlabelled: Embeddings | None = None
 
+    def grouped(self, option: str) -> "TrainingData":
+        """With the groups that `--groups` asks for. The input that has the labels decides."""
+        if self.source and not classes_of(self.target):
+            return replace(self, source=grouped(self.source, option))
+        target = grouped(self.target, option)
+        more, like = self.unlabelled, target.samples.groups
+        return TrainingData(
+            target, self.source, grouped(more, option, like) if more and like else more
+        )
+
     @property
     def sets(self) -> list[Embeddings]:
         return [data for data in (self.target, self.source, self.unlabelled) if data is not None]
 
 
 @dataclass(frozen=True)
+class GroupAccuracy:
+    """The accuracy on the `n` labelled images of a group while it was held out."""
+
+    name: str
+    n: int
+    accuracy: float
+
+
+@dataclass
 class Fit:
     """A model, with what cross-validation on the target's labels found out about it."""
 
     model: Model
     n_labelled: int
     n_unlabelled: int
-    cross_validation: dict[str, float]
     suspects: list[Suspect]
-    interval: dict[str, float] | None
-    recall: dict[str, float]
+    groups: Grouping | None = None
+    cross_validation: dict[str, float] = field(default_factory=dict)
+    interval: dict[str, float] | None = None
+    recall: dict[str, float] = field(default_factory=dict)
+    by_group: list[GroupAccuracy] = field(default_factory=list)
+    review: Review | None = None
 
 
 def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None) -> None:
@@ -67,7 +94,9 @@ def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None)
         warn(f"The target has no label of {listed(unseen)}, which only the source supplies.")
 
 
-def fit_model(name: str, data: TrainingData, classifier: FewLabelClassifier) -> Fit:
+def fit_model(
+    name: str, data: TrainingData, classifier: FewLabelClassifier, max_error: float | None = None
+) -> Fit:
     classes = _classes(data, adapts=classifier.probe is None)
     target = on_classes(data.target, classes)
     source = data.source and on_classes(data.source, classes)
@@ -75,26 +104,71 @@ def fit_model(name: str, data: TrainingData, classifier: FewLabelClassifier) -> 
     n_unlabelled = len(target) - len(labelled) + len(data.unlabelled or ())
     # A probe learns from one set alone: the target's labelled images, or else the source.
     held_out_from = labelled if len(labelled) or source is None else source
+    groups = held_out_from.samples.groups
     if classifier.probe:
-        classifier.fit(held_out_from.embeddings, held_out_from.labels, views=held_out_from.views)
+        own = Labelled.of(held_out_from)
+        classifier.fit(own.points, own.labels, views=held_out_from.views, groups=own.groups)
     else:
-        points, labels = target.embeddings, target.labels
-        if data.unlabelled:
-            points = np.concatenate([points, data.unlabelled.embeddings])
-            labels = np.pad(labels, (0, len(data.unlabelled)), constant_values=-1)
-        classifier.fit(points, labels, (source.embeddings, source.labels) if source else None)
+        own = _with_unlabelled(target, data.unlabelled)
+        others = (*vars(Labelled.of(source)).values(),) if source else None
+        by_group = len(labelled) and usable_codes(groups) is not None
+        classifier.fit(own.points, own.labels, others, groups=own.groups if by_group else None)
     _warn_of_method(classifier, len(labelled), n_unlabelled, source is not None)
     record = _record(classifier, held_out_from, source if len(labelled) else None)
     function, meta = classifier.function_, model_meta(*data.sets)
     model = Model(name, classes, classifier.method_, function, classifier.detector_, meta, record)
-    interval, recall = None, {}
-    if validation := classifier.validation_:
-        interval, recall = _interval(validation, held_out_from), _recall(validation, classes)
-        _warn_of_missed_classes(validation, classes, recall, classifier.balanced)
-    scores, suspects = classifier.cv_scores_, review_labels(held_out_from)
+    found = Fit(model, len(labelled), n_unlabelled, review_labels(held_out_from))
     if not len(labelled):  # The source's figures say nothing about the target.
-        scores, interval, recall = {}, None, {}
-    return Fit(model, len(labelled), n_unlabelled, scores, suspects, interval, recall)
+        if validation := classifier.validation_:
+            _warn_of_missed_classes(validation, classes, classifier.balanced)
+        return found
+    found.groups = groups.grouping if groups else None
+    if classifier.validation_ and not (found.groups and found.groups.too_few):
+        found.cross_validation = classifier.cv_scores_
+        _add_figures(found, classifier.validation_, labelled, max_error)
+        _warn_of_missed_classes(classifier.validation_, classes, classifier.balanced)
+    elif max_error is not None:
+        found.review = Review(max_error, EVERYTHING, 1.0, None, None, [])
+    if found.review:
+        found.model = replace(found.model, review_below=found.review.threshold)
+    return found
+
+
+def _with_unlabelled(target: Embeddings, more: Embeddings | None) -> Labelled:
+    """A group of the further images is the target's group of the same name, if there is one."""
+    own, theirs = target.samples.groups, more and more.samples.groups
+    codes = own.codes if own else None
+    if more is None:
+        return Labelled(target.embeddings, target.labels, codes)
+    if own:
+        known = {name: code for code, name in enumerate(own.names)}
+        names = theirs.names[theirs.codes] if theirs else [None] * len(more)
+        codes = np.append(own.codes, [known.get(name, len(own.names)) for name in names])
+    labels = np.pad(target.labels, (0, len(more)), constant_values=-1)
+    return Labelled(np.concatenate([target.embeddings, more.embeddings]), labels, codes)
+
+
+def _add_figures(
+    found: Fit, validation: Validation, labelled: Embeddings, max_error: float | None
+) -> None:
+    model, groups = found.model, labelled.samples.groups
+    if groups is None:
+        validation = replace(validation, groups=_duplicates(validation, labelled))
+        size = effective_size(np.bincount(np.asarray(validation.groups), validation.weights))
+        low, high = wilson(validation.accuracy, size)
+    else:
+        low, high = validation.proportion.interval()
+        scores = validation.accuracy_by(groups.codes[validation.rows])
+        found.by_group = [GroupAccuracy(groups.names[code], n, each) for code, n, each in scores]
+        _warn_of_lone_classes(validation, labelled)
+    found.interval = {"low": low, "high": high}
+    found.recall = {
+        model.classes[c]: each for c, _, each in validation.accuracy_by(validation.truth)
+    }
+    found.model = replace(model, confusion=validation.confusion(len(model.classes)))
+    if max_error is not None:
+        novel = model.detector.is_novel(labelled.embeddings[validation.rows])
+        found.review = Review.of(validation, novel, max_error)
 
 
 def _classes(data: TrainingData, adapts: bool) -> list[str]:
@@ -147,13 +221,13 @@ def _warn_of_method(
         warn(f"The source did not help in cross-validation, so the method {method!r} is used.")
     if n_labelled and not classifier.cv_scores_:
         warn(
-            "No class has two different labelled images, so nothing could be cross-validated. The "
-            "classifier and its confidence are unverified."
+            "No class has two independent labelled images, so nothing could be cross-validated. "
+            "The classifier and its confidence are unverified."
         )
 
 
-def _interval(validation: Validation, labelled: Embeddings) -> dict[str, float]:
-    """A group of near duplicates counts as one image."""
+def _duplicates(validation: Validation, labelled: Embeddings) -> np.ndarray:
+    """The groups of near duplicates among the held-out images, each of which counts once."""
     groups = duplicate_groups(labelled.embeddings[validation.rows], validation.truth)
     if (distinct := len(np.unique(groups))) < MOSTLY_DISTINCT * len(groups):
         warn(
@@ -161,19 +235,21 @@ def _interval(validation: Validation, labelled: Embeddings) -> dict[str, float]:
             "distinct ones; the others are near duplicates. Cross-validation counts each group "
             "once. More varied images would give a better model."
         )
-    low, high = wilson(validation.accuracy, effective_size(np.bincount(groups, validation.weights)))
-    return {"low": low, "high": high}
+    return groups
 
 
-def _recall(validation: Validation, classes: list[str]) -> dict[str, float]:
-    counts = np.bincount(validation.truth)
-    right = np.bincount(validation.truth, validation.predicted == validation.truth)
-    return {classes[c]: float(right[c] / counts[c]) for c in np.flatnonzero(counts)}
+def _warn_of_lone_classes(validation: Validation, labelled: Embeddings) -> None:
+    counts = np.bincount(labelled.labels)
+    if len(lone := np.setdiff1d(np.flatnonzero(counts > 1), validation.truth)):
+        warn(
+            f"The labels of {listed(labelled.class_names[c] for c in lone)} come from too few "
+            "groups to be tested on a new one, so the accuracy leaves them out. Label them in "
+            "other groups too."
+        )
 
 
-def _warn_of_missed_classes(
-    validation: Validation, classes: list[str], recall: dict[str, float], balanced: bool
-) -> None:
+def _warn_of_missed_classes(validation: Validation, classes: list[str], balanced: bool) -> None:
+    recall = {classes[c]: each for c, _, each in validation.accuracy_by(validation.truth)}
     counts = np.bincount(validation.truth)
     rare = counts < _RARE * counts[counts > 0].mean()
     missed = [

@@ -22,6 +22,7 @@ from ferryman.data.sources import LabelUse, Source, open_sources
 from ferryman.embedding.features import FeatureExtractor
 from ferryman.models.training_record import TrainingRecord
 from ferryman.stats.novelty import NoveltyDetector
+from ferryman.stats.quantification import Confusion
 from ferryman.stats.vectors import row_blocks, softmax
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class Predictions:
     novel : ndarray of shape (n,), or None
         Whether each image is unlike all of the classes. It is None unless Ferryman fitted the
         model.
+    review : ndarray of shape (n,), or None
+        Whether a person should check each prediction. It is None unless the model was fitted with
+        `max_error`.
     """
 
     ids: list[str]
@@ -56,14 +60,13 @@ class Predictions:
     probabilities: np.ndarray | None
     classes: list[str]
     novel: np.ndarray | None = None
+    review: np.ndarray | None = None
 
     @classmethod
-    def _of(
-        cls, ids: list[str], logits: np.ndarray, classes: list[str], novel: np.ndarray | None = None
-    ) -> "Predictions":
+    def _of(cls, ids: list[str], logits: np.ndarray, classes: list[str]) -> "Predictions":
         probabilities = softmax(logits.astype(float))
         labels = [classes[column] for column in logits.argmax(axis=1)]
-        return cls(ids, labels, probabilities.max(axis=1), probabilities, classes, novel)
+        return cls(ids, labels, probabilities.max(axis=1), probabilities, classes)
 
     @classmethod
     def _joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
@@ -81,6 +84,7 @@ class Predictions:
             joined("probabilities"),
             parts[0].classes,
             joined("novel"),
+            joined("review"),
         )
 
     def __len__(self) -> int:
@@ -125,6 +129,8 @@ class Model:
     # The folder that holds its encoder, and that encoder once it is loaded.
     encoder_folder: Path | None = None
     extractor: FeatureExtractor | None = field(default=None, repr=False)
+    review_below: float | None = None  # A confidence.
+    confusion: Confusion | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.classes):,} classes)"
@@ -209,11 +215,15 @@ class Model:
 
     def _classified(self, ids: list[str], vectors: np.ndarray) -> Iterator[Predictions]:
         for block in row_blocks(len(vectors), max(self.width, len(self.classes))):
-            logits, novel = (
-                self.classifier.logits(vectors[block]),
-                self.detector.is_novel(vectors[block]),
+            found = Predictions._of(
+                ids[block], self.classifier.logits(vectors[block]), self.classes
             )
-            yield Predictions._of(ids[block], logits, self.classes, novel)
+            yield self._flagged(found, vectors[block])
+
+    def _flagged(self, found: Predictions, vectors: np.ndarray) -> Predictions:
+        novel, least = self.detector.is_novel(vectors), self.review_below
+        review = None if least is None else novel | (found.confidence < least)
+        return replace(found, novel=novel, review=review)
 
     def _opened(self, given: Any) -> Any:
         """Embeddings, or whatever the extractor is to make sense of."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,11 @@ from ferryman.core.embeddings import EXACT_ENGINE
 from ferryman.core.errors import counted, listed
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of, with_classes_as_in
+from ferryman.data.groups.rules import Rule
 from ferryman.data.images import ImagesOrEmbeddings
+from ferryman.models.group_shares import GroupShares, group_table, shares_by_group
 from ferryman.models.model import Predictions
-from ferryman.models.prediction_files import COLUMNS, ENGINE, TRUE_LABEL, prediction_rows
+from ferryman.models.prediction_files import COLUMNS, OPTIONAL_COLUMNS, prediction_rows
 from ferryman.models.predictors import Batch, Predictor
 from ferryman.stats.intervals import wilson
 
@@ -38,7 +40,8 @@ def predict_all(predictor: Predictor, data: ImagesOrEmbeddings, out: Path | None
     classes, parts = first.predictions.classes, []
     scorer = _Scorer(data, classes)
     names_engine = predictor.embedder.settings.fast or first.engine != EXACT_ENGINE
-    header = [*COLUMNS, *[TRUE_LABEL] * scorer.active, *[ENGINE] * names_engine]
+    present = first.predictions.review is not None, scorer.active, names_engine
+    header = [*COLUMNS, *compress(OPTIONAL_COLUMNS, present)]
     too_many = out is not None and len(data) * len(classes) > _MOST_PROBABILITIES_KEPT
     with prediction_rows(out, header) if out else nullcontext(None) as write:
         for batch in chain([first], batches):
@@ -52,10 +55,36 @@ def predict_all(predictor: Predictor, data: ImagesOrEmbeddings, out: Path | None
 
 
 def _columns(found: Predictions) -> list[list]:
-    novel = [""] * len(found)
-    if found.novel is not None:
-        novel = np.where(found.novel, "true", "false").tolist()
-    return [found.ids, found.labels, found.confidence.round(6).tolist(), novel]
+    flags = [
+        np.where(each, "true", "false").tolist()
+        for each in (found.novel, found.review)
+        if each is not None
+    ]
+    confidence = found.confidence.round(6).tolist()
+    return [found.ids, found.labels, confidence, *(flags or [[""] * len(found)])]
+
+
+def predict_by_group(
+    predictor: Predictor, data: ImagesOrEmbeddings, rule: Rule, out: Path | None, seed: int
+) -> tuple[Scored, list[GroupShares]]:
+    """As `predict_all`, but `out` gets one row per group."""
+    scored = predict_all(predictor, data, None)
+    if not (confusion := predictor.stored.confusion if predictor.stored else None):
+        warn(
+            f"The errors of {predictor.name} are not known, so the shares are those of its "
+            "predictions, and their intervals do not allow for errors. A model from `fit` with "
+            "enough labels of at most 100 classes knows its errors."
+        )
+    groups = rule.groups(data.samples)
+    if len(scored.predictions) < len(data):  # Some were unreadable.
+        row_of = {image_id: row for row, image_id in enumerate(data.ids)}
+        groups = groups.take(np.array([row_of[each] for each in scored.predictions.ids]))
+    shares = shares_by_group(scored.predictions, groups, confusion, seed)
+    if out:
+        table = group_table(shares, rule.text if rule.text in data.samples.columns else "group")
+        with prediction_rows(out, next(table)) as write:
+            write(table)
+    return scored, shares
 
 
 class _Scorer:

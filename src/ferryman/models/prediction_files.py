@@ -6,22 +6,28 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count, zip_longest
+from itertools import combinations, count, zip_longest
 from pathlib import Path
 
 from ferryman.core.atomic import atomic_path, is_stream, write_text
 from ferryman.core.errors import FerrymanError
-from ferryman.core.outputs import claim_file, csv_with, is_of_kind
+from ferryman.core.outputs import claim_file, csv_with, is_of_kind, opening_with
 from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
 
-COLUMNS, TRUE_LABEL, ENGINE = ["id", "label", "confidence", "novel"], "true_label", "engine"
+COLUMNS = ["id", "label", "confidence", "novel"]
+REVIEW, TRUE_LABEL, ENGINE = OPTIONAL_COLUMNS = "review", "true_label", "engine"
 # A row that a person has added lacks its confidence, and a spreadsheet saves `true` as TRUE.
-_is_predictions = csv_with(
-    [[*COLUMNS, *more] for more in ([], [TRUE_LABEL], [ENGINE], [TRUE_LABEL, ENGINE])],
+_is_per_image = csv_with(
+    [[*COLUMNS, *more] for n in range(4) for more in combinations(OPTIONAL_COLUMNS, n)],
     lambda row: not float(row[2]) > 1 and row[3] in ("true", "false", ""),
 )
+_is_per_group = opening_with(",n,label,", ",share_", ",low_", ",high_")
+
+
+def _is_predictions(path: Path) -> object:
+    return _is_per_group(path) or _is_per_image(path)
 
 
 def claim_predictions(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:

@@ -50,6 +50,7 @@ class Predictor:
 
     def __init__(self, embedder: Embedder, name: str | None = None) -> None:
         self.embedder, self.name = embedder, name
+        self.stored: Model | None = None  # The model, if Ferryman fitted it.
         self.record: TrainingRecord | None = None
         self.network: Network | None = None  # The classifier, if it takes images itself.
 
@@ -143,7 +144,7 @@ class _OnEmbeddings(Predictor):
         stored: Model | None = None,
     ) -> None:
         super().__init__(embedder, name)
-        self._classes, self._logits, self._stored = classes, logits, stored
+        self._classes, self._logits, self.stored = classes, logits, stored
         self.record = stored.record if stored else None
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
@@ -156,18 +157,16 @@ class _OnEmbeddings(Predictor):
     def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         self._require_encoder(opened)
         for batch in self._batches(opened):
-            logits, classes = merged(self._logits(batch), self._classes)
-            novel = self._stored.detector.is_novel(batch.embeddings) if self._stored else None
+            found = Predictions._of(batch.ids, *merged(self._logits(batch), self._classes))
+            found = self.stored._flagged(found, batch.embeddings) if self.stored else found
             self._check_record(batch)
             checks = self.record if (opened.labels >= 0).any() else None
             fitted = checks.recall(batch.embeddings) != UNSEEN if checks else None
-            yield Batch(
-                Predictions._of(batch.ids, logits, classes, novel), engine_of(batch.meta), fitted
-            )
+            yield Batch(found, engine_of(batch.meta), fitted)
 
     def _check_record(self, data: Embeddings) -> None:
         """Another engine moves an embedding too far for the record to know it again."""
-        apart = self._stored and engines_apart(self._stored.meta, data.meta)
+        apart = self.stored and engines_apart(self.stored.meta, data.meta)
         if apart and self.record and (data.labels >= 0).any():
             self.record = None
             warn(

@@ -1,7 +1,7 @@
 """A model folder: a classifier, its class names and, if it has one, its encoder."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,22 +14,26 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
 from ferryman.core.labels import class_name
 from ferryman.core.options import PathLike
-from ferryman.core.outputs import claim_folder, is_arrays, json_with
+from ferryman.core.outputs import claim_folder, is_arrays, json_with, png_titled
 from ferryman.data import origin
 from ferryman.models.model import Model
+from ferryman.models.review import REVIEW_FILE, REVIEW_TITLE
 from ferryman.models.training_record import TrainingRecord
 from ferryman.stats.novelty import NoveltyDetector
+from ferryman.stats.quantification import Confusion
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
 
 MODEL_FILE, _CLASSIFIER_FILE = "model.json", "classifier.safetensors"
-_RECORD_FILE = "fitted_on.safetensors"
+_RECORD_FILE, _ERRORS_FILE = "fitted_on.safetensors", "confusion.safetensors"
 _ENCODER_FILES = ("encoder.json", "encoder.safetensors")
 OWN_FILES = {
     MODEL_FILE: json_with("class_names", "method", "reach"),
     _CLASSIFIER_FILE: is_arrays,
     _RECORD_FILE: is_arrays,
+    _ERRORS_FILE: is_arrays,
+    REVIEW_FILE: png_titled(REVIEW_TITLE),
     _ENCODER_FILES[0]: json_with("architecture", "preprocessing"),
     _ENCODER_FILES[1]: is_arrays,
 }
@@ -50,7 +54,11 @@ def claim_model(folder: Path, overwrite: bool, inputs: Iterable[object] = ()) ->
 
 
 def save_model(
-    model: Model, folder: Path, encoder: "Encoder | None", outdated: Collection[str] = ()
+    model: Model,
+    folder: Path,
+    encoder: "Encoder | None",
+    outdated: Collection[str] = (),
+    draw_review: Callable[[Path], None] | None = None,
 ) -> None:
     """`outdated` are other files that belong to the model which this one replaces."""
     description = {
@@ -60,11 +68,17 @@ def save_model(
         "reach": model.detector.radius,
         "embeddings": model.meta,
     }
+    if model.review_below is not None:
+        description["review_below"] = model.review_below
     with atomic_folder(folder, [*OWN_FILES, *outdated]) as staged:
         write_arrays(staged / _CLASSIFIER_FILE, model._arrays())
+        if model.confusion:
+            write_arrays(staged / _ERRORS_FILE, vars(model.confusion))
         if model.record:
             write_arrays(staged / _RECORD_FILE, model.record.arrays())
         write_json(staged / MODEL_FILE, description)
+        if draw_review:
+            draw_review(staged / REVIEW_FILE)
         if encoder is not None:
             from ferryman.encoders.storage import save_encoder
 
@@ -93,10 +107,19 @@ def read_model(path: PathLike) -> Model:
         if (folder / _RECORD_FILE).exists():
             record = TrainingRecord(**read_arrays(folder / _RECORD_FILE))
         method, meta = description["method"], description["embeddings"]
+        learnt: dict[str, Any] = {}
+        if "review_below" in description:
+            learnt["review_below"] = float(description["review_below"])
+        if (folder / _ERRORS_FILE).exists():
+            errors = read_arrays(folder / _ERRORS_FILE)
+            counts = errors["counts"].reshape(len(names), len(names))
+            learnt["confusion"] = Confusion(counts, errors["correlation"].item())
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {MODEL_FILE} or a .safetensors file is damaged ({error}). "
             "Restore the folder, or fit the model again."
         ) from error
     encoder = folder if (folder / _ENCODER_FILES[0]).exists() else None
-    return Model(os.fspath(path), names, method, classifier, detector, meta, record, encoder)
+    return Model(
+        os.fspath(path), names, method, classifier, detector, meta, record, encoder, **learnt
+    )

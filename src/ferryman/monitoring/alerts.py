@@ -9,6 +9,7 @@ import numpy as np
 
 from ferryman.drift.assessment import NOTICED, ExpectedErrors
 from ferryman.drift.findings import Estimate
+from ferryman.drift.group_variation import GroupVariation
 from ferryman.drift.labelled_sample import measured_accuracy
 from ferryman.drift.movement import ZScores
 from ferryman.drift.performance import FEWEST, Performance
@@ -24,6 +25,7 @@ _RATES_ON_LABELS = _RATES / 3
 _PRIOR_ON_LABELS = 0.3
 _REFERENCE_ERRORS = 1.0, 1.5  # Standard errors allowed for, without labels and with them.
 _MOST_COUNTED = 300  # A larger batch still shows only one day's lighting and subjects.
+_GROUP_LEVEL = 0.95  # A batch may be worse by as much as so many normal groups stay within.
 _DRIFT = 4.0  # Standard errors.
 _PRIOR_ON_DRIFT, _PRIOR_ON_JUMP = 3.0, 8.0
 _MOST_FROM_OLD_NOVELTY = 4.0
@@ -94,6 +96,7 @@ class AlertRule:
 
     usual: Performance
     tolerance: float
+    variation: GroupVariation | None = None
 
     def step(self, state: State, found: Findings, labels: Labels | None) -> tuple[State, Outcome]:
         aged = {
@@ -134,6 +137,8 @@ class AlertRule:
         prior += _PRIOR_ON_DRIFT * min(growth, 1.5)
         limit = usual.usual_error + NOTICED * (self.tolerance + allowance)
         limit += _REFERENCE_ERRORS[0] * usual.error_deviation / np.sqrt(usual.size)
+        if groups := self.variation:
+            limit += groups.allowance(groups.error, len(errors.probabilities), _GROUP_LEVEL)
         e_values = log_e_values(errors.probabilities, float(np.clip(limit, 0.005, 1)), _RATES)
         e_values *= min(1.0, _MOST_COUNTED / len(errors.probabilities))
         if errors.has_novel and before[0] > _DRIFT and now[0] < 1.5 * before[0]:
@@ -149,9 +154,13 @@ class AlertRule:
     def _test_labels(self, state: State, found: Findings, labels: Labels) -> State:
         usual = np.clip(1 - self.usual.accuracy, 1 / self.usual.size, 0.99)
         slack = _REFERENCE_ERRORS[1] * np.sqrt(usual * (1 - usual) / self.usual.size)
+        if groups := self.variation:
+            slack += groups.allowance(groups.accuracy, len(found.predicted), _GROUP_LEVEL)
         wrong, limit = (found.predicted != labels.classes), usual + self.tolerance + slack
         known = labels.known
-        e_values = log_e_values(wrong[known], limit, _RATES_ON_LABELS, labels.weights[known])
+        e_values = log_e_values(
+            wrong[known], min(1, limit), _RATES_ON_LABELS, labels.weights[known]
+        )
         prior = _PRIOR_ON_LABELS * change_prior(state.labelled_batches)
         martingales, rejected = _continued(state.log_martingales_on_labels, prior, e_values)
         return replace(

@@ -15,6 +15,7 @@ from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
+from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
 from ferryman.data.resizing import thumbnails
@@ -102,6 +103,7 @@ def start_monitor(
     model: NetworkSpec | None,
     has_encoder: bool,
     tolerance: float,
+    groups: str,
     out: Path,
     settings: Settings,
 ) -> Monitor:
@@ -111,7 +113,7 @@ def start_monitor(
     with atomic_folder(out, (*_FILES, MODEL_FOLDER, ENCODER_FOLDER)) as folder:
         networks = keep_networks(predictor, model, has_encoder, tried, folder)
         check_copy(tried, networks.scored(folder, few, settings), predictor.name or "The encoder")
-        data = networks.scored(folder, opened, settings)
+        data = grouped(networks.scored(folder, opened, settings), groups)
         check_varied(data)
         kind = "model" if model else "nearest-mean" if data.logits is None else "logits"
         images = images_if_any(opened, data.ids, NO_PIXELS)

@@ -180,7 +180,8 @@ def _apply_labels(
 
 def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:
     usual, description = monitor.estimator.performance, monitor.description
-    rule, (state, numbers) = AlertRule(usual, description.tolerance), history.onwards(changed)
+    rule = AlertRule(usual, description.tolerance, monitor.estimator.variation)
+    state, numbers = history.onwards(changed)
     for number in numbers:
         batch, before = history.batch(number, usual), history.record(number)
         state, outcome = rule.step(state, batch.findings, batch.usable_labels())

@@ -1,10 +1,11 @@
-"""Plots of a run's metrics, and of accuracy against class-mean shift."""
+"""Plots of a run's metrics, of accuracy against class-mean shift, and of error against coverage."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ferryman.core.atomic import atomic_path
+from ferryman.models.review import REVIEW_TITLE, Review
 
 _COLUMNS = 4
 _INCHES, _DPI = (8, 4.8), 110
@@ -62,3 +63,28 @@ def draw_shift_plot(
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)
     with atomic_path(path) as partial:
         figure.savefig(partial, format="png", dpi=_DPI)
+
+
+def draw_review(review: Review, path: Path) -> None:
+    """Plot the held-out error against the fraction of predictions that nobody reviews."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    figure = Figure(figsize=_INCHES, layout="constrained")
+    axes, coverage = figure.add_subplot(), [point.coverage for point in review.curve]
+    errors, highs = ([getattr(point, key) for point in review.curve] for key in ("error", "high"))
+    axes.plot(coverage, errors, label="on held-out images")
+    axes.fill_between(coverage, errors, highs, alpha=0.2, label="how much higher it may be")
+    axes.axhline(review.max_error, color="black", linestyle="--", label="the highest error allowed")
+    if review.error is not None:
+        chosen = f"chosen: {review.share:.0%} go to review"
+        axes.plot(1 - review.share, review.error, "o", color="tab:red", label=chosen)
+    top = min(1.0, 1.15 * max(highs[-1], max(errors), 2 * review.max_error))
+    axes.set(xlim=(0, 1.01), ylim=(0, top), ylabel="error of those predictions")
+    axes.set_xlabel("coverage: the most confident predictions, which nobody reviews")
+    axes.set_title(REVIEW_TITLE, loc="left")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.savefig(path, format="png", dpi=_DPI, metadata={"Title": REVIEW_TITLE})

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, norms, row_blocks, rows_by_class
-from ferryman.stats.whitening import principal_axes
+from ferryman.stats.whitening import principal_axes, whitening_projection
 
 MOSTLY_DISTINCT = 0.9  # With this fraction of distinct images, the duplicates do no harm.
 _CLASS_RATIO, _LOCAL_RATIO = 0.25, 0.45  # Of the usual distance in a class, and among neighbours.
@@ -25,6 +25,11 @@ _SHORTEST_BURST, _LONGEST_BURST = 3, 40
 _FEWEST_NEIGHBOURS = 12
 _MOST_SAMPLED, _LARGEST_CELL = 2_000, 15_000
 _MOST_OF_A_CLASS = 0.7
+# Between views of one object: their largest distance, relative to that of the neighbour with this
+# rank, and how many images would have such a neighbour by chance.
+_VIEW_RATIO, _VIEW_RANK, _VIEWS_BY_CHANCE = 0.72, 20, 0.2
+_FEWEST_IN_A_CLASS, _LEAST_WITH_A_VIEW = 10, 0.45
+_MOST_VIEWS, _WIDER_FOR_LINKS = 8, 1.05
 
 
 def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
@@ -59,6 +64,48 @@ def duplicate_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     radius, groups = duplicate_radius(points, labels), np.arange(len(labels))
     for rows in rows_by_class(labels, labels.max() + 1):
         groups[rows] = rows[linked_groups(points[rows], radius)]
+    return groups
+
+
+def similar_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    """As `duplicate_groups`, for views of one object that differ more, as in their exposure.
+
+    It is None unless about half of the images have such a view, since some do by chance.
+    """
+    classes = [rows for rows in rows_by_class(labels, labels.max() + 1) if len(rows)]
+    classes = [rows for rows in classes if len(rows) >= _FEWEST_IN_A_CLASS]
+    if not classes:
+        return None
+    # Whitening scales down exposure and colour, in which all images vary.
+    units = normalised(points)
+    some = units[:: 1 + len(units) // _MOST_SAMPLED]
+    units = whitening_projection(some, min(128, max(8, len(some) // 4)), 0.3)(units)
+    cells = [cell for rows in classes for cell in _cells(units, rows)]
+    ranks = [min(_VIEW_RANK, 3 * len(cell) // 5) for cell in cells]
+    tried = [
+        nearest(
+            units[cell[: 1 + _MOST_SAMPLED * len(cell) // len(units)]], units[cell], 2 * rank, True
+        )[0].clip(1e-6)
+        for cell, rank in zip(cells, ranks, strict=True)
+    ]
+    steps = [
+        _log_steps(each)[:, rank - 1 :].ravel() for each, rank in zip(tried, ranks, strict=True)
+    ]
+    inverse_dimension = np.median(np.concatenate(steps)) / np.log(2)
+    ratios = [min(_VIEW_RATIO, (_VIEWS_BY_CHANCE / rank) ** inverse_dimension) for rank in ranks]
+    has_view = [
+        d[:, 0] < ratio * d[:, rank - 1]
+        for d, ratio, rank in zip(tried, ratios, ranks, strict=True)
+    ]
+    if np.concatenate(has_view).mean() < _LEAST_WITH_A_VIEW:
+        return None
+    groups = np.arange(len(points))
+    for cell, ratio, rank in zip(cells, ratios, ranks, strict=True):
+        distances, found = nearest(units[cell], units[cell], rank, skip_own=True)
+        reach, found = _WIDER_FOR_LINKS * ratio * distances[:, -1], found[:, :_MOST_VIEWS]
+        linked = distances[:, :_MOST_VIEWS] < np.sqrt(reach[:, None] * reach[found])
+        linked[:, 0] = True  # Joining two objects does less harm than parting one.
+        groups[cell] = cell[_components(linked, found)]
     return groups
 
 
@@ -104,11 +151,15 @@ def _local_ratio(distances: np.ndarray, rank: int) -> float:
     In m intrinsic dimensions, chance puts a neighbour within a ratio r about rank * r**m of the
     time. The step from neighbour j to the next, in log distance, is exponential with mean 1 / jm.
     """
-    steps = np.diff(np.log(distances), axis=1) * np.arange(1, distances.shape[1])
+    steps = _log_steps(distances)
     close, beyond = steps[:, 1 : 3 + rank // 8], steps[:, rank - 1 :]
     # Beyond any burst, unless the far shorter steps close by show that a class ends there.
     inverse_dimension = min(np.median(beyond), 2 * np.median(close)) / np.log(2)
     return min(_LOCAL_RATIO, float((_FALSE_POSITIVE_RATE / rank) ** inverse_dimension))
+
+
+def _log_steps(distances: np.ndarray) -> np.ndarray:
+    return np.diff(np.log(distances), axis=1) * np.arange(1, distances.shape[1])
 
 
 def _is_too_wide(

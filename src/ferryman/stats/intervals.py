@@ -1,20 +1,67 @@
 """95% intervals: Wilson's for a proportion, Student's for a mean, and the bootstrap's otherwise."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import stdtrit
+
+from ferryman.stats.dependence import renumbered
+from ferryman.stats.duplicates import effective_size
 
 Z_95 = 1.959964
 _PSEUDO_COUNT, _UNSEEN = 0.1, 2.3  # In labels.
 _LEAST_UNLABELLED = 0.75
+_USUAL_CORRELATION = 0.1
 
 
-def wilson(proportion: float, n: float) -> tuple[float, float]:
+def wilson(proportion: float, n: float, z: float = Z_95) -> tuple[float, float]:
     """The score interval of a proportion that was observed in `n` trials."""
-    pull = Z_95**2 / n
+    pull = z**2 / n
     centre = (proportion + pull / 2) / (1 + pull)
-    half = Z_95 * np.sqrt(proportion * (1 - proportion) / n + pull / (4 * n)) / (1 + pull)
+    half = z * np.sqrt(proportion * (1 - proportion) / n + pull / (4 * n)) / (1 + pull)
     low, high = np.clip(centre - half, 0, proportion), np.clip(centre + half, proportion, 1)
     return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Proportion:
+    """A proportion that is as precise as one from `size` independent trials.
+
+    That size was itself estimated, with so many degrees of `freedom`. `correlation` is that of two
+    outcomes in one group.
+    """
+
+    value: float
+    size: float
+    freedom: float = np.inf
+    correlation: float = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        outcomes: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+        usual_correlation: float = _USUAL_CORRELATION,
+    ) -> "Proportion":
+        """With two or more `groups` those are the sample, and the jackknife gives the variance."""
+        weights = np.ones(len(outcomes)) if weights is None else weights
+        value, n = float(np.average(outcomes, weights=weights)), effective_size(weights)
+        if groups is None or (groups := renumbered(groups)).max() == 0:
+            return cls(value, n)
+        totals, hits = np.bincount(groups, weights), np.bincount(groups, weights * outcomes)
+        left_out = (hits.sum() - hits) / (totals.sum() - totals)
+        measured = (len(totals) - 1) * left_out.var() * n / max(1e-12, value * (1 - value))
+        # A rare outcome shows its clustering only in the few groups where it occurs.
+        seen = min((hits > 0).sum(), (hits < totals - 1e-9).sum())
+        others = max(1e-9, n / effective_size(totals) - 1)
+        design_effect = (seen * measured + 1 + others * usual_correlation) / (seen + 1)
+        design_effect = float(np.clip(design_effect, 1, 1 + others))
+        return cls(value, n / design_effect, len(totals) - 1, (design_effect - 1) / others)
+
+    def interval(self, tail: float = 0.025) -> tuple[float, float]:
+        """Wilson's, with Student's quantile. Each end is wrong with the probability `tail`."""
+        return wilson(self.value, self.size, float(stdtrit(self.freedom, 1 - tail)))
 
 
 def mean_interval(values: np.ndarray, deviation: float | None = None) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import cholesky, get_lapack_funcs
 
 from ferryman.stats.contamination import weighted_ranks
+from ferryman.stats.dependence import means_without_own_group
 from ferryman.stats.vectors import class_means, normalised, row_blocks, squared_distances
 from ferryman.stats.whitening import whitening_projection
 
@@ -35,12 +36,18 @@ class NoveltyDetector:
     radius: float
 
     @classmethod
-    def around(cls, embeddings: np.ndarray, labels: np.ndarray) -> "NoveltyDetector":
+    def around(
+        cls, embeddings: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+    ) -> "NoveltyDetector":
+        """With `groups`, the radius is set for images of new groups."""
         points, counts = normalised(embeddings), np.bincount(labels)
         centres = class_means(points, labels, len(counts))
         size = counts[labels]
         # The distance that each point would have had if it had been left out of its centre.
         own = np.linalg.norm(points - centres[labels], axis=1) * size / np.maximum(1, size - 1)
+        if groups is not None:
+            apart = np.linalg.norm(points - means_without_own_group(points, labels, groups), axis=1)
+            own = np.where(np.isnan(apart), own, apart)
         own, centres = own[size > 1], centres[counts > 0]
         if len(own) < 4:
             return cls(centres, float(np.sqrt(squared_distances(centres, centres).max())))

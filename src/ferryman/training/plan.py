@@ -266,6 +266,7 @@ class RefinePlan(ResumablePlan):
     bands: list[int] | None = None
     range: list[float] | None = None
     resize: str | None = None
+    groups: str | None = None
 
     def __post_init__(self) -> None:
         if self.method == "whitening" and (self.matcher or self.dim):

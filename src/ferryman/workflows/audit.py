@@ -69,11 +69,12 @@ class AuditResult(Result):
 
     def summary(self) -> list[str | Table]:
         header = ["target", "images", "accuracy", "estimate", "class-mean shift", "noise level"]
+        in_groups = f", in {self.source.groups}" if self.source.groups else ""
         parts: list[str | Table] = [
             f"Classifier: {self.classifier_name}",
             f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
             f"{counted(len(self.source.classes), 'class', 'classes')}, "
-            f"accuracy {percent(self.source.accuracy)}",
+            f"accuracy {percent(self.source.accuracy)}{in_groups}",
             Table([*header, "drift p-value", "novel"], [_row(target) for target in self.targets]),
         ]
         for target in self.targets:
@@ -127,6 +128,7 @@ def audit(
         PathLike | None,
         o.path_option("A folder for report.html, audit.json and novelty.csv.", "DIR"),
     ] = None,
+    groups: o.Groups = "auto",
     normalize: o.Normalize = True,
     fail_under: Annotated[
         float | None,
@@ -232,7 +234,7 @@ def audit(
     )
     options = AuditOptions(
         [each.labels for each in sources],
-        *(normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma),
+        *(normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, groups),
         settings.seed,
     )
     check_sets(opened, options)

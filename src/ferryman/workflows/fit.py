@@ -1,10 +1,11 @@
 """`fit`: a few labels, a source, unlabelled images, or any mix of them, to a model."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import counted, require_choice
+from ferryman.core.errors import FerrymanError, counted, require_choice
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
@@ -13,8 +14,11 @@ from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
     from ferryman.classifiers.label_noise import Suspect
+    from ferryman.core.groups import Grouping
+    from ferryman.models.classification import GroupAccuracy
+    from ferryman.models.review import Review
 
-_CLASSES_SHOWN = _SUSPECTS_SHOWN = 10
+_CLASSES_SHOWN = _GROUPS_SHOWN = _SUSPECTS_SHOWN = 10
 
 
 @dataclass
@@ -43,6 +47,16 @@ class FitResult(Result):
     suspects : list of Suspect
         Up to 1,000 labels that may be wrong, the most doubtful first. Each has the image's `id`,
         its `label`, the `suggested` class, and a `score`: the probability that the label is wrong.
+    groups : Grouping or None
+        What the labelled images were grouped `by`, and the number `n` of groups. The accuracy, its
+        interval and the recalls are then those for new groups. With fewer than three groups, there
+        are no such figures.
+    by_group : list of GroupAccuracy
+        Each group's `name`, its number `n` of held-out images, and the `accuracy` on them.
+    review : Review or None
+        With `max_error`, the confidence `threshold`, the `share` of held-out images that would be
+        reviewed, the `error` on the others, and the `curve` of error against coverage. If the rate
+        cannot be promised, `share` is 1, and `more_labels` estimates how many more would do.
     """
 
     out: Path
@@ -56,6 +70,9 @@ class FitResult(Result):
     recall: dict[str, float] = field(default_factory=dict)
     balanced: bool = False
     suspects: "list[Suspect]" = field(default_factory=list)
+    groups: "Grouping | None" = None
+    by_group: "list[GroupAccuracy]" = field(default_factory=list)
+    review: "Review | None" = None
 
     def __fspath__(self) -> str:
         return str(self.out)
@@ -75,11 +92,64 @@ class FitResult(Result):
         return [
             f"Fitted a classifier for {len(self.classes):,} classes with the method "
             f"{self.method!r}, from {self._images_used()}.",
+            *self._scope(),
             *([Table(["method", measure, ""], rows)] if rows else []),
             *([Table([heading, "recall"], recalls)] if recalls else []),
+            *self._weakest_groups(),
             *self._likely_suspects(),
+            *self._review(),
             f"The model is in {self.out}.",
         ]
+
+    def _scope(self) -> list[str]:
+        if self.groups and self.groups.too_few:
+            return [
+                f"The labelled images form only {self.groups}, so the accuracy on new groups "
+                "cannot be told. Label images from at least three, or pass --groups none for the "
+                "accuracy on more images from the same ones."
+            ]
+        if not self.cross_validation:
+            return []
+        if self.groups:
+            return [
+                f"The labelled images form {self.groups}. Whole groups were held out, so these "
+                "figures are for new groups."
+            ]
+        return [
+            "No groups, such as slides or parts, were held out, so these figures are for more "
+            "images from the same sources."
+        ]
+
+    def _weakest_groups(self) -> list[Table]:
+        weakest = sorted(self.by_group, key=lambda each: (each.accuracy, -each.n))[:_GROUPS_SHOWN]
+        rows = [[each.name, f"{each.n:,}", percent(each.accuracy)] for each in weakest]
+        heading = "weakest groups" if len(weakest) < len(self.by_group) else "group"
+        return [Table([heading, "images", "accuracy"], rows)] if rows else []
+
+    def _review(self) -> list[str]:
+        if not (review := self.review):
+            return []
+        rate = f"{100 * review.max_error:g}%"
+        picture = [f"{self.out / 'review.png'} shows the error against the share that is reviewed."]
+        if review.error is not None:
+            return [
+                f"To keep the error below {rate}, about {review.share:.0%} of the predictions go "
+                f"to review: novel images, and those with a confidence below "
+                f"{percent(review.threshold)}. Of the other held-out images, "
+                f"{percent(review.error)} were wrong.",
+                *picture,
+            ]
+        where = " from other groups" * bool(self.groups)
+        remedy = f"Label more images{where}, so that the error can be measured."
+        if review.more_labels:
+            remedy = f"It needs about {review.more_labels:,} more labels{where}."
+        elif review.curve:
+            remedy = (
+                "Even the most confident predictions are wrong about that often or more. Raise "
+                f"--max-error, or improve the model with more labels{where} or `ferryman refine`."
+            )
+        opening = f"An error below {rate} cannot be promised, so every prediction goes to review."
+        return [f"{opening} {remedy}", *picture * bool(review.curve)]
 
     def _images_used(self) -> str:
         counts = {
@@ -119,6 +189,17 @@ def fit(
     balanced: Annotated[
         bool, Option("Give rare classes, such as defects, the same weight as common ones.")
     ] = False,
+    groups: o.Groups = "auto",
+    max_error: Annotated[
+        float | None,
+        Option(
+            "Flag doubtful predictions for a person to review, so that at most this fraction of "
+            "the others is wrong.",
+            "RATE",
+            least=0.0001,
+            most=0.5,
+        ),
+    ] = None,
     source: Annotated[Any, o.data_option("Labelled images from another domain.")] = None,
     unlabelled: Annotated[
         Any, o.data_option("More images like the target's. Their labels are never read.")
@@ -160,11 +241,13 @@ def fit(
     from ferryman.classifiers.probes import PROBES
     from ferryman.data.checks import require_views
     from ferryman.data.classes import classes_of
+    from ferryman.data.groups.finding import check_groups
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for
     from ferryman.models.classification import TrainingData, check_classes, fit_model
     from ferryman.models.stored import claim_model, save_model
+    from ferryman.report.plots import draw_review
 
     if probe is not None:
         require_choice("--probe", probe, PROBES)
@@ -181,18 +264,28 @@ def fit(
             sources[each.role] = each
     opened = dict(zip(sources, open_for(settings, *sources.values(), encoder=encoder), strict=True))
     check_classes(opened["target"], opened.get("source"))
+    role = "target" if classes_of(opened["target"]) else "source"
+    check_groups(groups, opened[role].samples, opened[role].name)
+    if max_error is not None and role != "target":
+        raise FerrymanError(
+            f"--max-error needs labels of {opened['target'].name}, on which to measure the error. "
+            "Label some of its images, or leave out --max-error."
+        )
     views = dict.fromkeys(opened, 0)
     if probe == "augmented-mean":
-        role = "target" if classes_of(opened["target"]) else "source"
         require_views(opened[role])
         views[role] = n_views
 
     embedder = Embedder(encoder, settings, image_size, layer)
     embedded = embedder.embed_all(*opened.values(), n_views=[*views.values()])
     network = embedder.encoder_to_store(*embedded)
-    data = TrainingData(**dict(zip(opened, embedded, strict=True)))
-    found = fit_model(str(folder), data, FewLabelClassifier(probe, balanced, settings.seed))
-    save_model(found.model, folder, network)
+    data = TrainingData(**dict(zip(opened, embedded, strict=True))).grouped(groups)
+    found = fit_model(
+        str(folder), data, FewLabelClassifier(probe, balanced, settings.seed), max_error
+    )
+    review = found.review
+    draw = partial(draw_review, review) if review and review.curve else None
+    save_model(found.model, folder, network, draw_review=draw)
     return FitResult(
         folder,
         found.model.method,
@@ -205,4 +298,7 @@ def fit(
         found.recall,
         balanced,
         found.suspects,
+        found.groups,
+        found.by_group,
+        found.review,
     )

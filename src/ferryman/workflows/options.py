@@ -131,3 +131,12 @@ Std = Annotated[
         _PER_CHANNEL,
     ),
 ]
+Groups = Annotated[
+    str,
+    Option(
+        "What makes images belong together, such as a slide or a part: a column, folder, a regular "
+        "expression that takes the group from an image's id, or none. Whole groups are held out. "
+        "With auto, the images decide among the columns, the folders and the file names.",
+        "auto|none|COLUMN|REGEX",
+    ),
+]

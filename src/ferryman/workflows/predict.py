@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ferryman.core.errors import counted
-from ferryman.core.options import PathLike
+from ferryman.core.options import Option, PathLike
 from ferryman.core.results import NOT_IN_JSON, Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
+    from ferryman.models.group_shares import GroupShares
     from ferryman.models.model import Predictions
 
-_ROWS_SHOWN = 20
+_ROWS_SHOWN, _SHARES_SHOWN = 20, 3
 
 
 @dataclass
@@ -44,6 +45,13 @@ class PredictResult(Result):
         The number of labels that the accuracy rests on.
     engine : {'float32', 'int8', 'float16'}
         The arithmetic in which the network ran.
+    n_review : int or None
+        The number of predictions that a person should check. It is None unless the model was
+        fitted with `max_error`.
+    by_group : list of GroupShares
+        With `by`, each group's `name`, its `n`, `n_novel` and `n_review` images, and its commonest
+        `label`. `classes` gives each class's `share`, with the `low` and `high` ends of its 95%
+        interval.
     predictions : Predictions
         The label, the confidence and the probabilities of each image. The JSON leaves them out.
     """
@@ -57,20 +65,45 @@ class PredictResult(Result):
     interval: dict[str, float] | None = None
     n_scored: int = 0
     engine: str = "float32"
+    n_review: int | None = None
+    by_group: "list[GroupShares]" = field(default_factory=list)
     predictions: "Predictions" = field(kw_only=True, repr=False, metadata=NOT_IN_JSON)
 
     def summary(self) -> list[str | Table]:
         done = f"Classified {counted(self.n, 'image')}"
-        if self.out:
+        if self.out and not self.by_group:
             done = f"Wrote {counted(self.n, 'prediction')} to {self.out}"
         novel = "" if self.n_novel is None else f", {self.n_novel:,} of them flagged as novel"
         parts: list[str | Table] = [f"Classifier: {self.classifier_name}", f"{done}{novel}."]
+        if self.n_review is not None:
+            parts.append(
+                f"A person should review {self.n_review:,} ({self.n_review / self.n:.0%})."
+            )
         if span := self.interval:
             parts.append(
                 f"Accuracy on {counted(self.n_scored, 'labelled image')}: {percent(self.accuracy)} "
                 f"(95% interval {percent(span['low'])} to {percent(span['high'])})."
             )
+        if self.by_group:
+            return [*parts, *self._groups()]
         return [*parts, self._counts() if self.out or self.n > _ROWS_SHOWN else self._each_image()]
+
+    def _groups(self) -> list[str | Table]:
+        def largest(group: "GroupShares") -> str:
+            ranked = sorted(group.classes.items(), key=lambda pair: -pair[1].share)
+            return ", ".join(
+                f"{name} {each.share:.0%} ({each.low:.0%} to {each.high:.0%})"
+                for name, each in ranked[:_SHARES_SHOWN]
+                if each.share >= 0.005
+            )
+
+        rows = [[each.name, f"{each.n:,}", largest(each)] for each in self.by_group[:_ROWS_SHOWN]]
+        count = counted(len(self.by_group), "group")
+        where = f"{self.out} has" if self.out else "--out and --json give"
+        return [
+            Table(["group", "images", "largest classes, with 95% intervals"], rows),
+            f"{where} every class of the {count}.",
+        ]
 
     def _counts(self) -> Table:
         commonest = Counter(self.classes).most_common(_ROWS_SHOWN)
@@ -80,7 +113,12 @@ class PredictResult(Result):
     def _each_image(self) -> Table:
         found = self.predictions
         rows = zip(found.ids, found.labels, map(percent, found.confidence), strict=True)
-        return Table(["image", "label", "confidence"], [*map(list, rows)])
+        if found.review is None:
+            return Table(["image", "label", "confidence"], [*map(list, rows)])
+        flagged = [
+            [*row, "yes" if flag else "no"] for row, flag in zip(rows, found.review, strict=True)
+        ]
+        return Table(["image", "label", "confidence", "review"], flagged)
 
 
 @verb("new_photos/ --model model --out predictions.csv")
@@ -91,6 +129,14 @@ def predict(
     out: Annotated[
         PathLike | None,
         o.path_option("The CSV file to write. Without it, only a summary is shown.", "FILE"),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(
+            "Give one row per group, with its class proportions. The group is a column, folder, or "
+            "a regular expression that takes it from an image's id.",
+            "COLUMN",
+        ),
     ] = None,
     encoder: Annotated[
         Any, o.encoder_option("It is needed only for a model that was fitted on embeddings.")
@@ -110,7 +156,8 @@ def predict(
 
     The file has the columns id, label, confidence and novel. Only a model from fit or label has
     calibrated confidences and can flag novel images; for any other, the last column is empty.
-    Labelled images also get the column true_label. With `fast`, a further column names the engine.
+    A model that was fitted with --max-error adds the column review, and labelled images add
+    true_label. With `fast`, a further column names the engine.
 
     Returns
     -------
@@ -125,10 +172,11 @@ def predict(
     >>> ferryman.predict("field", model=model).predictions.probabilities.shape
     (30, 3)
     """
+    from ferryman.data.groups.rules import stated_rule
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.network import NetworkSpec
     from ferryman.embedding.provenance import open_for
-    from ferryman.models.predicting import predict_all
+    from ferryman.models.predicting import predict_all, predict_by_group
     from ferryman.models.prediction_files import claim_predictions
     from ferryman.models.predictors import open_predictor
 
@@ -139,8 +187,12 @@ def predict(
     use = LabelUse.UNREAD if settings.label_column is None else LabelUse.ASIDE
     source = Source(data, labels, split, domain, label_use=use)
     (opened,) = open_for(settings, source, model=spec, encoder=encoder)
+    rule = None if by is None else stated_rule(by, opened.samples, opened.name, "--by")
     predictor = open_predictor(spec, encoder, settings, image_size)
-    scored = predict_all(predictor, opened, out)
+    if rule:
+        scored, by_group = predict_by_group(predictor, opened, rule, out, settings.seed)
+    else:
+        scored, by_group = predict_all(predictor, opened, out), []
     found = scored.predictions
     return PredictResult(
         str(predictor.name),
@@ -152,5 +204,7 @@ def predict(
         scored.interval,
         scored.n_scored,
         scored.engine,
+        None if found.review is None else int(found.review.sum()),
+        by_group,
         predictions=found,
     )

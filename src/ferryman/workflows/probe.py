@@ -14,6 +14,7 @@ from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
     from ferryman.classifiers.evaluation import Score
+    from ferryman.core.groups import Grouping
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class ProbeResult(Result):
         The number of training images per class, and of classes per task, if they were given.
     draws : int
         The number of tasks or folds that were scored.
+    groups : Grouping or None
+        What the tested images were grouped `by`, and the number `n` of groups. The intervals then
+        count groups, and without a test set, whole groups were held out.
     """
 
     results: "dict[str, Score]"
@@ -52,6 +56,7 @@ class ProbeResult(Result):
     ways: int | None
     draws: int
     encoders: list[EncoderScores] = field(default_factory=list)
+    groups: "Grouping | None" = None
 
     def summary(self) -> list[str | Table]:
         task = [
@@ -63,6 +68,8 @@ class ProbeResult(Result):
         sides = f"{self.n_train:,} training and {self.n_test:,} test images{drawn}"
         if not self.n_test:
             sides = f"{self.n_train:,} labelled images{drawn or f', in {self.draws} folds'}"
+        if self.groups and not self.groups.too_few:
+            sides += f"; {'tested on' if self.n_test else 'held out in'} {self.groups}"
         if len(self.encoders) > 1:
             header = ["encoder", "images/s", *self.results]
             return [
@@ -107,6 +114,7 @@ def probe(
     draws: Annotated[
         int, Option("The number of tasks to draw, with `shots` or `ways`.", "N", least=2)
     ] = 50,
+    groups: o.Groups = "auto",
     n_views: o.AugmentedViews = 8,
     normalize: o.Normalize = False,
     image_size: o.ImageSize = None,
@@ -146,6 +154,7 @@ def probe(
         without_training_images,
     )
     from ferryman.data.classes import classes_of, on_classes
+    from ferryman.data.groups.finding import check_groups, grouped_for_probing
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for, provenance_of
@@ -164,6 +173,7 @@ def probe(
     usual = provenances[first_with_own]
     opened = open_for(settings, *sources, encoder=encoders[first_with_own])
     check_probe_sets(opened, shots, ways, len(encoders))
+    check_groups(groups, opened[0].samples, opened[0].name)
     has_views = getattr(opened[0], "views", None) is not None
     names = names or [name for name in PROBES if name != "augmented-mean" or has_views]
     if "augmented-mean" in names:
@@ -172,6 +182,7 @@ def probe(
     embedders = [Embedder(each, settings, image_size, layer) for each in encoders]
     for embedder in embedders:  # A wrong name is refused before the first is run.
         embedder.load_for(*opened)
+    earlier: list[Any] = []
     for embedder, each, own in zip(embedders, encoders, provenances, strict=True):
         sets = opened
         if own != usual and not (usual and own is None):  # A published one follows the others.
@@ -182,10 +193,14 @@ def probe(
         if test is not None:
             rest = without_training_images(*embedded)
             embedded[1:] = [] if rest is None else [rest]
+        embedded = earlier = grouped_for_probing(embedded, groups, earlier)
         warn_of_overlap(*embedded)
         classes = classes_of(*embedded)
         first, *second = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)
         results, tasks = protocol.scores(first, second[0] if second else None)
         name = first.meta.get("encoder", first.name)
         found.append(EncoderScores(name, first.width, embedder.images_per_second, results))
-    return ProbeResult(results, len(first), sum(map(len, second)), shots, ways, tasks, found)
+    tested = embedded[-1].samples.groups
+    grouping = tested.grouping if tested else None
+    sizes = len(first), sum(map(len, second))
+    return ProbeResult(results, *sizes, shots, ways, tasks, found, grouping)

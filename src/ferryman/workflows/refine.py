@@ -144,6 +144,7 @@ def refine(
             least=2,
         ),
     ] = None,
+    groups: o.Groups = "auto",
     resume: Annotated[bool, Option("Continue the run in `out`, if there is one.")] = False,
     overwrite: Annotated[bool, Option("Replace the run in `out`.")] = False,
     split: o.Split = None,
@@ -169,6 +170,7 @@ def refine(
     """
     import numpy as np
 
+    from ferryman.data.groups.finding import check_groups
     from ferryman.data.images import concatenate
     from ferryman.data.sources import LabelUse, Source, each_of, open_images
     from ferryman.embedding.embedder import Embedder
@@ -196,6 +198,7 @@ def refine(
         path_text(labels),
         split,
         domain,
+        groups=None if groups == "auto" else groups,
         **kept,
     )
     with run_folder.claimed(out, resume, overwrite, refining=True):
@@ -214,6 +217,7 @@ def refine(
         like = provenance_of(plan.encoder if encoder is None else encoder)
         sets = open_images(settings, *sources, encoder=like)
         images = concatenate(sets, " + ".join(source.name for source in sources))
+        check_groups(plan.groups or groups, images.samples, images.name)
         if not reads_labels:
             images = images.with_labels(np.full(len(images), -1), [])
         if encoder is None and plan.encoder == CUSTOM_ENCODER:

@@ -65,6 +65,7 @@ def select(
         ),
     ] = "training",
     encoder: o.MaybeEncoder = None,
+    groups: o.Groups = "auto",
     source: Annotated[
         Any, o.data_option("With --for audit, the labelled source of the audit.")
     ] = None,
@@ -88,9 +89,10 @@ def select(
 ) -> SelectResult:
     """Choose the images that are most worth labelling.
 
-    For training, it chooses typical and varied images that have no label yet. Labels from `labels`
-    are copied into `out`, so that the newest file has those of all rounds. For an audit, it draws
-    a random sample, with more images where the classifier may be wrong.
+    For training, it chooses typical and varied images that have no label yet, and spreads them
+    over the groups. Labels from `labels` are copied into `out`, so that the newest file has those
+    of all rounds. For an audit, it draws a random sample, with more images where the classifier
+    may be wrong.
 
     Returns
     -------
@@ -103,6 +105,8 @@ def select(
     9
     """
     from ferryman.classifiers.selection import most_informative
+    from ferryman.core.groups import usable_codes
+    from ferryman.data.groups.finding import check_groups, grouped
     from ferryman.data.origin import images_of
     from ferryman.data.sources import LabelUse, Source
     from ferryman.data.tables.templates import LabelTemplate, claim_template, remove_notes
@@ -127,6 +131,7 @@ def select(
         *[labelled_source] * (source is not None),
     ]
     opened = open_for(settings, *given, model=spec, encoder=encoder)
+    check_groups(groups, opened[0].samples, opened[0].name)
     if pictures is not None:
         try:
             images = images_of(opened[0])
@@ -144,7 +149,8 @@ def select(
             template, guide, bool(spec), predictor.record, settings.seed
         )
     else:
-        rows = most_informative(embedded.embeddings, template.done, budget, settings.seed)
+        codes = usable_codes(grouped(embedded, groups).samples.groups)
+        rows = most_informative(embedded.embeddings, template.done, budget, settings.seed, codes)
     ids = [embedded.ids[row] for row in rows]
     if out:
         with atomic_path(out) as staged:  # So that nothing is written beside a stream.

@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ferryman.classifiers.base import Labelled
 from ferryman.classifiers.discriminant import Discriminant, Whitened
 from ferryman.core.samples import sample_rows
-from ferryman.stats.calibration import true_class_probabilities, wrong_label_rate
+from ferryman.stats.calibration import (
+    fit_inverse_temperature,
+    true_class_probabilities,
+    wrong_label_rate,
+)
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, duplicate_radius
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
@@ -19,13 +24,16 @@ from ferryman.stats.vectors import (
 )
 
 _MOST_FITTED, _MOST_HELD_OUT, _MOST_EXAMPLES, _MOST_FRAMES = 20_000, 2_500, 3_000, 1_500
+_MOST_REFITTED = 6_000
 
 
 class SourceModel(Whitened):
     """A calibrated linear discriminant, with samples of the source that it was fitted on.
 
     `labels` run from 0 without gaps. Near duplicates count once, and labels that are probably
-    wrong are not fitted. Monitors store the attributes that are declared below, by these names.
+    wrong are not fitted. With `groups`, a point is held out with its whole group.
+
+    Monitors store the attributes that are declared below, by these names.
     """
 
     priors: np.ndarray  # The class proportions.
@@ -50,7 +58,9 @@ class SourceModel(Whitened):
     novelty_centres: np.ndarray  # Those of `detector`.
     novelty_radius: float
 
-    def __init__(self, points: np.ndarray, labels: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, points: np.ndarray, labels: np.ndarray, seed: int, groups: np.ndarray | None = None
+    ) -> None:
         rng = np.random.default_rng(seed)
         used = sample_every_class(labels, _MOST_FITTED, rng)
         self.duplicate_radius = duplicate_radius(points[used], labels[used])
@@ -62,9 +72,12 @@ class SourceModel(Whitened):
         discriminant = self._fit(points, labels, fitted)
         if self.wrong_label_rate:
             fitted = self._trusted_rows(discriminant, points, labels)
-            self._fit(points, labels, fitted)
+            discriminant = self._fit(points, labels, fitted)
+        if groups is not None:
+            self._hold_out_groups(discriminant, Labelled(points, labels, groups), fitted)
 
-        detector = NoveltyDetector.around(points[fitted], labels[fitted])
+        own_groups = None if groups is None else groups[fitted]
+        detector = NoveltyDetector.around(points[fitted], labels[fitted], own_groups)
         self.novelty_centres, self.novelty_radius = detector.class_centres, detector.radius
         rows = fitted[sample_every_class(labels[fitted], _MOST_EXAMPLES, np.random.default_rng(0))]
         self.examples, self.example_labels = points[rows], labels[rows]
@@ -131,6 +144,23 @@ class SourceModel(Whitened):
         classifier = self.with_means(self.whitened_means)
         self.weights, self.offsets = classifier.weights, classifier.offsets
         return discriminant
+
+    def _hold_out_groups(
+        self, discriminant: Discriminant, data: Labelled, fitted: np.ndarray
+    ) -> None:
+        """Calibrate for new groups. Wrong labels were judged before, since a shift mimics them."""
+        rows = np.union1d(self.rows, fitted[sample_rows(len(fitted), _MOST_REFITTED, 0)])
+        part = data.take(rows)
+        scores = discriminant.group_held_out_scores(
+            part.points, part.labels, np.asarray(part.groups), np.isin(rows, fitted)
+        )[np.searchsorted(rows, self.rows)]
+        if not (scored := ~np.isnan(scores[:, 0])).any():
+            return
+        labels, before = self.labels[scored], self.inverse_temperature
+        factor = fit_inverse_temperature(scores[scored], labels, weights=1 / self.priors[labels])
+        self.held_out = np.where(scored[:, None], scores, self.held_out / before) * factor
+        self.inverse_temperature = factor
+        self.weights, self.offsets = self.weights * factor / before, self.offsets * factor / before
 
     def _trusted_rows(
         self, discriminant: Discriminant, points: np.ndarray, labels: np.ndarray

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferryman.core.groups import Grouping, Groups, usable_codes
+from ferryman.labelling.active.held_out import HeldOutScorer
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 from ferryman.stats.duplicates import near_duplicates_in
-from ferryman.stats.intervals import wilson
+from ferryman.stats.intervals import Proportion
 
 FEWEST_HELD_OUT = 5
 MORE = 50
@@ -30,7 +32,8 @@ class Measured:
 class Assessment:
     """`curve` ends with the present classifier. `recall` has each class's right and held out.
 
-    `gain` is the least and the most that `MORE` labels are likely to bring.
+    `gain` is the least and the most that `MORE` labels are likely to bring. With enough
+    `groups`, each image was scored by a classifier that had no label from its group.
     """
 
     held_out: int
@@ -38,6 +41,7 @@ class Assessment:
     recall: dict[str, tuple[int, int]]
     gain: tuple[float, float] | None
     near_duplicates: int
+    groups: Grouping | None = None
 
     def forecast(self) -> str:
         if self.gain is None:
@@ -53,22 +57,27 @@ class Assessment:
 
 
 def assess(
-    pool: Pool,
+    scorer: HeldOutScorer,
     stages: Mapping[int, PoolClassifier],
     training: Mapping[int, str],
     held: Mapping[int, str],
+    groups: Groups | None,
 ) -> Assessment | None:
     """`stages` are the classifiers after so many labels. All are scored on the same images."""
     if len(held) < FEWEST_HELD_OUT or not stages:
         return None
     rows, truth, curve = np.fromiter(held, int), np.array([*held.values()], object), []
+    pool, codes = scorer.pool, usable_codes(groups, [*training, *held])
     for size, classifier in stages.items():
-        right = classifier.predict(pool.points[rows])[0] == truth
-        curve.append(Measured(size, float(right.mean()), *wilson(right.mean(), len(right))))
+        logits = scorer.logits((*training.items(),)[:size], classifier.classes, held, codes)
+        right = np.array(classifier.classes, object)[logits.argmax(axis=1)] == truth
+        found = Proportion.of(right, groups=None if codes is None else codes[rows])
+        curve.append(Measured(size, found.value, *found.interval()))
     hits, counts = Counter(truth[right]), Counter(truth)
     copies = near_duplicates_in(pool.embeddings[rows], pool.embeddings[[*training]])
     recall = {name: (hits[name], count) for name, count in counts.items()}
-    return Assessment(len(held), curve, recall, _gain(pool, stages), int(copies.sum()))
+    grouping = groups.take(np.array([*training, *held])).grouping if groups else None
+    return Assessment(len(held), curve, recall, _gain(pool, stages), int(copies.sum()), grouping)
 
 
 def _gain(pool: Pool, stages: Mapping[int, PoolClassifier]) -> tuple[float, float] | None:

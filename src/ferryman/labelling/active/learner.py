@@ -7,13 +7,16 @@ need no record, and every label file implies its own held-out sample.
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.groups import AUTO, NONE, Groups
+from ferryman.core.labels import encode_labels
+from ferryman.data.groups.finding import find_groups, grouped
 from ferryman.labelling.active.assessment import FEWEST_HELD_OUT, Assessment, assess
+from ferryman.labelling.active.held_out import HeldOutScorer
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 from ferryman.labelling.active.queries import most_useful
 
@@ -56,23 +59,35 @@ class LearnerState:
     useful: list[int]
     assessment: Assessment | None
     passed_over: int
+    groups: Groups | None = None
 
 
 class ActiveLearner:
-    def __init__(self, data: Embeddings, seed: int) -> None:
+    def __init__(self, data: Embeddings, seed: int, groups: str = NONE) -> None:
+        self._finds_groups = groups == AUTO
+        self._data = data if self._finds_groups else grouped(data, groups)
         self.pool, self.reserve = Pool(data.embeddings, seed), reserve_of(data.ids, seed)
-        # The learning curve's earlier stages seldom change.
-        self._learn = lru_cache(2 * _MOST_STAGES)(lambda pairs: self.pool.fit(dict(pairs)))
+        self.scorer = HeldOutScorer(self.pool)
 
     def update(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> LearnerState:
         """`labels` are in the order in which they were given."""
         training, held = split(labels, skipped, self.reserve)
         pairs, n = tuple(training.items()), len(training)
         earlier = _STAGES[n > _STAGES][-_MOST_STAGES:] if len(held) >= FEWEST_HELD_OUT else ()
-        stages = {int(m): found for m in (*earlier, n) if (found := self._learn(pairs[:m]))}
+        stages = {int(m): found for m in (*earlier, n) if (found := self.scorer.learn(pairs[:m]))}
         free = np.ones(len(self.pool), bool)
         free[[*labels, *skipped, *self.reserve]] = False
         useful = most_useful(self.pool, stages.get(n), [*training, *skipped], free)
-        assessment = assess(self.pool, stages, training, held)
+        groups = self._groups(labels) if len(held) >= FEWEST_HELD_OUT else None
+        assessment = assess(self.scorer, stages, training, held, groups)
         passed_over = sum(row not in labels for row in drawn(labels, skipped, self.reserve))
-        return LearnerState(training, held, stages.get(n), useful, assessment, passed_over)
+        return LearnerState(training, held, stages.get(n), useful, assessment, passed_over, groups)
+
+    def _groups(self, labels: Mapping[int, str]) -> Groups | None:
+        """Only labels can tell a group from a class, so the choice is made again as they come."""
+        if not self._finds_groups:
+            return self._data.samples.groups
+        codes, names = encode_labels(labels.values())
+        known = np.full(len(self._data), -1)
+        known[[*labels]] = codes
+        return find_groups(self._data.with_labels(known, names))

@@ -24,7 +24,8 @@ def most_useful(
         doubt = 1 - (first - second)
     known, open_ = points[np.isin(pool.sample, [*asked])], free[pool.sample]
     moments, count = (points.T * doubt) @ points, min(_PLANNED, int(open_.sum()))
-    chosen = greedy_design(points[open_], known, moments, count, _NOISE, np.sqrt(doubt[open_]))
+    worth = np.sqrt(doubt[open_])
+    chosen = greedy_design(points[open_], known, moments, count, _NOISE, lambda _: worth)
     return pool.sample[open_][chosen].tolist()
 
 

@@ -30,6 +30,12 @@ function recall(byClass) {
   return h("table", {}, rows.map(([name, [right, all]]) => h("tr", {}, h("td", {}, name), h("td", {}, `${right} of ${all}`), h("td", {}, percent(right / all)))));
 }
 
+function groups(found) {
+  if (!found) return "";
+  const named = `The labels come from ${some(found.n, "group")} by ${found.by}`;
+  return found.n < 3 ? ` ${named}, which is too few to tell the accuracy on new groups.` : ` ${named}. Each image is judged without its own group's labels, so this is the accuracy on new groups.`;
+}
+
 const figures = h("div");
 const table = h("div");
 const fold = h("details", {}, h("summary", {}, "Recall by class"), table);
@@ -45,8 +51,8 @@ const draw = whenChanged((assessment, missing, canMeasure, passedOver) => {
   const now = assessment.curve.at(-1);
   fill(figures,
     h("p", {}, h("strong", {}, percent(now.accuracy)), ` right, probably ${percent(now.low)} to ${percent(now.high)}`),
-    note(`Measured on ${some(assessment.held_out, "random image")} that the classifier is not trained on.`, now.high - now.low > WIDE && " The interval is still wide.",
-      assessment.near_duplicates > 0.1 * assessment.held_out && ` ${count(assessment.near_duplicates)} of them are near duplicates of training images, so the accuracy on new scenes may be lower.`),
+    note(`Measured on ${some(assessment.held_out, "random image")} that the classifier is not trained on.`, now.high - now.low > WIDE && " The interval is still wide.", groups(assessment.groups),
+      !assessment.groups && assessment.near_duplicates > 0.1 * assessment.held_out && ` ${count(assessment.near_duplicates)} of them are near duplicates of training images, so the accuracy on new scenes may be lower.`),
     passedOver > 0 && h("p", {}, `You skipped ${some(passedOver, "other random image")}. If those count as errors, the accuracy is ${percent((now.accuracy * assessment.held_out) / (assessment.held_out + passedOver))}.`),
     assessment.curve.length > 1 && curve(assessment.curve),
     h("p", {}, assessment.forecast));

@@ -33,10 +33,14 @@ class Exported(nn.Module):
         )
         self.output_names = ["probabilities", "novel"] if model else []
         self.output_names += ["embeddings"] if encoder else []
+        self.review_below = model.review_below if model else None
+        self.output_names += ["review"] * (self.review_below is not None)
         self.input_name = "images" if encoder else "embeddings"
         self.metadata: dict[str, Any] = {"format": FORMAT}
         if model:
             self.metadata["class_names"], self.shape = model.classes, [model.width]
+        if self.review_below is not None:
+            self.metadata["review_below"] = self.review_below
         if encoder:
             self.metadata["preprocessing"] = encoder.preprocessing.to_dict()
             self.shape = [encoder.channels, *[encoder.preprocessing.image_size] * 2]
@@ -61,7 +65,7 @@ class Exported(nn.Module):
                 for each in (self(inputs), run(inputs))
             )
             for name, ours, theirs in zip(self.output_names, *both, strict=True):
-                if name == "novel":  # Rounding can turn it, and it follows from the embeddings.
+                if name in ("novel", "review"):  # Rounding can turn a flag.
                     continue
                 found = float(np.abs(ours.numpy() - np.asarray(theirs, float)).max())
                 if not found <= _ROUNDING * max(1.0, float(ours.abs().max())):
@@ -73,10 +77,14 @@ class Exported(nn.Module):
         return largest
 
     def forward(self, inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-        if self.encoder is None:
-            return self._classify(inputs)
         embeddings = self.embed(inputs)
-        return (*self._classify(embeddings), embeddings) if self.model else embeddings
+        if self.model is None:
+            return embeddings
+        probabilities, novel = self._classify(self.model, embeddings)
+        outputs = [probabilities, novel, *[embeddings] * (self.encoder is not None)]
+        if self.review_below is not None:
+            outputs.append(novel | (probabilities.amax(dim=1) < self.review_below))
+        return tuple(outputs)
 
     def embed(self, inputs: Tensor) -> Tensor:
         if self.encoder is None:
@@ -85,9 +93,7 @@ class Exported(nn.Module):
         by_head = self.model and self.model.layer == "head"
         return self.encoder.project(features) if by_head else features
 
-    def _classify(self, embeddings: Tensor) -> tuple[Tensor, ...]:
-        if self.model is None:
-            return ()
+    def _classify(self, model: Model, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         arrays, features = self.arrays, embeddings
         units = functional.normalize(embeddings, dim=1)
         if "axes" in arrays:
@@ -95,12 +101,12 @@ class Exported(nn.Module):
         elif "bank" in arrays:
             nearness = -_squared_distances(embeddings, arrays["bank"])
             found = nearness.topk(
-                min(self.model.classifier.n_neighbours, len(arrays["bank"])), dim=1
+                min(model.classifier.n_neighbours, len(arrays["bank"])), dim=1
             ).indices
             features = arrays["votes"][found].mean(dim=1)
         probabilities = (features @ arrays["weights"] + arrays["offsets"]).softmax(dim=1)
         away = _squared_distances(units, arrays["class_centres"]).amin(dim=1)
-        return probabilities, away > self.model.detector.radius**2
+        return probabilities, away > model.detector.radius**2
 
 
 def _squared_distances(points: Tensor, rows: Tensor) -> Tensor:

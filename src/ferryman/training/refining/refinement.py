@@ -10,11 +10,14 @@ import numpy as np
 
 from ferryman.classifiers.comparison import Comparison, compare
 from ferryman.core.atomic import write_json
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_versioned_json
+from ferryman.core.groups import AUTO, usable_codes
 from ferryman.core.labels import present_classes
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
+from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import output_width
@@ -100,11 +103,12 @@ def run_refinement(
     used, comparison = prepared.images.take(np.arange(len(views))), None
     if _can_compare(used):
         before, after = np.array(views[:, 0, : reader.widths[0]]), refined(refiner, views[:, 0])
-        if not (comparison := compare(before, after, used.labels, settings.seed)):
-            warn(
-                "No class has two labelled images, so the effect of refining cannot be measured. "
-                "Label more images."
-            )
+        comparison = _compared(
+            Embeddings(before, used.samples, name=used.name),
+            after,
+            plan.groups or AUTO,
+            settings.seed,
+        )
     helped = comparison is None or comparison.after >= comparison.before
     encoder = reader.encoder if helped else base
     if helped:
@@ -169,6 +173,21 @@ def _head(plan: RefinePlan, n: int) -> HeadSettings | None:
         return None
     head = HeadSettings(distribution_matching(plan.matcher or "transport"))
     return replace(head, dim=plan.dim or head.dim)
+
+
+def _compared(before: Embeddings, after: np.ndarray, option: str, seed: int) -> Comparison | None:
+    groups, known = grouped(before, option).samples.groups, before.samples.targets.known
+    if (codes := usable_codes(groups, known)) is None and groups:
+        warn(
+            f"The labelled images form only {groups.take(known).grouping}, so the effect of "
+            "refining is measured on those, and not on new groups."
+        )
+    if not (comparison := compare(before.embeddings, after, before.labels, seed, codes)):
+        warn(
+            "No class has two independent labelled images, so the effect of refining cannot be "
+            "measured. Label more images."
+        )
+    return comparison
 
 
 def _can_compare(images: ImageSet) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
+from ferryman.core.groups import Grouping
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
@@ -27,6 +28,9 @@ class StartResult(Result):
         The classes that labels may name.
     accuracy : float
         The classifier's accuracy on the reference, with which batches are compared.
+    groups : Grouping or None
+        What the reference was grouped `by`, and the number `n` of groups. A batch may then differ
+        from it as much as those groups differ from each other.
     """
 
     out: Path
@@ -34,12 +38,13 @@ class StartResult(Result):
     n: int
     classes: list[str]
     accuracy: float
+    groups: Grouping | None = None
 
     def summary(self) -> list[str | Table]:
         return [
             f"Classifier: {self.classifier_name}",
             f"Reference: {self.n:,} images, {len(self.classes):,} classes, "
-            f"accuracy {percent(self.accuracy)}",
+            f"accuracy {percent(self.accuracy)}" + (f", in {self.groups}" if self.groups else ""),
             f"Add each batch with: ferryman monitor add {self.out} BATCH",
         ]
 
@@ -57,6 +62,7 @@ def start(
         float,
         Option("The loss of accuracy to tolerate without an alert.", "FRACTION", least=0, most=0.5),
     ] = 0.02,
+    groups: o.Groups = "auto",
     weights: o.Weights = None,
     classes: o.Classes = None,
     mean: o.Mean = None,
@@ -84,6 +90,7 @@ def start(
     >>> ferryman.monitor.start("studio", encoder="run", out="watch").classes
     ['ant', 'bee', 'cat']
     """
+    from ferryman.data.groups.finding import check_groups
     from ferryman.data.sources import LabelUse, Source
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
@@ -98,9 +105,17 @@ def start(
     source = Source(reference, labels, split, domain, label_use=LabelUse.REQUIRED)
     (opened,) = open_for(settings, source, model=spec, encoder=encoder)
     check_classes(opened)
+    check_groups(groups, opened.samples, opened.name)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
-    made = start_monitor(opened, predictor, spec, encoder is not None, tolerance, folder, settings)
-    description = made.description
+    made = start_monitor(
+        opened, predictor, spec, encoder is not None, tolerance, groups, folder, settings
+    )
+    description, found = made.description, made.reference.source.samples.groups
     return StartResult(
-        folder, description.classifier_name, description.n, description.class_names, made.accuracy
+        folder,
+        description.classifier_name,
+        description.n,
+        description.class_names,
+        made.accuracy,
+        found.grouping if found else None,
     )
