@@ -73,7 +73,7 @@ def test_a_stored_record_and_stored_sheets_keep_their_meaning(monkeypatch):
         ferryman.audit("source.npz", "target.npz", model="model", target_labels=f"{name}.csv")
         for name in ("training", "audit")
     )
-    assert "fitted on 60" in training.warnings[0] and training.targets[0].n_labelled == 0
+    assert training.source.cross_validated and training.targets[0].n_labelled == 0
     ids, labels, weights = np.loadtxt("audit.csv", delimiter=",", skiprows=1).T
     points = np.load("target.npz")["embeddings"][ids.astype(int)]
     right = read_model("model").classifier.logits(points).argmax(axis=1) == labels

@@ -20,7 +20,7 @@ def audited(own: dict, features: dict, domain: str):
         logits = classifier.decision_function(normalised(own[name].embeddings[rows]))
         return replace(features[name].take(rows), logits=logits)
 
-    reference = Reference(scored(domain, SOURCE), uses_logits=True)
+    reference = Reference(scored(domain, SOURCE), uses_logits=True, independent=features is not own)
     for other in (name for name in own if name != domain):
         assessment = reference.assess(scored(other, TARGET))
         found, target = assessment.estimate, assessment.target

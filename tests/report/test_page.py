@@ -70,6 +70,26 @@ def test_the_history_has_a_point_and_a_fold_for_each_batch(history, browser):
     assert page.locator("details[open]").count() == 1
 
 
+def test_a_link_shows_the_title_of_its_section_and_the_threshold_is_drawn(report, browser):
+    page = browser.new_page(offline=True, viewport={"width": 1000, "height": 400})
+    page.goto(report.as_uri())
+    assert page.locator(".verdict .gate").count() == 2
+    page.click("a[href='#target-1']")
+    assert 0 <= page.locator("summary").first.bounding_box()["y"] < 100
+
+
+def test_a_good_day_does_not_hide_the_bad_ones_before_it(tmp_path, run, browser):
+    ferryman.monitor.start(pictures(90), encoder=run, out=tmp_path)
+    for day, gain in enumerate((0, 0, 1), 1):
+        batch = np.uint8(gain * pictures(30, seed=day)[0] + day)
+        ferryman.monitor.add(tmp_path, batch, name=f"day {day}", date=f"2026-03-0{day}")
+    page = browser.new_page(offline=True)
+    page.goto(ferryman.monitor.show(tmp_path).out.as_uri())
+    card = page.inner_text(".verdict")
+    assert "No alert" in card and "2 of the 2 batches before this one raised an alert" in card
+    assert page.locator(".targets a").all_inner_texts() == ["day 2", "day 1"]
+
+
 @pytest.mark.parametrize(
     ("width", "scheme", "media"),
     [(1200, "light", "screen"), (360, "dark", "screen"), (720, "dark", "print")],
@@ -85,6 +105,10 @@ def test_in_chromium(file, browser, width, scheme, media):
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert not problems and page.title() != "run" and HOSTILE in page.inner_text("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert not page.evaluate(
+        "[...document.querySelectorAll('table')]"
+        ".some(table => table.scrollWidth > table.parentNode.clientWidth + 1)"
+    )
     assert page.evaluate(
         "document.images.length > 0 && [...document.images].every(i => i.naturalWidth)"
     )

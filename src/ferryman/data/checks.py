@@ -6,15 +6,11 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
-from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.data.classes import check_shared_classes, classes_of
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
-from ferryman.stats.duplicates import near_duplicates_in
 from ferryman.stats.vectors import normalised, row_keys
 
-_MOST_TRIED = 1_000  # Images that are searched for near duplicates.
-_NOTABLE = 0.02  # The fraction of near duplicates that is worth a warning.
 _ROUNDING = 2e-6  # Relative. Equal images differ by this much from one batch to another.
 
 
@@ -67,28 +63,6 @@ def check_probe_sets(
             f"{train.name} has fewer than {shots} images of {listed(short)}. All of their images "
             "are used."
         )
-
-
-def warn_of_overlap(first: Embeddings, *others: Embeddings) -> None:
-    """Warn of images in `others` that are duplicates or near duplicates of those in `first`."""
-    known = row_keys(first.embeddings)
-    for other in others:
-        same = np.isin(row_keys(other.embeddings), known)
-        if count := int(same.sum()):
-            warn(
-                f"{other.name} shares {count:,} of its {len(other):,} images with {first.name}, "
-                "judging by identical embeddings. The accuracy on the shared images is "
-                "optimistic."
-            )
-        rest = np.flatnonzero(~same)
-        tried = rest[sample_rows(len(rest), _MOST_TRIED, 0)]
-        near = near_duplicates_in(other.embeddings[tried], first.embeddings).sum()
-        if near and near >= _NOTABLE * len(tried):
-            warn(
-                f"{'About ' * (len(tried) < len(rest))}{near * len(rest) / len(tried):,.0f} of "
-                f"the {len(other):,} images of {other.name} are near duplicates of images in "
-                f"{first.name}. The accuracy on them is optimistic."
-            )
 
 
 def without_training_images(train: Embeddings, test: Embeddings) -> Embeddings | None:

@@ -5,7 +5,7 @@ monitor's sequential test runs on those. `drift.ranges` turns them into the accu
 together with what classifiers that were adapted to the target make of the same predictions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,7 @@ class Estimator:
     appearance: Appearance | None
     seed: int
     variation: GroupVariation | None = None
+    independent: bool = False  # Whether the embeddings are another network's than the classifier's.
 
     @cached_property
     def moments(self) -> SourceMoments:
@@ -333,6 +334,11 @@ class Assessment:
     def _errors(self) -> tuple[np.ndarray, np.ndarray, Movement]:
         """The rows that count, their error probabilities, and the movement of the known classes."""
         group, moments, points = self._group, self._estimator.moments, self._points
+        if self.is_another_group:  # Nothing was undone for the source's held-out groups either.
+            unmoved = replace(
+                self._movement, priors=self._model.priors, real=0, scale=1, sharpness=1
+            )
+            return self._counted, self._undone(unmoved, self._counted), self._movement
         if len(self._novel_rows) or group.apart:
             rest = np.setdiff1d(self.adapted.compared, group.rows)
             if len(self._novel_rows):
@@ -379,6 +385,7 @@ class Assessment:
             has_novel,
             float(far.mean()),
             max((each.share or 0.0 for each in self._faults), default=0.0),
+            self._estimator.independent,
         )
         if self.is_another_group and (variation := self._estimator.variation):
             return ranges.for_new_groups(evidence, variation, len(self._points))

@@ -9,8 +9,9 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.groups import usable_codes
 from ferryman.core.progress import progress
 from ferryman.core.warnings import warn
-from ferryman.data.checks import check_varied, warn_of_overlap
+from ferryman.data.checks import check_varied
 from ferryman.data.classes import classes_of
+from ferryman.data.duplicates import warn_of_overlap
 from ferryman.data.groups.finding import check_groups, grouped
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
@@ -77,13 +78,16 @@ def run_audit(
         for each, data in zip(opened, (source, *targets), strict=True)
     ]
     check_varied(sets[0].data)
-    warn_of_overlap(*(each.data for each in sets))
+    repeats = [
+        warn_of_overlap(source, each.data, (sets[0].images, each.images)) for each in sets[1:]
+    ]
     views = ViewAudit(predictor.embedder, options.n_views, options.normalize, options.seed)
     run = _by_image if options.latent == "images" else _by_class
     audit = run(sets, predictor, views, options)
     audit.source.groups = like.grouping if like else None
     audit.source.unseen_share = predictor.unseen_share(sets[0].images)
-    for found, target in zip(audit.targets, sets[1:], strict=True):
+    for found, target, pairs in zip(audit.targets, sets[1:], repeats, strict=True):
+        found.near_duplicates = pairs
         found.unseen_share = predictor.unseen_share(target.images)
     return audit
 
@@ -104,6 +108,7 @@ def _by_class(
         n_clusters=options.latent_classes or (named if named > 1 else None),
         seed=options.seed,
         record=predictor.record,
+        independent=predictor.independent,
     )
     reference.warn_of_flaws(predictor.name)
     side, predictions = reference.source.side, reference.source.predictions
@@ -115,6 +120,7 @@ def _by_class(
         predictions.accuracy(side.labels) if predictions else None,
         views.against_parts(source.data, reference),
         examples=typical(side, source.data.ids),
+        cross_validated=bool(predictions and predictions.recalled),
     )
     figures, findings = SourceFigures(side, options.negatives, options.seed), []
     with progress("Auditing", len(targets)) as report:

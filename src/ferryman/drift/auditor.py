@@ -14,6 +14,7 @@ from ferryman.data.images import ImageSet
 from ferryman.drift import causes, highlights
 from ferryman.drift.assessment import Assessment
 from ferryman.drift.baselines import signals_and_baselines
+from ferryman.drift.class_accuracy import estimate_classes, is_damaged
 from ferryman.drift.drift_test import drift_test
 from ferryman.drift.findings import ClassAudit, NovelShare, TargetAudit
 from ferryman.drift.labelled_sample import Sample, estimate_with_labels
@@ -155,10 +156,11 @@ class _TargetAuditor:
             reference.source, assessment, scores, reference.seed
         )
         found.confusions = highlights.confusions(table, self.target.names)
-        for label in self.source.classes:
-            row, mass = found.classes[label], table[label].sum()
-            row.estimated_share = finite(mass / found.n)
-            row.estimated_accuracy = finite(table[label, label] / mass) if mass else None
+        known, counts = self.source.classes, np.sum(table, axis=1, dtype=float)
+        rows, total = [found.classes[label] for label in known], found.estimate.accuracy or 0.0
+        estimate_classes(
+            rows, table.diagonal()[known], counts[known], found.n, total, found.shifted
+        )
         if self.target.side.points.shape[1] < _FEWEST_DIMENSIONS:
             found.warnings.append(
                 "The label-free estimate compares directions, and is unreliable with so few "
@@ -168,8 +170,8 @@ class _TargetAuditor:
         if assessment.calibration.memorised:
             found.unseen_source_accuracy = assessment.calibration.accuracy
             if not found.shifted:  # Then this target is as good as unseen source images.
-                known = 1 - (assessment.novel.value or 0)
-                found.unseen_source_accuracy = (found.estimate.accuracy or 0) / known
+                share = 1 - (assessment.novel.value or 0)
+                found.unseen_source_accuracy = (found.estimate.accuracy or 0) / share
 
     def _measure_accuracy(self, assessment: Assessment | None, scores: ClassScores) -> None:
         found, side, weights = self.found, self.target.side, self.sample.weights
@@ -191,6 +193,8 @@ class _TargetAuditor:
             counts = np.zeros((side.n_classes,) * 2, np.float32)
             np.add.at(counts, (side.labels[known], scores.predicted[known]), 1)
             found.confusions = highlights.confusions(counts, self.target.names)
+            for row in found.classes:
+                row.damaged = is_damaged(row, row.accuracy, row.n_target, len(side.classes))
 
     def _geometry(self) -> LabelledPoints:
         """Fill in the class figures, and return the target with the classes that they used."""

@@ -17,9 +17,9 @@ from ferryman.core.progress import progress, silenced
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.checks import warn_of_overlap
 from ferryman.data.classes import classes_of
 from ferryman.data.decoding import decode_bands
+from ferryman.data.duplicates import warn_of_overlap
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.published import CIFAR_10_CLASSES
 from ferryman.data.loading import published_corruptions

@@ -6,6 +6,7 @@ import numpy as np
 
 from ferryman.core.groups import Grouping
 from ferryman.core.results import NOT_IN_JSON
+from ferryman.data.duplicates import NearDuplicate
 from ferryman.drift.causes import Explanation
 from ferryman.drift.drift_test import Drift
 from ferryman.theory.bounds import LossFigures
@@ -31,7 +32,10 @@ class NovelShare:
 
 @dataclass
 class ClassAudit:
-    """`n_target` counts labelled images. The `estimated_` figures use no target label."""
+    """`n_target` counts labelled images. The `estimated_` figures use no target label.
+
+    A class is `damaged` if it has lost more accuracy than chance explains.
+    """
 
     name: str
     status: str
@@ -49,15 +53,17 @@ class ClassAudit:
     hull_residual: float | None = None
     novel_bias: dict[str, float] | None = None
     most_shifted: list[str] = field(default_factory=list)
+    damaged: bool = False
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """The fraction `share` of the images of the class `true` are classified as `predicted`."""
+    """`n` images of the class `true`, or the fraction `share`, are classified as `predicted`."""
 
     true: str
     predicted: str
     share: float
+    n: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,7 @@ class SourceAudit:
     unseen_share: float | None = None  # Of the pixels, those that the classifier never sees.
     examples: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     groups: Grouping | None = None
+    cross_validated: bool = False  # Whether images that the model was fitted on were held out.
 
 
 @dataclass
@@ -152,6 +159,7 @@ class TargetAudit:
     explanations: list[Explanation] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
     groups: Grouping | None = None
+    near_duplicates: list[NearDuplicate] = field(default_factory=list)
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)

@@ -30,7 +30,10 @@ def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
     order = np.argsort(-table[true_classes, predictions], kind="stable")[:_MOST_CONFUSIONS]
     return [
         Confusion(
-            names[true], names[predicted], float(table[true, predicted]) / float(table[true].sum())
+            names[true],
+            names[predicted],
+            float(table[true, predicted]) / float(table[true].sum()),
+            max(1, round(float(table[true, predicted]))),
         )
         for true, predicted in zip(true_classes[order], predictions[order], strict=True)
     ]

@@ -18,7 +18,7 @@ _MOST_PAIRED = 400
 _ALONG_PER_ACROSS = 3.0  # A camera's faults move the mean at most about this far along the span.
 _MERGING, _DISPLACED = 0.65, 40.0
 # The standard deviations of one group's squared move, relative to its mean, and of its two spreads.
-_GROUP_MOVE, _GROUP_SPREAD = 0.7, np.array([0.08, 0.15])
+_GROUP_MOVE, _GROUP_SPREAD = 0.7, np.array([0.08, 0.35])
 _SCALES = 0.3, 3.0
 _SCALE_NOISE = 0.02  # What the source's own sampling leaves in the logarithm of the scale.
 

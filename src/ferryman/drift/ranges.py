@@ -28,6 +28,8 @@ _NEVER_EXCLUDED = 0.01, 0.1  # Novel fractions. Undoing a displacement also hide
 _NEGLIGIBLE = 0.03
 _UNCLAIMED = 0.6  # The logit gap of images of new classes, in standard deviations.
 
+_LEAST_GROUP_MISS = 0.07  # A few groups may agree by chance.
+
 _TAIL = 0.07
 _RATIOS = 0.9, 1.25  # Of accuracy to what the discriminant expects, as far as that is believed.
 _FREEDOM = 4  # Of Student's t, since large misses are not rare.
@@ -42,7 +44,8 @@ class Evidence:
 
     The error probabilities put its accuracy at `implied`, where the source's is `usual`. At most
     the fraction `far` lies far enough from every class to be novel. The fraction `faulty` has
-    a camera fault.
+    a camera fault. The points are `independent` if they come from another network than the
+    predictions do.
     """
 
     adapted: Adapted
@@ -55,6 +58,7 @@ class Evidence:
     has_novel: bool
     far: float
     faulty: float
+    independent: bool
 
 
 def expected_by(
@@ -120,11 +124,13 @@ def for_new_groups(
 ) -> tuple[Estimate, NovelShare]:
     """For `n` images that differ from the source only as its groups differ from each other.
 
-    The source's held-out groups then show how far off the error probabilities are.
+    The error probabilities show only a part of how groups differ, so they count half. The source's
+    held-out groups tell how far off that is.
     """
-    value = evidence.implied
+    value = (evidence.usual + evidence.implied) / 2
+    variance = max(0.0, variation.accuracy / 2 + variation.miss / 2 - variation.error / 4)
     sampling = Z_95 * math.hypot(_deviation(value) / math.sqrt(n), evidence.calibration.error)
-    half = math.hypot(sampling, variation.allowance(variation.miss, n, 0.975))
+    half = math.hypot(sampling, variation.allowance(variance + _LEAST_GROUP_MISS**2, n, 0.975))
     most = min(evidence.adapted.comparison.novel.quantile(0.975), evidence.far)
     novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
     return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free"), novel
@@ -169,13 +175,15 @@ def _if_balanced(
 ) -> tuple[float, np.ndarray]:
     """The accuracy if most classes are present, and draws of it."""
     faulty, n = evidence.faulty > 0.5, len(evidence.adapted.points)
+    # Another network's adapted classifier has errors of its own, so its agreement is the best sign.
+    implied = by_adapted if evidence.independent and not faulty else evidence.implied
     weight = 0.6 if faulty else 0.4
-    value = (1 - weight) * by_adapted + weight * evidence.implied
+    value = (1 - weight) * by_adapted + weight * implied
     discord = 1 - evidence.adapted.features["self_training_agrees"]
     sampling = math.hypot(math.sqrt(0.6 / n) * _deviation(value), evidence.calibration.error, 0.02)
     unknown = math.hypot(
         0.1 * max(0.0, evidence.usual - value) + 0.03 * math.sqrt(evidence.movement.shift),
-        0.5 * (by_adapted - evidence.implied),
+        0.5 * (by_adapted - implied),
         0.1 * discord * _deviation(value),
     )
     doubt = math.hypot(sampling, 0.7 * unknown if faulty else unknown)

@@ -72,6 +72,7 @@ class Reference:
         n_clusters: int | None = None,
         seed: int = 0,
         record: TrainingRecord | None = None,
+        independent: bool = False,
     ) -> None:
         self.name, self.uses_logits, self.normalize = source.name, uses_logits, normalize
         self.names, self.seed = natural_order(self._names_in(source)), seed
@@ -101,7 +102,7 @@ class Reference:
                 None if groups is None else GroupVariation.measure(model, performance, groups)
             )
             self.estimator = Estimator(
-                model, side.classes, performance, appearance, seed, variation
+                model, side.classes, performance, appearance, seed, variation, independent
             )
 
     def assess(
@@ -172,6 +173,7 @@ class Reference:
             "source": {"classes": self.classes, "means": self.means}
         }
         if estimator := self.estimator:
+            document["independent"] = estimator.independent
             groups |= {"model": estimator.model.arrays()}
             groups |= {"performance": vars(estimator.performance)}
             groups |= {"variation": vars(estimator.variation) if estimator.variation else {}}
@@ -201,9 +203,16 @@ class Reference:
         if group("model"):
             model = SourceModel.from_arrays(group("model"))
             performance = Performance(**group("performance"))
+            independent = document.get("independent", False)
             variation = GroupVariation(**group("variation")) if group("variation") else None
             reference.estimator = Estimator(
-                model, reference.classes, performance, appearance, reference.seed, variation
+                model,
+                reference.classes,
+                performance,
+                appearance,
+                reference.seed,
+                variation,
+                independent,
             )
         return reference
 
@@ -242,11 +251,12 @@ def _own_predictions(
         return SourcePredictions(scores, scores.predicted, held_out=True)
     predicted = scores.predicted.copy()
     predicted[seen] = relabel(recalled[seen], source.logit_names, names)
-    opening = f"The model was fitted on {seen.sum():,} of the images of {source.name}"
     if (predicted >= 0).sum() < min(FEWEST, len(source)):
-        warn(f"{opening}, so its accuracy there is too high. Use other images as the source.")
+        warn(
+            f"The model was fitted on {seen.sum():,} of the images of {source.name}, so its "
+            "accuracy there is too high. Use other images as the source."
+        )
         return SourcePredictions(scores, scores.predicted, held_out=False)
-    warn(f"{opening}, so its cross-validated accuracy is used for those.")
     return SourcePredictions(scores, predicted, held_out=True, recalled=True)
 
 

@@ -48,7 +48,7 @@ def open_pool(
     file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
     if not file.labels and max(opened.labels) >= 0:
         warn(f"{opened.name} has labels of its own, which are not used. Only {labels} counts.")
-    return opened.with_labels(np.full(len(opened), -1), []), images
+    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images
 
 
 class Session:

@@ -152,6 +152,7 @@ def _add_figures(
     found: Fit, validation: Validation, labelled: Embeddings, max_error: float | None
 ) -> None:
     model, groups = found.model, labelled.samples.groups
+    found.model = replace(model, confusion=validation.confusion(len(model.classes)))
     if groups is None:
         validation = replace(validation, groups=_duplicates(validation, labelled))
         size = effective_size(np.bincount(np.asarray(validation.groups), validation.weights))
@@ -165,7 +166,6 @@ def _add_figures(
     found.recall = {
         model.classes[c]: each for c, _, each in validation.accuracy_by(validation.truth)
     }
-    found.model = replace(model, confusion=validation.confusion(len(model.classes)))
     if max_error is not None:
         novel = model.detector.is_novel(labelled.embeddings[validation.rows])
         found.review = Review.of(validation, novel, max_error)

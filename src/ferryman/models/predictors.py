@@ -52,6 +52,7 @@ class Predictor:
         self.embedder, self.name = embedder, name
         self.stored: Model | None = None  # The model, if Ferryman fitted it.
         self.record: TrainingRecord | None = None
+        self.independent = False  # Whether the features come from another network than the logits.
         self.network: Network | None = None  # The classifier, if it takes images itself.
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
@@ -205,6 +206,7 @@ class _OnImages(Predictor):
     ) -> None:
         super().__init__(embedder, classifier.network.name)
         self._classifier, self._labelled, self.network = classifier, labelled, classifier.network
+        self.independent = embedder is not classifier
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         pictured = [self._images(data) for data in opened]

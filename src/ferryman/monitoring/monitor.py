@@ -123,6 +123,7 @@ def start_monitor(
             uses_logits=kind != "nearest-mean",
             seed=settings.seed,
             record=predictor.record,
+            independent=predictor.independent,
         )
         reference.warn_of_flaws(predictor.name)
         name, size = classifier_name(kind, predictor), predictor.image_size(data)

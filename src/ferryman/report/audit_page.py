@@ -17,6 +17,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.resizing import thumbnails
 from ferryman.drift.findings import Sketch, SourceAudit, TargetAudit
 from ferryman.report import quantities, verdict
+from ferryman.report.next_steps import NOTHING, Commands, next_steps
 from ferryman.report.rendering import is_page, rendered
 
 _NOVELTY_COLUMNS = ["target", "id", "novelty"]
@@ -38,9 +39,10 @@ def write_audit(
     source: SourceAudit,
     targets: list[TargetAudit],
     images: list[ImageSet | None],
+    commands: list[Commands],
 ) -> None:
     """Write all three files or none. `document` is the whole result, as audit.json holds it."""
-    html = _page(document, source, targets, images)
+    html = _page(document, source, targets, images, commands)
     with atomic_folder(folder, AUDIT_FILES) as new:
         write_json(new / "audit.json", document)
         write_text(new / "report.html", html)
@@ -55,13 +57,22 @@ def _page(
     source: SourceAudit,
     targets: list[TargetAudit],
     images: list[ImageSet | None],
+    commands: list[Commands],
 ) -> str:
     """The page as HTML.
 
     `document` is the whole result. `images` are the source's and then each target's.
     """
     own = {f"{found.name}: {warning}" for found in targets for warning in found.warnings}
-    views = [_view(*pair, source) for pair in zip(targets, images[1:], strict=True)]
+    views: list[dict[str, Any]] = [
+        _view(found, own_images, source)
+        | {
+            "steps": next_steps(found, source.accuracy, own_commands),
+            "verdict": verdict.label_and_reason(found, source.accuracy, document["fail_under"]),
+            "originals": thumbnails(images[0], (each.original for each in found.near_duplicates)),
+        }
+        for found, own_images, own_commands in zip(targets, images[1:], commands, strict=True)
+    ]
     worst = verdict.worst_of(targets, source.accuracy)
     return rendered(
         "audit.html",
@@ -71,6 +82,8 @@ def _page(
         headline=verdict.headline(targets, source.accuracy, document["fail_under"]),
         worst=views[worst],
         views=views,
+        urgent=[view for view in views if view["steps"][0].text != NOTHING],
+        nothing=NOTHING,
         warnings=[warning for warning in document["warnings"] if warning not in own],
         size=(_MAP_WIDTH, _MAP_HEIGHT),
         losses=(verdict.SMALL_LOSS, verdict.LARGE_LOSS),
@@ -89,6 +102,7 @@ def _view(target: TargetAudit, images: ImageSet | None, source: SourceAudit) -> 
         most_novel = [target.ids[row] for row in rows]
     shown = [
         most_novel,
+        [each.id for each in target.near_duplicates],
         [each.id for each in target.mistakes],
         *(ids for _, ids in shifted),
         *(group.ids for group in target.novel_groups),
@@ -96,9 +110,9 @@ def _view(target: TargetAudit, images: ImageSet | None, source: SourceAudit) -> 
     ]
     return {
         "found": target,
-        "grade": verdict.grade(target, source.accuracy),
-        "outcome": verdict.outcome_label(target, source.accuracy),
-        "steps": verdict.next_steps(target, source.accuracy),
+        "grade": {True: "holds", False: "breaks", None: verdict.grade(target, source.accuracy)}[
+            target.passed
+        ],
         "novel": verdict.novel_in_words(target),
         "uninformative": verdict.is_uninformative(target.estimate),
         "measured": verdict.is_measured(target),

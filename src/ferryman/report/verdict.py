@@ -1,14 +1,14 @@
-"""An audit's outcome in plain words, and what to do next."""
+"""An audit's outcome in plain words."""
 
 from collections import Counter
 
-from ferryman.core.errors import counted, listed
+from ferryman.core.errors import counted
 from ferryman.core.results import percent
-from ferryman.drift.causes import CAMERA_FAULTS
 from ferryman.drift.findings import ClassAudit, Estimate, TargetAudit
 
 SMALL_LOSS, LARGE_LOSS = 0.03, 0.15
-_WIDE_RANGE, _UNINFORMATIVE_RANGE = 0.15, 0.75
+_UNINFORMATIVE_RANGE = 0.75
+_DRIFT, _FEWEST_TO_SEE_A_CHANGE = 0.01, 50
 _BROKEN = "feed broken"
 # For each grade, from worst to best: its label, and what accuracy then does.
 _GRADES = {
@@ -21,8 +21,10 @@ _GRADES = {
 
 
 def grade(target: TargetAudit, source_accuracy: float | None) -> str:
-    """One of `_GRADES`. A target that fails `--fail-under` is never graded `holds`."""
+    """One of `_GRADES`. With `--fail-under`, a failure never holds, and a pass is never unclear."""
     outcome = _against_source(target, source_accuracy)
+    if target.passed and outcome in ("unclear", "unknown"):
+        return "holds"
     return "unclear" if outcome == "holds" and target.passed is False else outcome
 
 
@@ -60,7 +62,7 @@ def headline(
         if failed := sum(not target.passed for target in targets):
             who = f"{failed} of the {total} targets {'fails' if failed == 1 else 'fail'}"
         sentences.append(f"{who} {_threshold(threshold)}.")
-    if clauses := [f"{verb} {on(label)}" for label, verb in _GRADES.values() if counts[label]]:
+    elif clauses := [f"{verb} {on(label)}" for label, verb in _GRADES.values() if counts[label]]:
         joined = " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
         sentences.append(f"Accuracy {joined}.")
     if counts[_BROKEN]:
@@ -79,37 +81,43 @@ def verdict(target: TargetAudit, source_accuracy: float | None, threshold: float
     return f"No accuracy can be given. {failed}{_drift(target)}".strip()
 
 
-def next_steps(target: TargetAudit, source_accuracy: float | None) -> list[str]:
-    """What to do about this target, the most urgent first. Commands are in backticks."""
-    estimate, outcome = target.estimate, grade(target, source_accuracy)
+def label_and_reason(
+    target: TargetAudit, source_accuracy: float | None, threshold: float | None
+) -> tuple[str, str]:
+    """A target's one verdict for a table, and why. A threshold overrules the source's accuracy."""
+    estimate, outcome = target.estimate, _against_source(target, source_accuracy)
+    label = outcome_label(target, source_accuracy)
+    if threshold is not None:
+        label = "passes" if target.passed else "fails"
     if target.broken_share:
-        return ["Fix the image feed and audit again. Labelling these images would not help."]
-    steps = []
-    if outcome != "holds" and (faults := [c for c in target.causes if c in CAMERA_FAULTS]):
-        steps.append(f"If the change ({', '.join(faults)}) is a camera fault, fix that first.")
-    if estimate.method == "label-free" or estimate.accuracy is None:
-        steps.append(
-            "Label the 50 images that `ferryman select --for audit` chooses, and audit again with "
-            "`--target-labels`. Without labels, accuracy can only be estimated."
+        return label, "The images are blank or repeated."
+    if estimate.accuracy is None:
+        return label, "No accuracy can be given."
+    if threshold is not None:
+        if not target.passed and estimate.accuracy >= threshold:
+            return label, f"It may be as low as {estimate.low:.0%}."
+        fell = ", although lower than on the source" * (outcome in ("weakens", "breaks"))
+        return (
+            label,
+            f"It is above the threshold{fell}." if target.passed else "It is below the threshold.",
         )
-    elif _width(estimate) > _WIDE_RANGE:
-        steps.append("Label a larger random sample, which narrows the range of the accuracy.")
     if target.unrelated:
-        steps.append("Look at the target's images, and check that they are the ones you meant.")
-    if outcome in ("weakens", "breaks"):
-        steps += _steps_to_adapt(target, source_accuracy)
-    if target.passed is False and not steps:
-        steps.append(
-            "The classifier is too weak for this threshold. Improve it with `ferryman fit`."
-        )
-    if "novel" in target.causes and target.novel_share:
-        steps.append("Look at the novel images. If they show new classes, label some of each.")
-    return steps or ["Nothing needs to change. Audit again when the data changes."]
+        return label, "The images may be of something else."
+    if (usual := target.unseen_source_accuracy or source_accuracy) is None:
+        return label, "The accuracy on the source is not known."
+    reasons = {
+        "holds": "No change was found."
+        if _is_unchanged(target)
+        else "It is about as high as on the source.",
+        "unclear": f"It may be as low as {estimate.low:.0%}.",
+    }
+    lost = f"It is {100 * (usual - estimate.accuracy):.0f} points lower than on the source."
+    return label, reasons.get(outcome, lost)
 
 
 def is_uninformative(estimate: Estimate) -> bool:
     """Whether a label-free range is so wide that a single figure would mislead."""
-    return estimate.method == "label-free" and _width(estimate) > _UNINFORMATIVE_RANGE
+    return estimate.method == "label-free" and width_of(estimate) > _UNINFORMATIVE_RANGE
 
 
 def novel_in_words(target: TargetAudit) -> str:
@@ -130,9 +138,9 @@ def is_measured(target: TargetAudit) -> bool:
 def by_accuracy_lost(target: TargetAudit) -> list[ClassAudit]:
     """The target's classes, starting with the one that loses the most accuracy."""
 
-    def key(row: ClassAudit) -> tuple[float, float]:
+    def key(row: ClassAudit) -> tuple[bool, float, float]:
         lost = _accuracy_lost(row, is_measured(target))
-        return -1 if lost is None else lost, row.class_shift or 0
+        return row.damaged, -1 if lost is None else lost, row.class_shift or 0
 
     return sorted(target.classes, key=key, reverse=True)
 
@@ -149,7 +157,16 @@ def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
     loss = usual - estimate.accuracy
     if loss > SMALL_LOSS and (estimate.high or 0) < usual:
         return "breaks" if loss > LARGE_LOSS else "weakens"
+    if _is_unchanged(target):
+        return "holds"
     return "holds" if loss <= SMALL_LOSS and usual - estimate.low <= LARGE_LOSS else "unclear"
+
+
+def _is_unchanged(target: TargetAudit) -> bool:
+    """Whether an unlabelled target looks just like the source, so that its range is only noise."""
+    drifted = (target.drift.p_value or 0) < _DRIFT
+    few = target.n < _FEWEST_TO_SEE_A_CHANGE
+    return not (target.n_labelled or target.shifted or target.causes or drifted or few)
 
 
 def _opening(target: TargetAudit, source_accuracy: float | None, threshold: float | None) -> str:
@@ -200,27 +217,6 @@ def _drift(target: TargetAudit) -> str:
     return f"No difference from the source was found (p = {target.drift.p_value:.2f})."
 
 
-def _steps_to_adapt(target: TargetAudit, source_accuracy: float | None) -> list[str]:
-    steps = [
-        "Adapt the classifier to the target: `ferryman select` chooses images to label, and "
-        "`ferryman fit --source` learns from them together with the source."
-    ]
-    if worst := [
-        row.name
-        for row in by_accuracy_lost(target)[:3]
-        if (_accuracy_lost(row, is_measured(target)) or 0) > SMALL_LOSS
-    ]:
-        steps.append(f"Start with {listed(worst)}, where the most accuracy is lost.")
-    refit = target.target_mean_accuracy
-    if refit is not None and refit < (source_accuracy or 0) - LARGE_LOSS:
-        steps.append(
-            "Try another encoder, or run `ferryman pretrain` on the target's images. With this "
-            "encoder, even a classifier that uses the target's own class means is only "
-            f"{percent(refit)} accurate."
-        )
-    return steps
-
-
 def _accuracy_lost(row: ClassAudit, measured: bool) -> float | None:
     """A class's accuracy on the source minus that on the target. A novel class loses it all."""
     accuracy = row.accuracy if measured else row.estimated_accuracy
@@ -235,5 +231,5 @@ def _threshold(threshold: float) -> str:
     return f"the accuracy threshold of {percent(threshold)}"
 
 
-def _width(estimate: Estimate) -> float:
+def width_of(estimate: Estimate) -> float:
     return (estimate.high or 0) - (estimate.low or 0)

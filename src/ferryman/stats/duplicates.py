@@ -117,8 +117,9 @@ def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
 
 
 def near_duplicates_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which of the points have a near duplicate among the `others`."""
-    return _near_duplicates(normalised(points), normalised(others), _ROUNDING)[0][:, 0]
+    """For each point, the row of its near duplicate among the `others`, or -1."""
+    linked, found = _near_duplicates(normalised(points), normalised(others), _ROUNDING)
+    return np.where(linked[:, 0], found[:, 0], -1)
 
 
 def all_alike(points: np.ndarray, radius: float) -> bool:

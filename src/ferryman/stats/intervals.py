@@ -11,7 +11,8 @@ from ferryman.stats.duplicates import effective_size
 Z_95 = 1.959964
 _PSEUDO_COUNT, _UNSEEN = 0.1, 2.3  # In labels.
 _LEAST_UNLABELLED = 0.75
-_USUAL_CORRELATION = 0.1
+# A few groups often look more alike than they are, so imagined ones steady their variance.
+_USUAL_CORRELATION, _IMAGINED = 0.15, 3
 
 
 def wilson(proportion: float, n: float, z: float = Z_95) -> tuple[float, float]:
@@ -47,7 +48,7 @@ class Proportion:
         """With two or more `groups` those are the sample, and the jackknife gives the variance."""
         weights = np.ones(len(outcomes)) if weights is None else weights
         value, n = float(np.average(outcomes, weights=weights)), effective_size(weights)
-        if groups is None or (groups := renumbered(groups)).max() == 0:
+        if groups is None or (groups := renumbered(groups)).max() in (0, len(groups) - 1):
             return cls(value, n)
         totals, hits = np.bincount(groups, weights), np.bincount(groups, weights * outcomes)
         left_out = (hits.sum() - hits) / (totals.sum() - totals)
@@ -55,9 +56,13 @@ class Proportion:
         # A rare outcome shows its clustering only in the few groups where it occurs.
         seen = min((hits > 0).sum(), (hits < totals - 1e-9).sum())
         others = max(1e-9, n / effective_size(totals) - 1)
-        design_effect = (seen * measured + 1 + others * usual_correlation) / (seen + 1)
+        design_effect = (seen * measured + _IMAGINED * (1 + others * usual_correlation)) / (
+            seen + _IMAGINED
+        )
         design_effect = float(np.clip(design_effect, 1, 1 + others))
-        return cls(value, n / design_effect, len(totals) - 1, (design_effect - 1) / others)
+        return cls(
+            value, n / design_effect, len(totals) - 1 + _IMAGINED, (design_effect - 1) / others
+        )
 
     def interval(self, tail: float = 0.025) -> tuple[float, float]:
         """Wilson's, with Student's quantile. Each end is wrong with the probability `tail`."""

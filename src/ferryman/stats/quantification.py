@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_DRAWS, _ROUNDS = 200, 150
+_DRAWS, _ROUNDS, _CAUTION = 200, 150, 10
 _PSEUDO_COUNT = 0.5  # Spread over each row of errors, so that no confusion is impossible.
 
 
@@ -16,7 +16,7 @@ class Confusion:
     correlation: float
 
     def class_shares(self, predicted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The likeliest proportions for these counts of predictions, and a 95% interval: (3, k).
+        """The proportions for these counts of predictions, and a 95% interval: (3, k).
 
         The interval allows for the few images, for the few labels behind `counts`, and for a group
         whose errors differ from the usual ones.
@@ -29,6 +29,9 @@ class Confusion:
         drawn = rng.gamma(rates * concentration, size=(_DRAWS, k, k)) + 1e-9 * np.eye(k) + 1e-12
         seen = rng.gamma(predicted + 1 / k, size=(_DRAWS, k))
         value = _likeliest(rates[None], predicted[None])[0]
+        # Where errors vary between groups, the usual ones correct a single group only in part.
+        counted = predicted / predicted.sum()
+        value = counted + (value - counted) / (1 + _CAUTION * self.correlation)
         low, high = np.quantile(_likeliest(drawn, seen), [0.025, 0.975], axis=0)
         return np.stack([value, np.minimum(low, value), np.maximum(high, value)])
 

@@ -15,6 +15,7 @@ from ferryman.stats.intervals import Proportion
 MISS = 0.1  # How often the true error may exceed the rate.
 _COVERAGES = np.arange(4, 41) / 40
 _STARTS = 0.1, 0.4, 0.8
+_UNSEEN_ERROR = 0.25  # Among the confident predictions for a group of an unseen kind.
 _FACTORS = np.geomspace(1.1, 100, 80)  # On the number of labels.
 
 
@@ -28,7 +29,10 @@ class Selection:
 
     @property
     def upper_limit(self) -> float:
-        return self.error.interval(MISS / len(_STARTS))[1]
+        """With few groups, the next one may be unlike them all, which no variance shows."""
+        return min(
+            1.0, self.error.interval(MISS / len(_STARTS))[1] + _UNSEEN_ERROR / self.error.freedom
+        )
 
 
 def risk_coverage_curve(

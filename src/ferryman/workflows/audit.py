@@ -1,5 +1,6 @@
 """`audit`: will an encoder and its classifier work on other data?"""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -17,6 +18,7 @@ from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
+    from ferryman.data.sources import Source
     from ferryman.drift.findings import SourceAudit, TargetAudit
 
 _EACH = "Give it once, or once for each target."
@@ -69,12 +71,13 @@ class AuditResult(Result):
 
     def summary(self) -> list[str | Table]:
         header = ["target", "images", "accuracy", "estimate", "class-mean shift", "noise level"]
+        measure = "cross-validated accuracy" if self.source.cross_validated else "accuracy"
         in_groups = f", in {self.source.groups}" if self.source.groups else ""
         parts: list[str | Table] = [
             f"Classifier: {self.classifier_name}",
             f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
             f"{counted(len(self.source.classes), 'class', 'classes')}, "
-            f"accuracy {percent(self.source.accuracy)}{in_groups}",
+            f"{measure} {percent(self.source.accuracy)}{in_groups}",
             Table([*header, "drift p-value", "novel"], [_row(target) for target in self.targets]),
         ]
         for target in self.targets:
@@ -104,6 +107,22 @@ def _row(target: "TargetAudit") -> list[str]:
         number(target.drift.p_value),
         novel_in_words(target),
     ]
+
+
+def _is_chosen(name: str, value: Any) -> bool:
+    parameter = inspect.signature(audit).parameters.get(name)
+    is_plain = value is None or isinstance(value, str | int | float)
+    return parameter is not None and not (is_plain and value == parameter.default)
+
+
+def _arguments_of(target: "Source") -> dict[str, Any]:
+    own = {
+        "target": target.data,
+        "labels": target.labels,
+        "split": target.split,
+        "domain": target.domain,
+    }
+    return {name: value for name, value in own.items() if value is not None}
 
 
 @verb("studio/ field/ --model classifier.onnx --out audit")
@@ -205,6 +224,7 @@ def audit(
     >>> result.targets[0].estimate.method
     'label-free'
     """
+    asked = locals() | shared
     from ferryman.core.embeddings import engine_of
     from ferryman.data.sources import LabelUse, Source, target_sources
     from ferryman.drift.auditing import AuditOptions, check_sets, run_audit
@@ -216,6 +236,7 @@ def audit(
         open_predictor,
     )
     from ferryman.report.audit_page import AUDIT_FILES, write_audit
+    from ferryman.report.next_steps import Commands
     from ferryman.report.verdict import verdict
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
@@ -262,5 +283,10 @@ def audit(
     )
     if folder:
         images = [each.images for each in done.sets]
-        write_audit(folder, result.to_dict(), done.source, done.targets, images)
+        arguments = {name: value for name, value in asked.items() if _is_chosen(name, value)}
+        commands = [
+            Commands(arguments | _arguments_of(each), number, images[number] is not None)
+            for number, each in enumerate(sources, 1)
+        ]
+        write_audit(folder, result.to_dict(), done.source, done.targets, images, commands)
     return result

@@ -150,11 +150,12 @@ def probe(
         check_varied,
         require_views,
         unit_length,
-        warn_of_overlap,
         without_training_images,
     )
     from ferryman.data.classes import classes_of, on_classes
+    from ferryman.data.duplicates import warn_of_overlap
     from ferryman.data.groups.finding import check_groups, grouped_for_probing
+    from ferryman.data.images import ImageSet
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for, provenance_of
@@ -194,7 +195,9 @@ def probe(
             rest = without_training_images(*embedded)
             embedded[1:] = [] if rest is None else [rest]
         embedded = earlier = grouped_for_probing(embedded, groups, earlier)
-        warn_of_overlap(*embedded)
+        if embedded[1:]:
+            pictured = tuple(each if isinstance(each, ImageSet) else None for each in sets)
+            warn_of_overlap(embedded[0], embedded[1], pictured)
         classes = classes_of(*embedded)
         first, *second = (on_classes(unit_length(e) if normalize else e, classes) for e in embedded)
         results, tasks = protocol.scores(first, second[0] if second else None)

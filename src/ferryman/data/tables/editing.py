@@ -8,7 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from ferryman.core.atomic import write_bytes
+from ferryman.core.columns import fill_rows
 from ferryman.core.errors import FerrymanError
 from ferryman.core.locks import held
 from ferryman.core.text import as_text, decode_text
@@ -37,7 +40,7 @@ class LabelFile:
     """A CSV label file that is open for editing.
 
     `labels` maps images, by their positions in `ids`, to classes, in the order of the file. `blank`
-    are the images that the file lists without a label.
+    are the images that the file lists without a label, and `columns` are its other columns.
     """
 
     labels: dict[int, str]
@@ -141,6 +144,9 @@ class LabelFile:
             if image >= 0:
                 self._listed[image].append(rows[line])
         self.labels = {image: name for image, row in matched.items() if (name := labels[row])}
+        self.columns: dict[str, np.ndarray] = {}
+        others = table.other_columns([ids.position, position], [*matched.values()])
+        fill_rows(self.columns, len(self._ids), [*matched], others)
         self.blank = [image for image in matched if image not in self.labels]
         self._rows, self._added, self._seen = [*rows.values()], set[int](), content
         self._body = [*rows].index(table.lines[0]) if labels else len(rows)

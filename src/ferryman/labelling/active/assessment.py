@@ -74,7 +74,7 @@ def assess(
         found = Proportion.of(right, groups=None if codes is None else codes[rows])
         curve.append(Measured(size, found.value, *found.interval()))
     hits, counts = Counter(truth[right]), Counter(truth)
-    copies = near_duplicates_in(pool.embeddings[rows], pool.embeddings[[*training]])
+    copies = near_duplicates_in(pool.embeddings[rows], pool.embeddings[[*training]]) >= 0
     recall = {name: (hits[name], count) for name, count in counts.items()}
     grouping = groups.take(np.array([*training, *held])).grouping if groups else None
     return Assessment(len(held), curve, recall, _gain(pool, stages), int(copies.sum()), grouping)
