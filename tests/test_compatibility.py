@@ -121,6 +121,18 @@ def test_a_stored_monitor_keeps_its_stall_and_knows_its_images(tmp_path, monkeyp
     assert not ferryman.monitor.add("watch", ferryman.embed("batch.npz", encoder="model")).new
 
 
+def test_a_stored_threshold_confusion_and_variation_between_groups_still_apply(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "groups-1", tmp_path / "stored"))
+    then = json.loads(Path("answers.json").read_text())
+    now = ferryman.predict("new.npz", model="model", by="slide")
+    assert now.predictions.review.tolist() == then["review"]
+    assert now.by_group[0].classes["a"].share == pytest.approx(then["share"], abs=1e-3)
+    added = ferryman.monitor.add("watch", "new.npz")
+    assert not added.alert and "other" not in added.causes
+
+
 def released(section):
     record = json.loads((ROOT / "tests/interface.json").read_text())
     return [

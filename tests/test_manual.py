@@ -59,7 +59,6 @@ def example_files(tmp_path, monkeypatch, photos, other_photos):
             shutil.copy(image, name)
     ids = sorted(path.name for path in Path("field").iterdir())
     label(ids[:12], "sample.csv")
-    label(ids, "other_slides.csv")
     few = (
         f"{file.parent.name}/{file.name},{file.parent.name}\n"
         for file in sorted(photos.glob("*/*"))[::3]

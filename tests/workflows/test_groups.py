@@ -284,3 +284,13 @@ def test_refine_checks_its_gain_on_whole_groups(run, tmp_path):
     options = {"encoder": run, "labels": tmp_path / "l.csv", "groups": r"s(\d)"}
     result = ferryman.refine(tmp_path / "tiles", out=tmp_path / "run", **options)
     assert any("form only 2 groups" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("layout", ["{c}/slide{g}", "Slide_{g}/{c}"])
+def test_folders_of_slides_are_neither_classes_nor_a_choice_to_make(layout, run, tmp_path):
+    for row, (pixels, label) in enumerate(zip(*pictures(36), strict=True)):
+        folder = tmp_path / "tiles" / layout.format(c="abc"[label], g=row // 9)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(pixels * (1 - row // 9 / 5))).save(folder / f"{row}.png")
+    result = ferryman.fit(tmp_path / "tiles", encoder=run, out=tmp_path / "model")
+    assert result.classes == [*"abc"] and result.groups.n == 4

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.data.groups.names import are_numbered_sources
 
 ALL = "all"
 USUAL_COLUMNS = ("label", "fine_label", "labels")
@@ -92,7 +93,9 @@ class Selection:
         wanted = getattr(self, option)
         if wanted in options:
             return [wanted]
-        merge = len(options) == 1 or (option == "domain" and self.merge_domains)
+        merge = len(options) == 1 or (
+            option == "domain" and (self.merge_domains or are_numbered_sources(options))
+        )
         if wanted == ALL or (wanted is None and merge):
             return options
         if wanted is None:

@@ -7,15 +7,17 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from ferryman.core.errors import counted
-from ferryman.core.groups import Grouping
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    from ferryman.core.groups import Grouping
 
 
 @dataclass
@@ -52,7 +54,7 @@ class LabelResult(Result):
     interval: dict[str, float] | None
     n_passed_over: int
     out: Path | None
-    groups: Grouping | None = None
+    groups: "Grouping | None" = None
 
     def summary(self) -> list[str | Table]:
         parts: list[str | Table] = [

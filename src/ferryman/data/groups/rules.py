@@ -11,6 +11,7 @@ from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.groups import FILE_NAME, FOLDER, Groups
 from ferryman.core.samples import Samples
 from ferryman.core.warnings import warn
+from ferryman.data.groups.names import are_numbered_sources, is_source_word, words_of
 
 _WORD, _GAP = r"[^/_. -]+", r"[_. -]+"
 _MOST_WORDS, _MOST_LEVELS, _IDS_SEEN = 6, 3, 200
@@ -19,10 +20,6 @@ _ATTRIBUTES = re.compile(
     r"labels?|class(es)?|categor(y|ies)|tags?|types?|kinds?|species|captions?|targets?|"
     r"splits?|subsets?|folds?|sets?|train|test|valid|val|width|height|size|weight|format|"
     r"confidence|scores?|novel|review|engine|annotators?|reviewers?"
-)
-_SOURCES = re.compile(
-    r"(slide|wsi|patient|subject|donor|specimen|case|scene|part|video|"
-    r"group|site|hospital|area|plate|well|lot|batch|session)s?(id)?"
 )
 
 
@@ -86,8 +83,8 @@ def stated_rule(text: str, samples: Samples, name: str, option: str = "--groups"
 def offered_rules(samples: Samples) -> Iterator[Rule]:
     """Every rule that might give groups: the columns, then folders, then parts of file names."""
     for column in samples.columns:
-        words = _words(column)
-        if not any(map(_ATTRIBUTES.fullmatch, words)) or _SOURCES.fullmatch("".join(words[-1:])):
+        words = words_of(column)
+        if not any(map(_ATTRIBUTES.fullmatch, words)) or is_source_word("".join(words[-1:])):
             yield Rule(column, column)
     ids = samples.ids[:: 1 + len(samples) // _IDS_SEEN]
     for level in range(min(_MOST_LEVELS, max(each.count("/") for each in ids))):
@@ -108,20 +105,15 @@ def offered_rules(samples: Samples) -> Iterator[Rule]:
 def names_a_source(groups: Groups) -> bool:
     """Whether the column, or else each group, is called something like `slide` or `patient`."""
     if groups.by not in (FOLDER, FILE_NAME):
-        words = [word for word in _words(groups.by) if word not in ("id", "name", "number", "no")]
-        return any(map(_SOURCES.fullmatch, words[-1:]))
-    names = groups.names[np.unique(groups.codes)[:_IDS_SEEN]]
-    return all(re.search(r"\d", n) and any(map(_SOURCES.fullmatch, _words(n))) for n in names)
+        words = [word for word in words_of(groups.by) if word not in ("id", "name", "number", "no")]
+        return any(map(is_source_word, words[-1:]))
+    return are_numbered_sources(groups.names[np.unique(groups.codes)[:_IDS_SEEN]])
 
 
 def names_splits(groups: Groups) -> bool:
     """Whether the groups are parts of a data set, such as `train_good` and `test_good`."""
     names = groups.names[np.unique(groups.codes)[:_IDS_SEEN]]
     return all(
-        any(map(_ATTRIBUTES.fullmatch, _words(name))) and not re.search(r"\d", name)
+        any(map(_ATTRIBUTES.fullmatch, words_of(name))) and not re.search(r"\d", name)
         for name in names
     )
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -10,7 +10,13 @@ from ferryman.core.labels import encode_labels
 from ferryman.core.samples import Samples
 from ferryman.data.containers import Container, Folder
 from ferryman.data.decoding import RawImage
-from ferryman.data.folder_names import Folders, is_wrapper, means_unlabelled, unwrapped
+from ferryman.data.folder_names import (
+    Folders,
+    is_wrapper,
+    means_unlabelled,
+    unwrapped,
+)
+from ferryman.data.groups.names import are_numbered_sources
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.band_files import band_stacks
 from ferryman.data.layouts.common import fetch_file, is_image
@@ -162,4 +168,6 @@ def _is_level(
     # Domains repeat their class folders. Classes that each hold one `images` folder do not count.
     inner = [names for name, names in below.items() if name not in blank]
     repeats = Counter(name for names in inner for name in names)
+    if are_numbered_sources(repeats) and not are_numbered_sources(below.keys() - blank):
+        return False  # Nor do classes that hold the same slides.
     return all(inner) and len(repeats) > 1 and max(repeats.values()) > 1

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.groups import Grouping
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import EmbeddingOptions, Settings
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
+
+if TYPE_CHECKING:
+    from ferryman.core.groups import Grouping
 
 
 @dataclass
@@ -38,7 +40,7 @@ class StartResult(Result):
     n: int
     classes: list[str]
     accuracy: float
-    groups: Grouping | None = None
+    groups: "Grouping | None" = None
 
     def summary(self) -> list[str | Table]:
         return [
