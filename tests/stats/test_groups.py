@@ -138,3 +138,13 @@ def test_independent_points_are_not_joined_in_any_number_of_dimensions(width):
     rng, labels = np.random.default_rng(0), np.arange(600) % 30
     points = 5 * rng.normal(size=(30, width))[labels] + rng.normal(size=(600, width))
     assert similar_groups(points, labels) is None
+
+
+def test_a_copy_of_a_training_image_in_another_group_is_not_tested():
+    rng, labels, groups = np.random.default_rng(0), np.arange(120) % 2, np.arange(120) // 20
+    points = rng.normal(size=(120, 30))
+    points[100:110] = points[:10]
+    tested = np.concatenate(
+        [held for _, held in stratified_folds(labels, 5, rng, None, points, groups)]
+    )
+    assert sorted(tested) == [*range(10, 100), *range(110, 120)]

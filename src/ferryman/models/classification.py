@@ -110,9 +110,11 @@ def fit_model(
         classifier.fit(own.points, own.labels, views=held_out_from.views, groups=own.groups)
     else:
         own = _with_unlabelled(target, data.unlabelled)
-        others = (*vars(Labelled.of(source)).values(),) if source else None
+        others = source and (source.embeddings, source.labels, usable_codes(source.samples.groups))
         by_group = len(labelled) and usable_codes(groups) is not None
-        classifier.fit(own.points, own.labels, others, groups=own.groups if by_group else None)
+        classifier.fit(
+            own.points, own.labels, others or None, groups=own.groups if by_group else None
+        )
     _warn_of_method(classifier, len(labelled), n_unlabelled, source is not None)
     record = _record(classifier, held_out_from, source if len(labelled) else None)
     function, meta = classifier.function_, model_meta(*data.sets)

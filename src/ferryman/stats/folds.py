@@ -24,18 +24,19 @@ def stratified_folds(
     Near duplicates among `points` share a fold, and count as one row.
 
     With `groups`, whole groups are held out instead, and a class that lies in one fold is neither
-    trained on nor held out in it.
+    trained on nor held out in it. Nor is a near duplicate of a training row held out.
     """
     rank, size = _ranks(labels, rng)
     used = np.flatnonzero(rank < np.maximum(count, size * (most or len(labels)) / len(labels)))
     labels, rank = labels[used], rank[used]
+    copies = np.arange(len(used))
+    if points is not None and len(used):
+        copies = duplicate_groups(points[used], labels)
     if groups is not None:
         folds = _group_folds(labels, renumbered(groups[used]), count, rng)
-        return [(used[train], used[held]) for train, held in folds]
-    groups = np.arange(len(used))
-    if points is not None and len(used):
-        groups = duplicate_groups(points[used], labels)
-    leaders, members = np.unique(groups, return_inverse=True)
+        unseen = ((train, held[~np.isin(copies[held], copies[train])]) for train, held in folds)
+        return [(used[train], used[held]) for train, held in unseen if len(held)]
+    leaders, members = np.unique(copies, return_inverse=True)
     place, n_groups = _places(labels[leaders], np.argsort(rank[leaders], kind="stable"))
     fold = np.where(n_groups > 1, place % count, -1)[members]
     return [(used[fold != held], used[fold == held]) for held in range(count) if held in fold]
@@ -57,7 +58,7 @@ def _group_folds(
     for number in range(count):
         train = np.flatnonzero(fold != number)
         held = np.flatnonzero((fold == number) & np.isin(labels, labels[train]))
-        if len(held) and len(np.unique(labels[train])) > 1:
+        if len(np.unique(labels[train])) > 1:
             yield train, held
 
 

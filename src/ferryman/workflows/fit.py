@@ -9,6 +9,7 @@ from ferryman.core.errors import FerrymanError, counted, require_choice
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
+from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -132,10 +133,11 @@ class FitResult(Result):
         rate = f"{100 * review.max_error:g}%"
         picture = [f"{self.out / 'review.png'} shows the error against the share that is reviewed."]
         if review.error is not None:
+            unsure = f", and those with a confidence below {percent(review.threshold)}"
+            unsure *= review.threshold > 1 / len(self.classes)
             return [
                 f"To keep the error below {rate}, about {review.share:.0%} of the predictions go "
-                f"to review: novel images, and those with a confidence below "
-                f"{percent(review.threshold)}. Of the other held-out images, "
+                f"to review: novel images{unsure}. Of the other held-out images, "
                 f"{percent(review.error)} were wrong.",
                 *picture,
             ]
@@ -243,6 +245,7 @@ def fit(
     from ferryman.data.classes import classes_of
     from ferryman.data.groups.finding import check_groups
     from ferryman.data.sources import LabelUse, Source
+    from ferryman.data.tables.templates import chosen_for_training
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import open_for
     from ferryman.models.classification import TrainingData, check_classes, fit_model
@@ -280,6 +283,11 @@ def fit(
     embedded = embedder.embed_all(*opened.values(), n_views=[*views.values()])
     network = embedder.encoder_to_store(*embedded)
     data = TrainingData(**dict(zip(opened, embedded, strict=True))).grouped(groups)
+    if max_error is not None and chosen_for_training(labels, data.target).any():
+        warn(
+            f"The images in {labels} were chosen for training, and are not a random sample. The "
+            "error outside review may be higher on other images."
+        )
     found = fit_model(
         str(folder), data, FewLabelClassifier(probe, balanced, settings.seed), max_error
     )

@@ -98,11 +98,10 @@ class PredictResult(Result):
             )
 
         rows = [[each.name, f"{each.n:,}", largest(each)] for each in self.by_group[:_ROWS_SHOWN]]
-        count = counted(len(self.by_group), "group")
         where = f"{self.out} has" if self.out else "--out and --json give"
         return [
             Table(["group", "images", "largest classes, with 95% intervals"], rows),
-            f"{where} every class of the {count}.",
+            f"{where} every class of every group.",
         ]
 
     def _counts(self) -> Table:

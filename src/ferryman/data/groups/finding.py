@@ -103,6 +103,10 @@ class _Candidate:
         plausible = found.correlation + 2 * found.error > _USUAL_CORRELATION
         return _is_clear(found) or (self.is_source and plausible)
 
+    @property
+    def preference(self) -> tuple[bool, bool, float]:
+        return _is_clear(self.dependence), self.is_source, self.dependence.correlation
+
 
 def find_groups(data: Embeddings) -> Groups | None:
     known, rng = data.samples.targets.known, np.random.default_rng(0)
@@ -121,7 +125,7 @@ def find_groups(data: Embeddings) -> Groups | None:
         ]
     enough = [each for each in candidates if each.n >= FEWEST_GROUPS]
     if supported := [each for each in enough if each.is_supported]:
-        best = max(supported, key=lambda each: (each.is_source, each.dependence.correlation))
+        best = max(supported, key=lambda each: each.preference)
         return evidence.coarsest(best, enough).rule.groups(data.samples)
     if too_few := [each for each in candidates if each.is_source and each.is_supported]:
         return too_few[0].rule.groups(data.samples)
@@ -136,21 +140,19 @@ class _Evidence:
         self._labels = renumbered(self._samples.targets.labels[:n_labelled])
 
     def candidates(self) -> list[_Candidate]:
-        found, seen, n_labelled = [], set[bytes](), len(self._labels)
+        found, seen, n_labelled = [], set[tuple[bool, bytes]](), len(self._labels)
         for rule in offered_rules(self._samples):
             groups = rule.groups(self._samples)
             codes, counted = groups.codes, groups.take(np.arange(n_labelled or len(self._rows)))
             is_source = names_a_source(counted)
-            if (
-                len(groups.names) == len(codes)
-                or (key := bytes([is_source]) + codes.tobytes()) in seen
-            ):
+            if len(groups.names) == len(codes) or (key := (is_source, codes.tobytes())) in seen:
                 continue
             seen.add(key)
             if names_splits(counted) or self._restates_the_class(counted.codes, is_source):
                 continue
             shared = np.flatnonzero(np.bincount(codes)[codes] > 1)
-            if 2 * (shared < len(counted.codes)).sum() < len(counted.codes) and not is_source:
+            mostly_alone = (shared < len(counted.codes)).sum() < len(counted.codes) / 2
+            if mostly_alone and not is_source:
                 continue
             measured = dependence(self._points[shared], self._classes[shared], codes[shared])
             found.append(_Candidate(rule, codes, counted.grouping.n, is_source, measured))
