@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ferryman.stats.duplicates import duplicate_groups, near_duplicate_groups, near_duplicates_in
+from ferryman.stats.duplicates import duplicate_groups, near_duplicate_groups, originals_in
 from tests.helpers import classes
 
 
@@ -16,16 +16,16 @@ def varying_in(dimensions, n, rng):
 def test_distinct_images_rarely_pass_for_copies_in_any_dimension(dimensions, n):
     rng = np.random.default_rng(0)
     bank, others = varying_in(dimensions, n, rng), varying_in(dimensions, 2000, rng)
-    assert near_duplicates_in(others, bank).mean() < 0.015
+    assert (originals_in(others, bank) >= 0).mean() < 0.015
     assert sum(len(rows) - 1 for rows in near_duplicate_groups(bank)) <= 0.02 * n
-    assert near_duplicates_in(bank + rng.normal(0, 0.001, bank.shape), bank).all()
+    assert (originals_in(bank + rng.normal(0, 0.001, bank.shape), bank) >= 0).all()
 
 
 @pytest.mark.parametrize("size", [10, 30, 50, 70])
 def test_copies_are_found_wherever_their_class_ends(size):
     rng = np.random.default_rng(0)
     bank = np.repeat(rng.normal(0, 1.5, (30, 64)), size, axis=0) + rng.normal(size=(30 * size, 64))
-    assert near_duplicates_in(bank + rng.normal(0, 0.3, bank.shape), bank).all()
+    assert (originals_in(bank + rng.normal(0, 0.3, bank.shape), bank) == range(len(bank))).all()
 
 
 @pytest.mark.parametrize("frames", [5, 30])
@@ -39,7 +39,7 @@ def test_the_frames_of_a_slow_pan_are_one_group(frames):
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 7])
 def test_a_copy_is_found_among_very_few(n):
     points = np.random.default_rng(0).normal(size=(n + 1, 64))
-    assert near_duplicates_in(points, points[:n]).tolist() == [True] * n + [False]
+    assert originals_in(points, points[:n]).tolist() == [*range(n), -1]
 
 
 @pytest.mark.parametrize(("frames", "jitter"), [(2, 0.28), (100, 0.05)], ids=["copies", "bursts"])

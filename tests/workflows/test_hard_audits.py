@@ -144,9 +144,9 @@ def test_a_source_that_the_model_was_fitted_on_is_recognised(overfitted):
     )
     result, found, truth = blind(again, target, model=model)
     assert result.source.accuracy == pytest.approx(model.cross_validation["linear"])
-    assert "fitted on 150" in result.warnings[0] and "falls" not in found.verdict
+    assert result.source.cross_validated and "falls" not in found.verdict
     assert covers(found.estimate, truth)
-    assert "fitted on" not in " ".join(ferryman.audit(target, points, model=model).warnings)
+    assert not ferryman.audit(target, points, model=model).source.cross_validated
 
 
 @pytest.mark.parametrize("kind", ["released", "scikit-learn"])

@@ -11,7 +11,7 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_images
 from ferryman.data.resizing import WholeImage
-from ferryman.stats.duplicates import near_duplicates_in
+from ferryman.stats.duplicates import originals_in
 from ferryman.stats.vectors import row_keys
 
 _MOST_TRIED, _MOST_CONFIRMED, _MOST_LISTED = 1_000, 100, 6
@@ -43,7 +43,7 @@ def warn_of_overlap(
         )
     rest = np.flatnonzero(~same)
     tried = rest[sample_rows(len(rest), _MOST_TRIED, 0)]
-    originals = near_duplicates_in(other.embeddings[tried], first.embeddings)
+    originals = originals_in(other.embeddings[tried], first.embeddings)
     near = np.flatnonzero(originals >= 0)
     some = near[sample_rows(len(near), _MOST_CONFIRMED, 0)]
     pairs = [NearDuplicate(other.ids[tried[row]], first.ids[originals[row]]) for row in some]

@@ -286,6 +286,6 @@ def _doubts(assessment: Assessment) -> list[str]:
             f"recognition. {beyond}"
         ]
     return [
-        "It has shifted, and new classes cannot be told apart from the shift, so novel_share is "
-        f"null. If it has many images of new classes, the estimate is too high. {beyond}"
+        "It has shifted, and new classes cannot be told apart from the shift. If it has many "
+        f"images of new classes, the estimate is too high. {beyond}"
     ]

@@ -57,9 +57,8 @@ def _model(name: str, session: Session, current: LearnerState) -> Model:
         function = function.scaled(factor := fit_inverse_temperature(logits, truth, prior=1))
         answers = logits.argmax(axis=1), calibrated(logits, factor).max(axis=1)
         own = None if groups is None else groups[rows]
-        confusion = Validation(rows, truth, *answers, np.ones(len(rows)), own).confusion(
-            len(classes)
-        )
+        validation = Validation(rows, truth, *answers, np.ones(len(rows)), own)
+        confusion = validation.confusion(len(classes))
     sampled, training = embeddings[sample], embeddings[[*current.training]]
     own = None if groups is None else groups[sample]
     detector = NoveltyDetector.around(sampled, function.predict(sampled), own)

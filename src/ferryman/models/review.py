@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferryman.classifiers.validation import Validation
-from ferryman.stats.risk_control import labels_factor, risk_coverage_curve, widest_selection
+from ferryman.stats.risk_control import (
+    labels_factor,
+    lowest_rates,
+    risk_coverage_curve,
+    widest_selection,
+)
 
 REVIEW_FILE, REVIEW_TITLE = "review.png", "Error against coverage"
 EVERYTHING = 2.0  # A threshold that no confidence reaches.
@@ -14,11 +19,11 @@ EVERYTHING = 2.0  # A threshold that no confidence reaches.
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """The held-out `error` on the most confident fraction `coverage`, and its upper limit."""
+    """The held-out `error` on the most confident `coverage`, and the rate that can be promised."""
 
     coverage: float
     error: float
-    high: float
+    promised: float
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,8 @@ class Review:
     def of(cls, validation: Validation, novel: np.ndarray, max_error: float) -> "Review":
         confidence = np.where(novel, 0.0, validation.confidence)
         tested = risk_coverage_curve(confidence, ~validation.correct, validation.groups)
-        distinct = {each.coverage: each for each in tested if each.coverage}.values()
-        curve = [CurvePoint(each.coverage, each.error.value, each.upper_limit) for each in distinct]
+        points = zip(tested, lowest_rates(tested).tolist(), strict=True)
+        curve = [CurvePoint(s.coverage, s.error.value, rate) for s, rate in points if s.coverage]
         if found := widest_selection(tested, max_error):
             return cls(max_error, found.threshold, 1 - found.coverage, found.error.value, 0, curve)
         factor = labels_factor(tested, max_error)

@@ -22,8 +22,11 @@ _AUDIT = "layer", "groups", "fail_under"
 
 @dataclass(frozen=True)
 class Step:
+    """The `note` explains the `commands`, if there are any."""
+
     text: str
     commands: list[str] = field(default_factory=list)
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,12 +97,9 @@ def next_steps(
     budget = min(_TO_LABEL, target.n - target.n_labelled)
     unsure = estimate.method in ("label-free", None) or width_of(estimate) > _WIDE_RANGE
     if unsure and budget and not calm:
-        text = (
-            f"Have someone label {budget} random images, which measures the accuracy. The first "
-            "command chooses them, and the second audits again with their labels."
-        )
-        lines = commands.to_measure(budget)
-        steps.append(Step(text if lines else text.partition(" The first")[0], lines))
+        text = f"Have someone label {budget} random images, which measures the accuracy."
+        note = "The first command chooses them, and the second audits again with their labels."
+        steps.append(Step(text, commands.to_measure(budget), note))
     if outcome in ("weakens", "breaks"):
         steps += _steps_to_adapt(target, source_accuracy, commands)
     if target.passed is False and not steps:

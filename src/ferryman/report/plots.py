@@ -72,9 +72,13 @@ def draw_review(review: Review, path: Path) -> None:
 
     figure = Figure(figsize=_INCHES, layout="constrained")
     axes, coverage = figure.add_subplot(), [point.coverage for point in review.curve]
-    errors, highs = ([getattr(point, key) for point in review.curve] for key in ("error", "high"))
+    errors, highs = (
+        [getattr(point, key) for point in review.curve] for key in ("error", "promised")
+    )
     axes.plot(coverage, errors, label="on held-out images")
-    axes.fill_between(coverage, errors, highs, alpha=0.2, label="how much higher it may be")
+    axes.fill_between(
+        coverage, errors, highs, alpha=0.2, label="up to the error that can be promised"
+    )
     axes.axhline(review.max_error, color="black", linestyle="--", label="the highest error allowed")
     if review.error is not None:
         chosen = f"chosen: {review.share:.0%} go to review"
@@ -84,7 +88,7 @@ def draw_review(review: Review, path: Path) -> None:
     axes.set_xlabel("coverage: the most confident predictions, which nobody reviews")
     axes.set_title(REVIEW_TITLE, loc="left")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(PercentFormatter(1, decimals=int(top < 0.1)))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, format="png", dpi=_DPI, metadata={"Title": REVIEW_TITLE})

@@ -116,7 +116,7 @@ def near_duplicate_groups(points: np.ndarray) -> list[np.ndarray]:
     return sorted(found, key=len, reverse=True)
 
 
-def near_duplicates_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+def originals_in(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each point, the row of its near duplicate among the `others`, or -1."""
     linked, found = _near_duplicates(normalised(points), normalised(others), _ROUNDING)
     return np.where(linked[:, 0], found[:, 0], -1)

@@ -6,7 +6,6 @@ just for lack of images, so there are several starts, which share the allowed pr
 """
 
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 import numpy as np
 
@@ -51,11 +50,18 @@ def risk_coverage_curve(
     return curve
 
 
+def lowest_rates(curve: list[Selection]) -> np.ndarray:
+    """For each selection, the lowest rate at which some sequence of tests gets as far as it."""
+    limits, lowest = np.array([each.upper_limit for each in curve]), np.ones(len(curve))
+    for start in np.searchsorted(_COVERAGES, _STARTS):
+        lowest[start:] = np.minimum(lowest[start:], np.maximum.accumulate(limits[start:]))
+    return lowest
+
+
 def widest_selection(curve: list[Selection], rate: float) -> Selection | None:
     """The largest coverage whose error is shown to be at most `rate`, if there is any."""
-    sequences = (curve[start:] for start in np.searchsorted(_COVERAGES, _STARTS))
-    passed = (s for each in sequences for s in takewhile(lambda s: s.upper_limit <= rate, each))
-    return max(passed, key=lambda each: each.coverage, default=None)
+    passed = np.flatnonzero(lowest_rates(curve) <= rate)
+    return curve[passed[-1]] if len(passed) else None
 
 
 def labels_factor(curve: list[Selection], rate: float) -> float | None:

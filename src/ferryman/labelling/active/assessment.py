@@ -9,7 +9,7 @@ import numpy as np
 from ferryman.core.groups import Grouping, Groups, usable_codes
 from ferryman.labelling.active.held_out import HeldOutScorer
 from ferryman.labelling.active.pool import Pool, PoolClassifier
-from ferryman.stats.duplicates import near_duplicates_in
+from ferryman.stats.duplicates import originals_in
 from ferryman.stats.intervals import Proportion
 
 FEWEST_HELD_OUT = 5
@@ -74,7 +74,7 @@ def assess(
         found = Proportion.of(right, groups=None if codes is None else codes[rows])
         curve.append(Measured(size, found.value, *found.interval()))
     hits, counts = Counter(truth[right]), Counter(truth)
-    copies = near_duplicates_in(pool.embeddings[rows], pool.embeddings[[*training]]) >= 0
+    copies = originals_in(pool.embeddings[rows], pool.embeddings[[*training]]) >= 0
     recall = {name: (hits[name], count) for name, count in counts.items()}
     grouping = groups.take(np.array([*training, *held])).grouping if groups else None
     return Assessment(len(held), curve, recall, _gain(pool, stages), int(copies.sum()), grouping)
