@@ -205,3 +205,10 @@ def test_every_view_fits_a_phone(serve, tab, scheme):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, link.inner_text()
     red = int(page.evaluate("getComputedStyle(document.body).color")[4:].split(",")[0])
     assert (red > 128) == (scheme == "dark")
+
+
+def test_a_column_of_the_label_file_gives_the_groups(serve, tab):
+    rows = (f"{i:03}.png,{'abc'[i % 3]},s{i // 30}\n" for i in range(150))
+    Path("labels.csv").write_text("id,label,slide\n" + "".join(rows))
+    page = tab(serve("--groups", "slide"))
+    expect(page.locator("#accuracy")).to_contain_text("The labels come from 5 groups by slide")

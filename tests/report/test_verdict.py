@@ -36,7 +36,7 @@ def test_a_verdict_says_why_an_estimate_above_the_threshold_fails():
         "that. Accuracy may or may not hold. Estimated without labels, the accuracy is 85.0% "
         "(75.0% to 95.0%), compared with 90.0% on the source."
     )
-    assert label_and_reason(found, SOURCE_ACCURACY, 0.8) == ("fails", "It may be as low as 75%.")
+    assert label_and_reason(found, SOURCE_ACCURACY, 0.8) == ("fails", "It may be as low as 75.0%.")
     commands = Commands({"source": "old", "target": "day 1", "skip_unreadable": True}, 1)
     assert next_steps(found, SOURCE_ACCURACY, commands)[0].commands[1] == (
         "ferryman audit old 'day 1' --target-labels sample-1.csv --skip-unreadable"

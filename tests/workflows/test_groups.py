@@ -294,3 +294,9 @@ def test_folders_of_slides_are_neither_classes_nor_a_choice_to_make(layout, run,
         Image.fromarray(np.uint8(pixels * (1 - row // 9 / 5))).save(folder / f"{row}.png")
     result = ferryman.fit(tmp_path / "tiles", encoder=run, out=tmp_path / "model")
     assert result.classes == [*"abc"] and result.groups.n == 4
+
+
+def test_a_group_that_is_typed_in_two_ways_is_one():
+    data = slides(patient="P{g}")
+    data["patient"][1::2] = [f" {each.lower()}" for each in data["patient"][1::2]]
+    assert found_in(data) == Grouping("patient", 12)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_array
 
@@ -270,7 +269,8 @@ class LinearProbe(AffineProbe):
         centre = points.mean(axis=0)
         scale = float(np.sqrt(points.var(axis=0).mean())) or 1.0
         points = (points - centre) / scale
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # It would warn of slow convergence, and take few labels of many classes for a regression.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             self.C_ = self.C or self._chosen_c(replace(data, points=points))
             model = LogisticRegression(C=self.C_, max_iter=500).fit(points, labels)
         weights, offsets = model.coef_.astype(float), model.intercept_.astype(float)

@@ -95,7 +95,7 @@ def label_and_reason(
         return label, "No accuracy can be given."
     if threshold is not None:
         if not target.passed and estimate.accuracy >= threshold:
-            return label, f"It may be as low as {estimate.low:.0%}."
+            return label, f"It may be as low as {percent(estimate.low)}."
         fell = ", although lower than on the source" * (outcome in ("weakens", "breaks"))
         return (
             label,
@@ -109,7 +109,7 @@ def label_and_reason(
         "holds": "No change was found."
         if _is_unchanged(target)
         else "It is about as high as on the source.",
-        "unclear": f"It may be as low as {estimate.low:.0%}.",
+        "unclear": f"It may be as low as {percent(estimate.low)}.",
     }
     lost = f"It is {100 * (usual - estimate.accuracy):.0f} points lower than on the source."
     return label, reasons.get(outcome, lost)

@@ -41,11 +41,16 @@ class Rule:
         )
 
     def groups(self, samples: Samples) -> Groups:
-        """An image without a value is a group of its own, named by its id."""
+        """An image without a value is a group of its own, named by its id.
+
+        Values that differ only in case or spacing are one group, with its first spelling.
+        """
         values, positions = self.values(samples), dict[str | int, int]()
-        keys = (value or row for row, value in enumerate(values))
+        spelt = {value: "".join(value.casefold().split()) for value in set(values)}
+        keys = (spelt[value] or row for row, value in enumerate(values))
         codes = np.fromiter((positions.setdefault(key, len(positions)) for key in keys), np.int64)
-        names = (key if isinstance(key, str) else samples.ids[key] for key in positions)
+        first = np.unique(codes, return_index=True)[1]
+        names = (values[row].strip() or samples.ids[row] for row in first)
         return Groups(self.by, codes, np.fromiter(names, object), self.text)
 
 
