@@ -300,3 +300,8 @@ def test_a_group_that_is_typed_in_two_ways_is_one():
     data = slides(patient="P{g}")
     data["patient"][1::2] = [f" {each.lower()}" for each in data["patient"][1::2]]
     assert found_in(data) == Grouping("patient", 12)
+
+
+def test_a_named_part_is_kept_although_some_parts_look_alike():
+    data = parts() | {"part": np.arange(300) // 5 * 2 + (np.arange(300) % 5 > 2)}
+    assert found_in(data) == Grouping("part", 120)

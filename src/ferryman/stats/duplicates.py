@@ -29,7 +29,7 @@ _MOST_OF_A_CLASS = 0.7
 # rank, and how many images would have such a neighbour by chance.
 _VIEW_RATIO, _VIEW_RANK, _VIEWS_BY_CHANCE = 0.72, 20, 0.2
 _FEWEST_IN_A_CLASS, _LEAST_WITH_A_VIEW = 10, 0.45
-_MOST_VIEWS, _WIDER_FOR_LINKS = 8, 1.05
+_MOST_VIEWS, _WIDER_FOR_LINKS, _NEAREST_RATIO = 8, 1.05, 0.85
 
 
 def duplicate_radius(points: np.ndarray, labels: np.ndarray) -> float:
@@ -104,7 +104,8 @@ def similar_groups(points: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
         distances, found = nearest(units[cell], units[cell], rank, skip_own=True)
         reach, found = _WIDER_FOR_LINKS * ratio * distances[:, -1], found[:, :_MOST_VIEWS]
         linked = distances[:, :_MOST_VIEWS] < np.sqrt(reach[:, None] * reach[found])
-        linked[:, 0] = True  # Joining two objects does less harm than parting one.
+        # Joining two objects does less harm than parting one.
+        linked[:, 0] |= distances[:, 0] < _NEAREST_RATIO * distances[:, -1]
         groups[cell] = cell[_components(linked, found)]
     return groups
 

@@ -34,7 +34,7 @@ from ferryman.stats.whitening import whitening_projection
 _MOST_LABELLED, _MOST_UNLABELLED, _MOST_WHITENED, _DIMENSIONS = 50_000, 2_000, 2_000, 64
 _LEAST_CORRELATION, _CLEAR = 0.02, 4.0  # The second is in standard errors.
 _USUAL_CORRELATION = 0.08  # Among the tiles of a slide.
-_NESTED, _HOLDS_THE_VIEWS = 0.98, 0.7
+_NESTED, _HOLDS_THE_VIEWS = 0.98, 0.3  # Similarity joins some objects, so it cannot be stricter.
 _MOST_OF_A_CLASS, _ALL_OF_A_CLASS = 0.8, 0.95
 _FEWER_THAN_DUPLICATES = 0.75
 
