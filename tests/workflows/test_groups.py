@@ -305,3 +305,12 @@ def test_a_group_that_is_typed_in_two_ways_is_one():
 def test_a_named_part_is_kept_although_some_parts_look_alike():
     data = parts() | {"part": np.arange(300) // 5 * 2 + (np.arange(300) % 5 > 2)}
     assert found_in(data) == Grouping("part", 120)
+
+
+def test_parts_that_are_merely_hard_to_classify_are_not_called_wrong(tmp_path):
+    data = parts() | {"part": np.arange(300) // 5}
+    own = np.arange(300) // 5
+    # A third of two classes' parts show no sign of their class, as with a tiny defect.
+    data["embeddings"] += 3 * MEANS[np.where(own % 9 < 3, 0, own % 3)]
+    data["embeddings"][own % 9 < 3] += (MEANS[0] - MEANS[own % 3])[own % 9 < 3]
+    assert max((each.score for each in ferryman.fit(data, out=tmp_path).suspects), default=0) < 0.6

@@ -26,7 +26,7 @@ _LEAST_WRONG = 0.03  # A few wrong labels are too few to measure a rate from, bu
 _PROPAGATION = 0.4
 _HALF_WAY = 25  # Labels per class. With fewer the plain means count more than the covariance.
 _MOST_LISTED = 1_000
-_MOST_SCORES_BY_GROUP, _ONE_LABEL_PER_GROUP, _MOST_WRONG = 20_000_000, 0.9, 0.1
+_MOST_SCORES_BY_GROUP, _ONE_LABEL_PER_GROUP, _MOST_WRONG = 20_000_000, 0.9, 0.12
 _SHORTEST, _MIXED_UP = 4, 0.25
 
 
@@ -87,12 +87,15 @@ def _across_groups(alone: LabelScores, data: Labelled, trusted: np.ndarray) -> L
     some = np.unique(cells, return_index=True)[1] if one_label else np.arange(len(rows))
     some = some[sample_rows(len(some), max(200, _MOST_SCORES // k), 0)]
     wrong, factor = wrong_label_rate(scores[some], labels[some], np.full(k, 1 / k), _LEAST_WRONG)
-    # Errors on new groups pass for wrong labels, and would raise that rate without limit.
-    posterior = true_class_probabilities(factor * scores, labels, min(wrong, _MOST_WRONG))
+    posterior = true_class_probabilities(factor * scores, labels, wrong)
     doubt = 1 - posterior[np.arange(len(rows)), labels]
     found = LabelScores(alone.scores.copy(), alone.suggested.copy())
     found.scores[rows] = np.minimum(doubt, alone.scores[rows])
     if one_label:
+        # Errors on new groups pass for wrong labels. The more there are, the fewer can be such.
+        missed = np.bincount(labels[some], scores[some].argmax(axis=1) != labels[some])
+        counts = np.bincount(labels[some])
+        doubt *= _MOST_WRONG / max(_MOST_WRONG, np.mean(missed[counts > 0] / counts[counts > 0]))
         # A label that differs from the rest of its group is shown up by them.
         agrees = 2 * np.bincount(cells)[cells] > np.bincount(groups)[groups[rows]]
         found.scores[rows] = np.where(agrees, doubt, alone.scores[rows])
