@@ -88,6 +88,11 @@ def spread(values: Iterable[float]) -> dict[str, float]:
     }
 
 
+def interval_score(low: float, high: float, truth: float, level: float = 0.9) -> float:
+    """The width plus a charge for a miss, from "Strictly Proper Scoring Rules". Lower is better."""
+    return high - low + 2 / (1 - level) * max(0.0, low - truth, truth - high)
+
+
 def results_folder(args: argparse.Namespace) -> Path:
     return args.results or args.work / "results"
 

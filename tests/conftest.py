@@ -31,6 +31,11 @@ def _empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FERRYMAN_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def _no_judge_from_a_hub(monkeypatch):
+    monkeypatch.setattr("ferryman.drift.judge_choice._DEFAULTS", {})
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("photos"), class_files(*pictures(36)))

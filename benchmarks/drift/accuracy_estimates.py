@@ -54,14 +54,19 @@ def audited(case: shift_conditions.Case) -> dict:
         "covered": estimate.low - SLACK <= truth <= estimate.high + SLACK,
         "too_high": truth < estimate.low - SLACK,
         "width": estimate.high - estimate.low,
+        "interval_score": common.interval_score(estimate.low, estimate.high, truth),
+        "from_zero": estimate.low < 0.005,
         "sampling_width": np.diff(wilson(truth, 1 / (1 / len(points) + 1 / len(case.truth))))[0],
-        "called_unrelated": found.adapted.unrelated is not None,
+        "called_unrelated": found.unrelated == "seems",
+        "maybe_unrelated": found.unrelated is not None,
         "novel_estimated": novel.value is not None,
         "novel_covered": novel.low - 0.005 <= is_novel.mean() <= novel.high + 0.005,
     }
     if novel.value is not None:
         row["novel_error"] = abs(novel.value - is_novel.mean())
     if 0 < is_novel.mean() < 1:
+        known = float((scores.predicted == case.truth)[~is_novel].mean())
+        row["covered_on_known_classes"] = estimate.low - SLACK <= known <= estimate.high + SLACK
         row["auroc"] = roc_auc_score(is_novel, found.out_of_distribution)
         row["auroc_knn"] = roc_auc_score(is_novel, nearest(case.target, points, 10)[0][:, -1])
     if case.condition == "plain":

@@ -48,7 +48,7 @@ def test_without_a_test_set_the_labels_are_cross_validated():
 def test_images_without_an_encoder_get_the_default_which_is_announced(
     run, photos, other_photos, tmp_path, monkeypatch
 ):
-    for name in ("_BEST_DEFAULT", "_PLAIN_DEFAULT"):
+    for name in ("BEST_DEFAULT", "PLAIN_DEFAULT"):
         monkeypatch.setattr(f"ferryman.embedding.embedder.{name}", str(run))
     for result in (
         ferryman.embed(photos),

@@ -95,7 +95,8 @@ def _across_groups(alone: LabelScores, data: Labelled, trusted: np.ndarray) -> L
         # Errors on new groups pass for wrong labels. The more there are, the fewer can be such.
         missed = np.bincount(labels[some], scores[some].argmax(axis=1) != labels[some])
         counts = np.bincount(labels[some])
-        doubt *= _MOST_WRONG / max(_MOST_WRONG, np.mean(missed[counts > 0] / counts[counts > 0]))
+        miss_rate = float(np.mean(missed[counts > 0] / counts[counts > 0]))
+        doubt *= _MOST_WRONG / max(_MOST_WRONG, miss_rate)
         # A label that differs from the rest of its group is shown up by them.
         agrees = 2 * np.bincount(cells)[cells] > np.bincount(groups)[groups[rows]]
         found.scores[rows] = np.where(agrees, doubt, alone.scores[rows])

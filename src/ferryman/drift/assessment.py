@@ -5,22 +5,22 @@ monitor's sequential test runs on those. `drift.ranges` turns them into the accu
 together with what classifiers that were adapted to the target make of the same predictions.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
 from ferryman.core.samples import Samples, sample_rows
 from ferryman.drift import causes, ranges
 from ferryman.drift.broken_feed import broken_frames
-from ferryman.drift.camera_faults import Appearance, camera_faults
+from ferryman.drift.camera_faults import camera_faults
 from ferryman.drift.causes import Explanation
+from ferryman.drift.estimator import Estimator
 from ferryman.drift.findings import Estimate, NovelShare
-from ferryman.drift.group_variation import GroupVariation
 from ferryman.drift.image_statistics import ImageStatistics
-from ferryman.drift.movement import Movement, SourceMoments, ZScores
+from ferryman.drift.movement import Movement, ZScores
 from ferryman.drift.performance import (
     FEWEST,
     Calibration,
@@ -45,26 +45,6 @@ _USUAL_FOR_A_GROUP = 3.0
 _NOTABLE_NOVELTY = 0.03
 _PROPAGATION = 0.7
 _NO_ROWS = np.zeros(0, int)
-
-
-@dataclass(frozen=True)
-class Estimator:
-    """The parts of a reference that need a source of some size.
-
-    `classes` are the model's, as positions in the reference's names.
-    """
-
-    model: SourceModel
-    classes: np.ndarray
-    performance: Performance
-    appearance: Appearance | None
-    seed: int
-    variation: GroupVariation | None = None
-    independent: bool = False  # Whether the embeddings are another network's than the classifier's.
-
-    @cached_property
-    def moments(self) -> SourceMoments:
-        return SourceMoments(self.model, self.variation)
 
 
 @dataclass(frozen=True)
@@ -114,7 +94,7 @@ class PerImage:
 
 
 @dataclass(frozen=True)
-class _Group:
+class OutOfDistribution:
     """The `rows` that are out of distribution, the clearest first.
 
     They stand `apart` from the rest, and may be new classes, or `surely` are.
@@ -130,12 +110,17 @@ class Assessment:
     """A reference applied to one target. Each figure is computed when it is first asked for.
 
     If there is an `obstacle`, only `explanations`, `novel` and the empty `estimate` and `errors`
-    can be had.
+    can be had. `known_faults` stand in for those that the `statistics` would show.
     """
 
     def __init__(
-        self, estimator: Estimator, target: Target, statistics: ImageStatistics | None
+        self,
+        estimator: Estimator,
+        target: Target,
+        statistics: ImageStatistics | None,
+        known_faults: Sequence[Explanation] = (),
     ) -> None:
+        self._known_faults = list(known_faults)
         self._estimator, self._model, self.target = estimator, estimator.model, target
         self._points, usual = target.side.points, estimator.appearance
         self._statistics = statistics if usual else None
@@ -176,6 +161,11 @@ class Assessment:
             or len(self._novel_rows)
             or np.greater(self._movement.z, _USUAL_FOR_A_GROUP).any()
         )
+
+    @property
+    def judge(self) -> str | None:
+        """The network whose second opinion the estimate rests on, if any."""
+        return None
 
     @property
     def unrelated(self) -> str | None:
@@ -292,16 +282,31 @@ class Assessment:
     def _movement(self) -> Movement:
         return self._estimator.moments.movement(self._points[self._counted])
 
+    @property
+    def _from_known_groups(self) -> bool:
+        """Whether the source has groups, and much of the target looks like those very groups."""
+        return self._estimator.variation is not None and self.adapted.change is Change.NONE
+
+    @property
+    def _z(self) -> ZScores:
+        return self._movement.z_within_groups if self._from_known_groups else self._movement.z
+
+    @property
+    def _group(self) -> OutOfDistribution:
+        return self._own_group
+
     @cached_property
-    def _group(self) -> _Group:
+    def _own_group(self) -> OutOfDistribution:
         """New classes differ from a shift in being only a part, which no known class claims."""
-        z = self._movement.z
+        z = self._z
         if z.across <= 1 or self.broken.fraction:
-            return _Group(_NO_ROWS)
+            return OutOfDistribution(_NO_ROWS)
         comparison = self.adapted.raw_comparison
         scores, found, gap = comparison.scores, comparison.novel, comparison.logit_gap
         if (count := comparison.n_novel) < _FEWEST_NOVEL:
-            return _Group(_NO_ROWS)
+            return OutOfDistribution(_NO_ROWS)
+        if self._from_known_groups:  # The source's logits are those of new groups, and so flatter.
+            gap = max(gap, comparison.logit_gap_to_rest)
         evidence = gap * np.sqrt(min(count, 100))
         surely = found.all_moved < -3 and gap > 0.4 and evidence > 3 and z.across > 1.5
         # New classes resemble some known ones, and so pull the mean along their span.
@@ -310,16 +315,18 @@ class Assessment:
             like_classes and found.quantile(0.5) > 0.3 and z.across > 3
         )
         rows = self.adapted.compared[np.argsort(-scores.total, kind="stable")[:count]]
-        return _Group(rows, found.all_moved < -2 and z.across > 2, maybe or surely, surely)
+        return OutOfDistribution(
+            rows, found.all_moved < -2 and z.across > 2, maybe or surely, surely
+        )
 
     @cached_property
     def _faults(self) -> list[Explanation]:
         usual, statistics = self._estimator.appearance, self._statistics
         if usual is None or statistics is None:
-            return []
+            return self._known_faults
         priors, new_subjects = self._model.priors, False
         if not self.obstacle:
-            priors, new_subjects = self._movement.priors, self._group.maybe_novel
+            priors, new_subjects = self._movement.priors, self._own_group.maybe_novel
         sound = statistics.without(self.broken.rows)
         return camera_faults(usual, sound, self.target.ids, priors, new_subjects)
 
@@ -343,7 +350,10 @@ class Assessment:
             rest = np.setdiff1d(self.adapted.compared, group.rows)
             if len(self._novel_rows):
                 moved = moments.movement(points[rest])
-                errors = np.append(self._undone(moved, rest), np.ones(len(group.rows)))
+                errors = self._undone(moved, rest)
+                if self._from_known_groups:  # They are easier, which must not hide the novel ones.
+                    errors += max(0, self._estimator.performance.usual_error - errors.mean())
+                errors = np.append(errors.clip(max=1), np.ones(len(group.rows)))
                 return np.append(rest, group.rows), errors, moved
             if min(len(rest), len(group.rows)) >= FEWEST:
                 # A fault in some images is not a displacement of all, so each part has its own.
@@ -385,7 +395,6 @@ class Assessment:
             has_novel,
             float(far.mean()),
             max((each.share or 0.0 for each in self._faults), default=0.0),
-            self._estimator.independent,
         )
         if self.is_another_group and (variation := self._estimator.variation):
             return ranges.for_new_groups(evidence, variation, len(self._points))
@@ -397,7 +406,7 @@ class Assessment:
         if value < _NOTABLE_NOVELTY or (self.broken.fraction and value < self.broken.fraction):
             return False
         sure = novel.low >= _NOTABLE_NOVELTY or (novel.low > 0 and value >= 3 * _NOTABLE_NOVELTY)
-        return (sure and self._movement.z.across > 1) or len(self._novel_rows) > 0
+        return (sure and self._z.across > 1) or len(self._novel_rows) > 0
 
     def _most_novel(self, fraction: float) -> np.ndarray:
         if not (count := round(fraction * len(self._points))):

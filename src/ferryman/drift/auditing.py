@@ -8,6 +8,7 @@ import numpy as np
 from ferryman.core.errors import FerrymanError
 from ferryman.core.groups import usable_codes
 from ferryman.core.progress import progress
+from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.classes import classes_of
@@ -19,6 +20,7 @@ from ferryman.drift.auditor import audit_target, without_classes
 from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.drift.highlights import typical
+from ferryman.drift.judge_choice import Audited, choose_judge
 from ferryman.drift.labelled_sample import fair_sample
 from ferryman.drift.reference import Reference, check_classes, files_have_logits, points_of
 from ferryman.drift.theory_figures import SourceFigures
@@ -42,7 +44,12 @@ class AuditOptions:
     view_epsilon: float | None
     sigma: float
     groups: str
-    seed: int
+    judge: object
+    settings: Settings
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,6 @@ def _by_class(
         n_clusters=options.latent_classes or (named if named > 1 else None),
         seed=options.seed,
         record=predictor.record,
-        independent=predictor.independent,
     )
     reference.warn_of_flaws(predictor.name)
     side, predictions = reference.source.side, reference.source.predictions
@@ -123,10 +129,14 @@ def _by_class(
         cross_validated=bool(predictions and predictions.recalled),
     )
     figures, findings = SourceFigures(side, options.negatives, options.seed), []
+    judge = None
+    if reference.estimator and not reference.latent:
+        audited = Audited(reference.source, source.images, source.data.meta, predictor.independent)
+        judge = choose_judge(options.judge, audited, options.settings)
     with progress("Auditing", len(targets)) as report:
         for target, labels in zip(targets, options.target_labels, strict=True):
             sample = fair_sample(target.data, labels, predictor.record)
-            findings.append(audit_target(reference, sample, target.images, figures))
+            findings.append(audit_target(reference, sample, target.images, figures, judge))
             views.certify(findings[-1], target, options.view_epsilon, options.sigma)
             report(len(findings))
     return Audit(kind, summary, findings, sets)

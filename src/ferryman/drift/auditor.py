@@ -17,6 +17,7 @@ from ferryman.drift.baselines import signals_and_baselines
 from ferryman.drift.class_accuracy import estimate_classes, is_damaged
 from ferryman.drift.drift_test import drift_test
 from ferryman.drift.findings import ClassAudit, NovelShare, TargetAudit
+from ferryman.drift.judge import Judge
 from ferryman.drift.labelled_sample import Sample, estimate_with_labels
 from ferryman.drift.latent import matched_clusters
 from ferryman.drift.performance import FEWEST, ClassScores
@@ -40,9 +41,10 @@ def audit_target(
     sample: Sample,
     images: ImageSet | None = None,
     figures: SourceFigures | None = None,
+    judge: Judge | None = None,
 ) -> TargetAudit:
     """`figures` are those of the reference's source, which by default use two negatives."""
-    audit = _TargetAuditor(reference, sample, reference.assess(sample.data, images))
+    audit = _TargetAuditor(reference, sample, reference.assess(sample.data, images, judge))
     (figures or SourceFigures(reference.source.side, 2, reference.seed)).copy_to(audit.found)
     return audit.finished()
 
@@ -146,12 +148,13 @@ class _TargetAuditor:
         if found.n_labelled:
             self._measure_accuracy(assessment, scores)
         if assessment and found.estimate.method == "label-free":
-            found.unrelated = assessment.unrelated
+            found.unrelated = assessment.unrelated == "seems"
             found.warnings += _doubts(assessment)
 
     def _estimate_accuracy(self, assessment: Assessment, scores: ClassScores) -> None:
         found, table, reference = self.found, assessment.per_image.confusion, self.reference
         found.estimate = found.label_free_estimate = assessment.estimate
+        found.judge = assessment.judge
         found.signals, found.baselines = signals_and_baselines(
             reference.source, assessment, scores, reference.seed
         )
@@ -280,10 +283,10 @@ def _doubts(assessment: Assessment) -> list[str]:
         return []
     flagged = adapted.source.detector.is_novel(assessment.target.side.points[adapted.sample]).mean()
     beyond = f"{flagged:.0%} of its images lie outside every source class."
-    if adapted.unrelated:
+    if assessment.unrelated:
         return [
-            f"It {adapted.unrelated} unrelated to the source's classes, or changed beyond "
-            f"recognition. {beyond}"
+            f"It {assessment.unrelated} unrelated to the source's classes, or changed beyond "
+            f"recognition, which the estimate does not allow for. {beyond}"
         ]
     return [
         "It has shifted, and new classes cannot be told apart from the shift. If it has many "

@@ -8,9 +8,8 @@ from scipy.special import entr
 
 from ferryman.core.samples import sample_rows
 from ferryman.drift.assessment import Assessment
-from ferryman.drift.performance import ClassScores
+from ferryman.drift.performance import ClassScores, Source
 from ferryman.drift.ranges import expected_by
-from ferryman.drift.reference import Source
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.transport import optimal_plan
 
@@ -31,10 +30,9 @@ def signals_and_baselines(
         before, after = (calibrated(each, inverse_temperature) for each in (on_source, on_target))
         baselines = confidence_baselines(before, labels, after)
     points = assessment.target.side.points[adapted.sample]
+    predicted, priors = assessment.predicted[adapted.sample], adapted.source.priors
     signals = {
-        name: expected_by(
-            getattr(adapted, name), adapted, points, assessment.predicted[adapted.sample]
-        )
+        name: expected_by(getattr(adapted, name).with_priors(priors), adapted, points, predicted)
         for name in ("unadapted", "recentred", "self_trained")
     }
     counts = assessment.per_image.confusion.sum(axis=1) + 1e-9

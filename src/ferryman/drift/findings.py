@@ -122,6 +122,8 @@ class TargetAudit:
     accuracy: float | None = None
     estimate: Estimate = Estimate()
     label_free_estimate: Estimate = Estimate()
+    judge: str | None = None  # The network that gave a second opinion on that.
+    unrelated: bool = False  # Whether it seems to show other things than the source's classes.
     signals: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
     drift: Drift = field(default_factory=Drift)
@@ -165,7 +167,6 @@ class TargetAudit:
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     # For the verdict: accuracy on unseen source images, if the classifier has seen these.
     unseen_source_accuracy: float | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
-    unrelated: str | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     shifted: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
     broken_share: float = field(default=0.0, repr=False, metadata=NOT_IN_JSON)
 
@@ -174,7 +175,9 @@ class TargetAudit:
 
     @property
     def gated_accuracy(self) -> float | None:
-        """What `--fail-under` compares."""
+        """What `--fail-under` compares. An estimate assumes the source's classes."""
+        if self.unrelated:
+            return None
         return self.accuracy if self.n_labelled == self.n else self.estimate.low
 
     def reaches(self, gate: float | None) -> bool | None:

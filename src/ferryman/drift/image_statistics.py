@@ -54,11 +54,16 @@ class ImageStatistics:
         return ImageStatistics(self.rows[kept], self.values[kept], self.sizes[kept])
 
 
+def usual_side(images: ImageSet, most: int) -> float:
+    """The median length of these images' shorter side, which is exact up to `most`."""
+    some = images.take(sample_rows(len(images), 32, 0))
+    sides = map_images(some, lambda raw: min(_with_size(raw, most)[1]), None, {})
+    return float(np.median([*sides] or _SIDES))
+
+
 def working_side(images: ImageSet) -> int:
     """The usual size of these images. Targets are measured at it, so a new size is not blur."""
-    some = images.take(sample_rows(len(images), 32, 0))
-    sides = map_images(some, lambda raw: min(_with_size(raw, _SIDES[1])[1]), None, {})
-    return int(np.clip(np.median([*sides] or _SIDES), *_SIDES))
+    return int(np.clip(usual_side(images, _SIDES[1]), *_SIDES))
 
 
 def square_of(raw: RawImage, side: int) -> tuple[np.ndarray, tuple[float, float]]:

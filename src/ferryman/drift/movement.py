@@ -41,7 +41,8 @@ class Movement:
     """`distance` is the length of the mean's move, and `shift` its square across the span.
 
     Both are relative to the spread of a class. `real` is the part of the move that exceeds noise,
-    and `sharpness` is a factor on the logits for classes that have drawn together.
+    and `sharpness` is a factor on the logits for classes that have drawn together. `z` allows for
+    how the source's groups differ, and `z_within_groups` does not.
     """
 
     priors: np.ndarray
@@ -51,6 +52,7 @@ class Movement:
     sharpness: float
     shift: float
     z: ZScores
+    z_within_groups: ZScores
 
     def undone(self, logits: np.ndarray, class_logits: np.ndarray) -> np.ndarray:
         """The moved points' `logits` as they would be without the displacement and the scale.
@@ -111,6 +113,7 @@ class SourceMoments:
             float(abs(change) / change_error),
             merging,
         )
+        within_groups = ZScores(*z)
         if self._variation:
             z = self._beyond_groups(self._variation, z, n, (across, along, abs(change), 1 - kept))
         return Movement(
@@ -121,6 +124,7 @@ class SourceMoments:
             float(kept ** (_MERGING * alone)),
             shift,
             ZScores(*z),
+            within_groups,
         )
 
     def _beyond_groups(

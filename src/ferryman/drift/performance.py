@@ -9,6 +9,7 @@ import numpy as np
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.labels import relabel
+from ferryman.core.samples import Samples
 from ferryman.stats.calibration import fit_inverse_temperature
 from ferryman.stats.contamination import weighted_ranks
 from ferryman.stats.duplicates import effective_size
@@ -86,6 +87,9 @@ class ClassScores:
         """How far each best score leads the next."""
         return self._best[1]
 
+    def take(self, rows: np.ndarray) -> "ClassScores":
+        return ClassScores(lambda some: self.of_rows(rows[some]), len(rows), self.n_classes)
+
     def finite(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """The scores of these rows and classes, with a very low one for minus infinity."""
         return np.nan_to_num(self.of_rows(rows)[:, classes], neginf=_NEVER)
@@ -114,9 +118,21 @@ class SourcePredictions:
     held_out: bool
     recalled: bool = False
 
+    def take(self, rows: np.ndarray) -> "SourcePredictions":
+        return replace(self, scores=self.scores.take(rows), predicted=self.predicted[rows])
+
     def accuracy(self, labels: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float | None:
         counted = self.predicted[rows] >= 0
         return float((self.predicted == labels)[rows][counted].mean()) if counted.any() else None
+
+
+@dataclass(frozen=True)
+class Source:
+    """The whole source, with the classifier's predictions if there are any."""
+
+    samples: Samples
+    side: LabelledPoints
+    predictions: SourcePredictions | None
 
 
 @dataclass(frozen=True)

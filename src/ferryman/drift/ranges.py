@@ -1,7 +1,6 @@
 """The label-free accuracy with its range, and the novel share.
 
-A range is a quantile interval over draws from the explanations that the evidence leaves open. It is
-not a confidence interval. The constants were set on the benchmarks' tuning sets.
+A range is not a confidence interval. Its constants were set on the benchmarks' tuning sets.
 """
 
 import math
@@ -30,12 +29,10 @@ _UNCLAIMED = 0.6  # The logit gap of images of new classes, in standard deviatio
 
 _LEAST_GROUP_MISS = 0.07  # A few groups may agree by chance.
 
-_TAIL = 0.07
 _RATIOS = 0.9, 1.25  # Of accuracy to what the discriminant expects, as far as that is believed.
-_FREEDOM = 4  # Of Student's t, since large misses are not rare.
-_DOMINATED_WEIGHT = (0.2, 0.7), (0.0, 1.0)
-_UNRELATED_WEIGHT = (0.35, 0.65), (0.0, 1.0)
-_MOST_HIDDEN_NOVELTY = 0.45
+_Z_90 = 1.645
+# Half a range after a shift: times a prediction's deviation, and times the committee's spread.
+_DOUBT_IF_SHIFTED, _DOUBT_PER_SPREAD = 0.15, 0.45
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,7 @@ class Evidence:
 
     The error probabilities put its accuracy at `implied`, where the source's is `usual`. At most
     the fraction `far` lies far enough from every class to be novel. The fraction `faulty` has
-    a camera fault. The points are `independent` if they come from another network than the
-    predictions do.
+    a camera fault.
     """
 
     adapted: Adapted
@@ -58,14 +54,13 @@ class Evidence:
     has_novel: bool
     far: float
     faulty: float
-    independent: bool
 
 
 def expected_by(
     classifier: Affine, adapted: Adapted, points: np.ndarray, predicted: np.ndarray
 ) -> float:
     """The mean probability that one of the adapted classifiers gives the `predicted` classes."""
-    logits = classifier.with_priors(adapted.source.priors)(points) * adapted.sharpness
+    logits = classifier(points) * adapted.sharpness
     return float(probability_of(softmax(logits), predicted).mean())
 
 
@@ -137,61 +132,41 @@ def for_new_groups(
 
 
 def after_shift(evidence: Evidence) -> tuple[Estimate, NovelShare]:
-    """For a shifted target, whose accuracy no method can know.
+    """For a shifted target, whose accuracy no method can know, if it has no new classes.
 
-    It may hold most of the classes, be dominated by one, or be unrelated to the source. Each case
-    has its own accuracy and doubt, and is drawn with its probability.
+    Each member of a committee is right under its own assumption. The estimate is their median, and
+    the range grows as they disagree.
     """
-    adapted, points, predicted = evidence.adapted, evidence.points, evidence.predicted
-    rng, composition = np.random.default_rng(0), adapted.composition
-    noise, ratio = rng.standard_t(_FREEDOM, _DRAWS), np.clip(evidence.calibration.ratio, *_RATIOS)
-    by_adapted, by_unadapted = (
-        min(1.0, ratio * expected_by(each, adapted, points, predicted))
-        for each in (adapted.balanced, adapted.unadapted)
+    adapted, answers = evidence.adapted, committee(evidence)
+    value = float(np.median(answers))
+    if evidence.faulty > 0.5:  # The error probabilities do best after a camera fault.
+        value = (value + evidence.implied) / 2
+    sampling = math.hypot(
+        _deviation(value) / math.sqrt(len(adapted.points)), evidence.calibration.error
     )
-    balanced, if_balanced = _if_balanced(evidence, by_adapted, noise, rng)
-    agrees = adapted.mixture.logits(points).argmax(axis=1) == predicted
-    dominated = 0.8 * float(agrees.mean()) + 0.2 * by_unadapted
-    doubt = 0.23 * _deviation(dominated) + 0.21 * abs(dominated - by_adapted) + 0.015
-    cases = [if_balanced, dominated + doubt * noise, np.zeros(_DRAWS)]
-    draws = np.choose(rng.choice(3, _DRAWS, p=composition), cases)
-    low, high = np.quantile(draws.clip(0, 1), [_TAIL, 1 - _TAIL]).tolist()
-
-    weight = np.interp(
-        composition.dominated / (1 - composition.unrelated + 1e-9), *_DOMINATED_WEIGHT
-    )
-    value = float((1 - weight) * balanced + weight * dominated)
-    high = max(high, value)
-    value *= 1 - float(np.interp(composition.unrelated, *_UNRELATED_WEIGHT))
+    unknown = _DOUBT_IF_SHIFTED * _deviation(value) + _DOUBT_PER_SPREAD * float(np.ptp(answers))
+    half = math.hypot(_Z_90 * sampling, unknown, 1 / len(adapted.points))
     most = min(adapted.comparison.novel.quantile(0.975), evidence.far)
     novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
     if adapted.unrelated:
         novel = NovelShare(None, 0.0, 1.0)
-    return Estimate(value, min(low, value), high, "label-free"), novel
+    return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free"), novel
 
 
-def _if_balanced(
-    evidence: Evidence, by_adapted: float, noise: np.ndarray, rng: np.random.Generator
-) -> tuple[float, np.ndarray]:
-    """The accuracy if most classes are present, and draws of it."""
-    faulty, n = evidence.faulty > 0.5, len(evidence.adapted.points)
-    # Another network's adapted classifier has errors of its own, so its agreement is the best sign.
-    implied = by_adapted if evidence.independent and not faulty else evidence.implied
-    weight = 0.6 if faulty else 0.4
-    value = (1 - weight) * by_adapted + weight * implied
-    discord = 1 - evidence.adapted.features["self_training_agrees"]
-    sampling = math.hypot(math.sqrt(0.6 / n) * _deviation(value), evidence.calibration.error, 0.02)
-    unknown = math.hypot(
-        0.1 * max(0.0, evidence.usual - value) + 0.03 * math.sqrt(evidence.movement.shift),
-        0.5 * (by_adapted - implied),
-        0.1 * discord * _deviation(value),
+def committee(evidence: Evidence) -> list[float]:
+    """The accuracy by the error probabilities, and by agreement with four adapted classifiers."""
+    adapted, points, predicted = evidence.adapted, evidence.points, evidence.predicted
+    ratio = float(np.clip(evidence.calibration.ratio, *_RATIOS))
+    forms = (
+        adapted.unadapted.with_priors(adapted.source.priors),
+        adapted.classifier.with_priors(adapted.priors),
+        adapted.self_trained_in_place,
     )
-    doubt = math.hypot(sampling, 0.7 * unknown if faulty else unknown)
-    # New classes can hide in a shift, unless a camera fault accounts for it.
-    hides = rng.random(_DRAWS) < (0 if faulty else 0.1 + 0.25 * discord)
-    return value, (value + doubt * noise) * (
-        1 - hides * rng.uniform(0, _MOST_HIDDEN_NOVELTY, _DRAWS)
-    )
+    return [
+        evidence.implied,
+        float((adapted.mixture.logits(points).argmax(axis=1) == predicted).mean()),
+        *(min(1.0, ratio * expected_by(each, adapted, points, predicted)) for each in forms),
+    ]
 
 
 def _deviation(proportion: float) -> float:

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,16 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.groups import usable_codes
 from ferryman.core.labels import natural_order, relabel
-from ferryman.core.samples import Samples
 from ferryman.core.warnings import warn
 from ferryman.data.classes import check_shared_classes, classes_of
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.drift import latent
-from ferryman.drift.assessment import Assessment, Estimator, Target
+from ferryman.drift.assessment import Assessment, Target
 from ferryman.drift.camera_faults import Appearance
-from ferryman.drift.group_variation import GroupVariation
+from ferryman.drift.estimator import Estimator
 from ferryman.drift.image_statistics import ImageStatistics, measure_images
-from ferryman.drift.performance import FEWEST, ClassScores, Performance, SourcePredictions
+from ferryman.drift.judge import Judge, JudgedAssessment, features_of
+from ferryman.drift.performance import FEWEST, ClassScores, Source, SourcePredictions
 from ferryman.models.training_record import UNSEEN, TrainingRecord
 from ferryman.stats.folds import stratified_folds
 from ferryman.stats.vectors import nearest_mean, normalised
@@ -31,15 +30,6 @@ from ferryman.theory.points import LabelledPoints
 
 _SUSPICIOUS_GAP = 0.25
 _SETTINGS = "name", "names", "uses_logits", "normalize", "latent", "seed"
-
-
-@dataclass(frozen=True)
-class Source:
-    """The whole source, with the classifier's predictions if there are any."""
-
-    samples: Samples
-    side: LabelledPoints
-    predictions: SourcePredictions | None
 
 
 class Reference:
@@ -72,7 +62,6 @@ class Reference:
         n_clusters: int | None = None,
         seed: int = 0,
         record: TrainingRecord | None = None,
-        independent: bool = False,
     ) -> None:
         self.name, self.uses_logits, self.normalize = source.name, uses_logits, normalize
         self.names, self.seed = natural_order(self._names_in(source)), seed
@@ -96,25 +85,25 @@ class Reference:
             predictions = _own_predictions(source, self.names, record)
         self.source, self.estimator = Source(source.samples, side, predictions), None
         if model:
-            performance = Performance.measure(model, side, predictions)
             appearance = Appearance.of(images, labels) if images else None
-            variation = (
-                None if groups is None else GroupVariation.measure(model, performance, groups)
-            )
-            self.estimator = Estimator(
-                model, side.classes, performance, appearance, seed, variation, independent
-            )
+            self.estimator = Estimator.measure(model, side, predictions, groups, appearance, seed)
 
     def assess(
-        self, data: Embeddings, images: ImageSet | ImageStatistics | None = None
+        self,
+        data: Embeddings,
+        images: ImageSet | ImageStatistics | None = None,
+        judge: Judge | None = None,
     ) -> Assessment | None:
         """All that can be said of `data` without its labels, unless the source is too small."""
         if (estimator := self.estimator) is None:
             return None
-        if isinstance(images, ImageSet):
-            usual = estimator.appearance
-            images = measure_images(images, usual.side) if usual else None
-        return Assessment(estimator, self.place(data), images)
+        if not isinstance(images, ImageSet):
+            return Assessment(estimator, self.place(data), images)
+        usual = estimator.appearance
+        given = estimator, self.place(data), measure_images(images, usual.side) if usual else None
+        if judge is None:
+            return Assessment(*given)
+        return JudgedAssessment(*given, judge, features_of(images, judge.embedder))
 
     def place(self, data: Embeddings) -> Target:
         """`data` in the reference's space, with its classes numbered as the reference's are."""
@@ -168,52 +157,18 @@ class Reference:
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A JSON document and named arrays, from which `from_stored` rebuilds the reference."""
-        document = {key: getattr(self, key) for key in _SETTINGS} | {"appearance": None}
-        groups: dict[str, Mapping[str, Any]] = {
-            "source": {"classes": self.classes, "means": self.means}
-        }
-        if estimator := self.estimator:
-            document["independent"] = estimator.independent
-            groups |= {"model": estimator.model.arrays()}
-            groups |= {"performance": vars(estimator.performance)}
-            groups |= {"variation": vars(estimator.variation) if estimator.variation else {}}
-        if estimator and (usual := estimator.appearance):
-            causes, effects = usual.effects()
-            document["appearance"] = {"side": usual.side, "causes": causes}
-            own = {"labels": usual.labels, "effects": effects}
-            groups["appearance"] = vars(usual.statistics) | own
-        flat = {f"{group}.{key}": v for group in groups for key, v in groups[group].items()}
-        return document, flat
+        stated, arrays = self.estimator.to_stored() if self.estimator else (None, {})
+        document = {key: getattr(self, key) for key in _SETTINGS} | {"appearance": stated}
+        return document, arrays | {"source.classes": self.classes, "source.means": self.means}
 
     @classmethod
     def from_stored(cls, document: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Reference":
-        def group(name: str) -> dict[str, Any]:
-            own = (key for key in arrays if key.startswith(f"{name}."))
-            values = {key.removeprefix(f"{name}."): np.asarray(arrays[key]) for key in own}
-            return {key: each if each.ndim else each.item() for key, each in values.items()}
-
-        reference, appearance = cls.__new__(cls), None
-        vars(reference).update({key: document[key] for key in _SETTINGS}, estimator=None)
+        reference = cls.__new__(cls)
+        vars(reference).update({key: document[key] for key in _SETTINGS})
         reference.classes, reference.means = arrays["source.classes"], arrays["source.means"]
-        if stated := document["appearance"]:
-            own = group("appearance")
-            statistics = ImageStatistics(own["rows"], own["values"], own["sizes"])
-            effects = stated["causes"], own["effects"]
-            appearance = Appearance(stated["side"], statistics, own["labels"], lambda: effects)
-        if group("model"):
-            model = SourceModel.from_arrays(group("model"))
-            performance = Performance(**group("performance"))
-            independent = document.get("independent", False)
-            variation = GroupVariation(**group("variation")) if group("variation") else None
-            reference.estimator = Estimator(
-                model,
-                reference.classes,
-                performance,
-                appearance,
-                reference.seed,
-                variation,
-                independent,
-            )
+        reference.estimator = Estimator.from_stored(
+            document["appearance"], arrays, reference.classes, reference.seed
+        )
         return reference
 
 

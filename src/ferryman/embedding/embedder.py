@@ -26,18 +26,18 @@ if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
     from ferryman.encoders.hf_models import Prompts
 
-_BEST_DEFAULT, _PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
+BEST_DEFAULT, PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 
 
 def default_encoder() -> str:
     if find_spec("transformers"):
-        warn(f"No --encoder was given, so {_BEST_DEFAULT} is used.")
-        return _BEST_DEFAULT
+        warn(f"No --encoder was given, so {BEST_DEFAULT} is used.")
+        return BEST_DEFAULT
     warn(
-        f"No --encoder was given, so {_PLAIN_DEFAULT} is used. Install the optional 'hf' packages "
-        f"to use {_BEST_DEFAULT}, which is more accurate."
+        f"No --encoder was given, so {PLAIN_DEFAULT} is used. Install the optional 'hf' packages "
+        f"to use {BEST_DEFAULT}, which is more accurate."
     )
-    return _PLAIN_DEFAULT
+    return PLAIN_DEFAULT
 
 
 class Pass(Protocol):

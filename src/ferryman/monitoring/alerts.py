@@ -137,7 +137,7 @@ class AlertRule:
         prior += _PRIOR_ON_DRIFT * min(growth, 1.5)
         limit = usual.usual_error + NOTICED * (self.tolerance + allowance)
         limit += _REFERENCE_ERRORS[0] * usual.error_deviation / np.sqrt(usual.size)
-        if groups := self.variation:
+        if (groups := self.variation) and not errors.has_novel:
             limit += groups.allowance(groups.error, len(errors.probabilities), _GROUP_LEVEL)
         e_values = log_e_values(errors.probabilities, float(np.clip(limit, 0.005, 1)), _RATES)
         e_values *= min(1.0, _MOST_COUNTED / len(errors.probabilities))

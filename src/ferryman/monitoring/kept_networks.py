@@ -1,4 +1,4 @@
-"""The classifier and its encoder, copied into a monitor's folder so that it needs nothing else."""
+"""The networks that are copied into a monitor's folder, so that it needs nothing else."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -13,13 +13,16 @@ from ferryman.core.preprocessing import WHOLE
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import collecting
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
+from ferryman.drift.estimator import Estimator
+from ferryman.drift.judge import Judge
+from ferryman.embedding.embedder import Embedder
 from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
 from ferryman.models.foreign import is_estimator
 from ferryman.models.model import Model
 from ferryman.models.predictors import Predictor, open_predictor
 from ferryman.models.stored import OWN_FILES, is_model, model_meta, save_model
 
-MODEL_FOLDER, ENCODER_FOLDER = "model", "encoder"
+MODEL_FOLDER, ENCODER_FOLDER, JUDGE_FOLDER = "model", "encoder", "judge"
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,7 @@ class KeptNetworks:
     width: int
 
     def scored(self, folder: Path, data: ImagesOrEmbeddings, settings: Settings) -> Embeddings:
-        model, encoder = (
-            kept and NetworkSpec(**{"resize": AS_STATED, **kept, "what": folder / kept["what"]})
-            for kept in (self.model, self.encoder)
-        )
+        model, encoder = (kept and _spec(kept, folder) for kept in (self.model, self.encoder))
         pictured = isinstance(data, ImageSet)
         if pictured and not (model or encoder):
             raise FerrymanError(
@@ -58,6 +58,30 @@ class KeptNetworks:
         (scored,) = predictor.scored(data)
         check_engine("The monitor's reference", self.embeddings, scored)
         return scored
+
+
+@dataclass(frozen=True)
+class KeptJudge:
+    """`network` is like those of `KeptNetworks`, and `estimator` is for the joined features."""
+
+    name: str
+    network: dict[str, Any]
+    estimator: Estimator
+
+    @classmethod
+    def of(cls, judge: Judge | None, to: Path) -> "KeptJudge | None":
+        if judge is None or judge.estimator is None:
+            return None
+        network = _keep(judge.embedder.network, None, to / JUDGE_FOLDER)
+        return cls(judge.name, network, judge.estimator)
+
+    def opened(self, folder: Path, settings: Settings) -> Judge:
+        embedder = Embedder(_spec(self.network, folder), replace(settings, resize=None))
+        return Judge(self.name, embedder, lambda: self.estimator)
+
+
+def _spec(kept: dict[str, Any], folder: Path) -> NetworkSpec:
+    return NetworkSpec(**{"resize": AS_STATED, **kept, "what": folder / kept["what"]})
 
 
 def refuse_unstorable(model: NetworkSpec | None) -> None:

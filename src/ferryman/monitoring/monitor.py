@@ -19,16 +19,19 @@ from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
 from ferryman.data.resizing import thumbnails
-from ferryman.drift.assessment import Estimator
 from ferryman.drift.causes import NO_PIXELS
+from ferryman.drift.estimator import Estimator, with_prefix
 from ferryman.drift.highlights import typical
+from ferryman.drift.judge_choice import Audited, choose_judge
 from ferryman.drift.reference import Reference
 from ferryman.embedding.network import NetworkSpec
 from ferryman.models.predictors import Predictor, classifier_name
 from ferryman.monitoring.history import HISTORY_FILE, create_history
 from ferryman.monitoring.kept_networks import (
     ENCODER_FOLDER,
+    JUDGE_FOLDER,
     MODEL_FOLDER,
+    KeptJudge,
     KeptNetworks,
     check_copy,
     keep_networks,
@@ -45,9 +48,21 @@ _FILES = (
     PAGE_FILE,
     METRICS_FILE,
 )
+_NETWORKS = MODEL_FOLDER, ENCODER_FOLDER, JUDGE_FOLDER
 _LAYOUT = 2
 _TRIED = 16
 _ENOUGH = 300
+
+
+@dataclass(frozen=True)
+class MonitorOptions:
+    """The options of `monitor start` that have these names."""
+
+    model: NetworkSpec | None
+    has_encoder: bool
+    tolerance: float
+    groups: str
+    judge: object
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,7 @@ class Monitor:
     networks: KeptNetworks
     reference: Reference
     estimator: Estimator
+    judge: KeptJudge | None
 
     @property
     def accuracy(self) -> float:
@@ -89,7 +105,7 @@ def claim_monitor(folder: Path, overwrite: bool, inputs: Iterable[object]) -> No
         )
     files = dict.fromkeys(_FILES, lambda _: False)
     claim_folder(folder, files, overwrite, inputs, only="a monitor")
-    for networks in (folder / MODEL_FOLDER, folder / ENCODER_FOLDER):
+    for networks in (folder / name for name in _NETWORKS):
         refuse_to_replace_input(networks, inputs)
         if networks.exists() and not is_monitor:
             raise FerrymanError(
@@ -100,22 +116,19 @@ def claim_monitor(folder: Path, overwrite: bool, inputs: Iterable[object]) -> No
 def start_monitor(
     opened: ImagesOrEmbeddings,
     predictor: Predictor,
-    model: NetworkSpec | None,
-    has_encoder: bool,
-    tolerance: float,
-    groups: str,
+    options: MonitorOptions,
     out: Path,
     settings: Settings,
 ) -> Monitor:
     """Make the folder, whole or not at all. The stored networks read the reference too."""
     few = opened.take(sample_rows(len(opened), _TRIED, settings.seed))
     (tried,) = predictor.scored(few)
-    with atomic_folder(out, (*_FILES, MODEL_FOLDER, ENCODER_FOLDER)) as folder:
-        networks = keep_networks(predictor, model, has_encoder, tried, folder)
+    with atomic_folder(out, (*_FILES, *_NETWORKS)) as folder:
+        networks = keep_networks(predictor, options.model, options.has_encoder, tried, folder)
         check_copy(tried, networks.scored(folder, few, settings), predictor.name or "The encoder")
-        data = grouped(networks.scored(folder, opened, settings), groups)
+        data = grouped(networks.scored(folder, opened, settings), options.groups)
         check_varied(data)
-        kind = "model" if model else "nearest-mean" if data.logits is None else "logits"
+        kind = "model" if options.model else "nearest-mean" if data.logits is None else "logits"
         images = images_if_any(opened, data.ids, NO_PIXELS)
         reference = Reference(
             data,
@@ -123,14 +136,16 @@ def start_monitor(
             uses_logits=kind != "nearest-mean",
             seed=settings.seed,
             record=predictor.record,
-            independent=predictor.independent,
         )
         reference.warn_of_flaws(predictor.name)
         name, size = classifier_name(kind, predictor), predictor.image_size(data)
         description = Description(
-            kind, name, data.name, len(data), reference.names, size, tolerance
+            kind, name, data.name, len(data), reference.names, size, options.tolerance
         )
-        monitor = Monitor(folder, description, networks, reference, _checked_estimator(reference))
+        estimator = _checked_estimator(reference)
+        audited = Audited(reference.source, images, data.meta, predictor.independent)
+        judge = KeptJudge.of(choose_judge(options.judge, audited, settings), folder)
+        monitor = Monitor(folder, description, networks, reference, estimator, judge)
         _save(monitor)
         create_history(folder, thumbnails(images, typical(reference.source.side, data.ids)))
     return replace(monitor, folder=out)
@@ -157,6 +172,9 @@ def _save(monitor: Monitor) -> None:
     fitted, arrays = monitor.reference.to_stored()
     document = {"format": FORMAT, "layout": _LAYOUT, **asdict(monitor.description)}
     document |= {"networks": asdict(monitor.networks), "fitted": fitted}
+    if judge := monitor.judge:
+        document["judge"] = {"name": judge.name, "network": judge.network}
+        arrays |= {f"judge.{key}": each for key, each in judge.estimator.to_stored()[1].items()}
     write_arrays(monitor.folder / _REFERENCE_FILE, arrays)
     write_json(monitor.folder / DESCRIPTION_FILE, document)
 
@@ -186,7 +204,13 @@ def load_monitor(folder: Path) -> Monitor:
         if reference.estimator is None:
             raise KeyError("model")
         networks = KeptNetworks(**document["networks"])
-        return Monitor(folder, description, networks, reference, reference.estimator)
+        judge = None
+        if stated := document.get("judge"):
+            own = None, with_prefix("judge", arrays), reference.classes, reference.seed
+            if (estimator := Estimator.from_stored(*own)) is None:
+                raise KeyError("judge")
+            judge = KeptJudge(stated["name"], stated["network"], estimator)
+        return Monitor(folder, description, networks, reference, reference.estimator, judge)
     except (KeyError, TypeError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {DESCRIPTION_FILE} or {_REFERENCE_FILE} is damaged ({error}). "

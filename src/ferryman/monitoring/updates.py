@@ -82,7 +82,8 @@ def add_batch(
         _check_new(data, fresh, given, latest)
         some = data.take(fresh)
         images = images_if_any(opened, some.ids, NO_PIXELS)
-        batch = replace(_assessed(monitor, some, images, keys[fresh], given), origin=origin)
+        found = _assessed(monitor, some, images, settings)
+        batch = _new_batch(some, found, keys[fresh], given, origin)
         shown = (image for each in batch.findings.explanations for image in each.examples)
         pictures = thumbnails(images, [*batch.examples, *shown])
     with open_history(monitor.folder, to_write=True) as history:
@@ -141,21 +142,26 @@ def remove_batch(monitor: Monitor, given: BatchName) -> tuple[BatchRecord, bool]
 
 
 def _assessed(
-    monitor: Monitor, data: Embeddings, images: ImageSet | None, keys: np.ndarray, given: BatchName
-) -> Batch:
-    reference, n = monitor.reference, len(data)
-    names, unlabelled = reference.names, np.full(n, UNLABELLED)
+    monitor: Monitor, data: Embeddings, images: ImageSet | None, settings: Settings
+) -> Findings:
+    reference, names = monitor.reference, monitor.reference.names
     if reference.uses_logits and (data.logits is None or not set(data.logit_names) <= set(names)):
         raise FerrymanError(
             f"{data.name} has no logits for the classes {listed(names, 4)}, which this monitor "
             "watches. Save them with the embeddings, as in the reference."
         )
-    assessment = cast(Assessment, reference.assess(data, images))
-    findings = Findings.of(assessment, cast(ClassScores, assessment.target.scores).predicted)
-    examples = [data.ids[row] for row in sample_rows(n, EXAMPLES, 0)]
+    judge = monitor.judge.opened(monitor.folder, settings) if monitor.judge else None
+    assessment = cast(Assessment, reference.assess(data, images, judge))
+    return Findings.of(assessment, cast(ClassScores, assessment.target.scores).predicted)
+
+
+def _new_batch(
+    data: Embeddings, findings: Findings, keys: np.ndarray, given: BatchName, origin: str | None
+) -> Batch:
+    examples = [data.ids[row] for row in sample_rows(len(data), EXAMPLES, 0)]
     name, date = given.name or data.name, given.date or now_text()
-    labels = Labels(unlabelled, np.ones(n))
-    return Batch(name, date, data.ids, keys, findings, labels, examples, now_text())
+    labels = Labels(np.full(len(data), UNLABELLED), np.ones(len(data)))
+    return Batch(name, date, data.ids, keys, findings, labels, examples, now_text(), origin)
 
 
 def _apply_labels(

@@ -93,6 +93,8 @@ def label_and_reason(
         return label, "The images are blank or repeated."
     if estimate.accuracy is None:
         return label, "No accuracy can be given."
+    if target.unrelated:
+        return label, "The images seem to be of something else."
     if threshold is not None:
         if not target.passed and estimate.accuracy >= threshold:
             return label, f"It may be as low as {percent(estimate.low)}."
@@ -101,8 +103,6 @@ def label_and_reason(
             label,
             f"It is above the threshold{fell}." if target.passed else "It is below the threshold.",
         )
-    if target.unrelated:
-        return label, "The images may be of something else."
     if (usual := target.unseen_source_accuracy or source_accuracy) is None:
         return label, "The accuracy on the source is not known."
     reasons = {
@@ -151,7 +151,7 @@ def _against_source(target: TargetAudit, source_accuracy: float | None) -> str:
     if target.broken_share:
         return "breaks"
     if target.unrelated:
-        return "breaks" if target.unrelated == "seems" else "unclear"
+        return "breaks"
     if estimate.accuracy is None or estimate.low is None or usual is None:
         return "unknown"
     loss = usual - estimate.accuracy
@@ -175,8 +175,7 @@ def _opening(target: TargetAudit, source_accuracy: float | None, threshold: floa
     change = "" if outcome == "unknown" else f"Accuracy {_GRADES[outcome][1]}."
     if target.unrelated:
         change = (
-            f"The target {target.unrelated} unrelated to the source's classes, or changed beyond "
-            "recognition."
+            "The target seems unrelated to the source's classes, or changed beyond recognition."
         )
     if target.broken_share:
         change = "The image feed is broken."
@@ -185,7 +184,8 @@ def _opening(target: TargetAudit, source_accuracy: float | None, threshold: floa
     if target.passed:
         return f"It passes {_threshold(threshold)}. {change * (outcome != 'unclear')}".strip()
     reason = ""
-    if target.n_labelled < target.n and (target.estimate.accuracy or 0) >= threshold:
+    above = (target.estimate.accuracy or 0) >= threshold and not target.unrelated
+    if target.n_labelled < target.n and above:
         reason = ", because the lower end of its range is below that"
     return f"It fails {_threshold(threshold)}{reason}. {change * (outcome != 'holds')}".strip()
 
@@ -201,6 +201,8 @@ def _accuracy(target: TargetAudit, source_accuracy: float | None) -> str:
         "prediction-powered": f"Estimated with {labels}",
         "label-free": "Estimated without labels",
     }[str(estimate.method)]
+    if target.unrelated:
+        basis = "If it does show those classes"
     usual = ""
     if target.unseen_source_accuracy is not None:
         usual = f", compared with about {target.unseen_source_accuracy:.0%} on unseen source images"

@@ -82,6 +82,7 @@ class AuditResult(Result):
         ]
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")
+            parts += [f"  With a second opinion from {target.judge}."] * bool(target.judge)
             parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
             if (unseen := target.unseen_share or 0) >= 0.005:
                 parts.append(
@@ -148,6 +149,7 @@ def audit(
         o.path_option("A folder for report.html, audit.json and novelty.csv.", "DIR"),
     ] = None,
     groups: o.Groups = "auto",
+    judge: o.Judge = "auto",
     normalize: o.Normalize = True,
     fail_under: Annotated[
         float | None,
@@ -243,7 +245,17 @@ def audit(
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     given = [*targets, *([] if target is None else [target])]
     if folder:
-        inputs = [source, *given, encoder, model, weights, classes, source_labels, target_labels]
+        inputs = [
+            source,
+            *given,
+            encoder,
+            judge,
+            model,
+            weights,
+            classes,
+            source_labels,
+            target_labels,
+        ]
         claim_folder(folder, AUDIT_FILES, overwrite, inputs)
     sources = target_sources(given, target_labels, target_split, target_domain)
     opened = open_for(
@@ -256,7 +268,8 @@ def audit(
     options = AuditOptions(
         [each.labels for each in sources],
         *(normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, groups),
-        settings.seed,
+        judge,
+        settings,
     )
     check_sets(opened, options)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))

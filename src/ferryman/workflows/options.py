@@ -64,6 +64,16 @@ Domain = Annotated[
 
 MaybeEncoder = Annotated[Any, encoder_option("Default for images: DINOv2.")]
 ModelEncoder = Annotated[Any, encoder_option("Default: the model itself, without its last layer.")]
+Judge = Annotated[
+    Any,
+    Option(
+        "A second encoder that checks the predictions when the images have changed, or none. With "
+        "auto it is DINOv2, or ResNet-18 if the classifier itself uses DINOv2.",
+        "auto|none|ENCODER",
+        _NETWORK,
+        _OWN_ENCODER,
+    ),
+]
 MonitorFolder = Annotated[PathLike, path_option("The folder that `monitor start` created.", "DIR")]
 ImageSize = Annotated[
     int | None,

@@ -60,6 +60,12 @@ class Comparison:
         return float(self.scores.logit_gap[rows].mean()) if len(rows) else 0.0
 
     @property
+    def logit_gap_to_rest(self) -> float:
+        """The same, measured from the rest of the target instead of the source."""
+        rest = np.argsort(-self.scores.two_sample)[self.n_novel :]
+        return self.logit_gap - float(self.scores.logit_gap[rest].mean()) if len(rest) else 0.0
+
+    @property
     def same_domain(self) -> bool:
         fraction = self.novel.quantile(0.5)
         # The larger the novel part, the less evidence it takes to call it a shift.
@@ -152,18 +158,23 @@ class Adapted:
 
     @cached_property
     def self_trained(self) -> Affine:
-        source, k = self.source, self.source.n_classes
-        if k > MOST_CLASSES:
+        """Self-trained with each side centred on its own mean, so most classes must be present."""
+        if self.source.n_classes > MOST_CLASSES:
             return self.recentred
-        sides = source.examples, self.points
-        pooled = np.concatenate([side - side.mean(axis=0) for side in sides])
-        axes = principal_axes(pooled, dimensions_for(k))
-        before, after = (Projection(side.mean(axis=0), axes).whitened(side) for side in sides)
-        start = Ridge(Examples.balanced(before(source.examples), source.example_labels), k)
-        points = after(self.points)
-        weights = after.axes @ self_train(start, points, NeighbourGraph(points, k))
-        length = norms((self.points - after.centre) @ after.axes).mean() or 1.0
-        return Affine(weights, -after.centre @ weights) * (start.inverse_temperature / length)
+        sides = self.source.examples, self.points
+        return self._self_trained(
+            *(Projection(s.mean(axis=0), self._axes).whitened(s) for s in sides)
+        )
+
+    @cached_property
+    def self_trained_in_place(self) -> Affine:
+        """Self-trained without any centring of the target, so that classes may be absent."""
+        source = self.source
+        if source.n_classes > MOST_CLASSES:
+            return self.unadapted
+        pooled = np.concatenate([source.examples, self.points])
+        both = Projection(source.means.mean(axis=0), self._axes).whitened(pooled)
+        return self._self_trained(both, both)
 
     @cached_property
     def balanced(self) -> Affine:
@@ -185,13 +196,9 @@ class Adapted:
         return float(np.exp(-0.1 + 0.1 * shape["spread"] + 0.3 * min(0, shape["variety"])))
 
     @property
-    def composition(self) -> shift_model.Composition:
-        return self._predicted[0]
-
-    @property
     def unrelated(self) -> str | None:
         """Whether the target "seems" or "may be" unrelated to the source's classes, or neither."""
-        probability = self.composition.unrelated if self.shifted else 0.0
+        probability = self._predicted[0].unrelated if self.shifted else 0.0
         return next((words for least, words in _UNRELATED if probability >= least), None)
 
     @cached_property
@@ -233,6 +240,25 @@ class Adapted:
             members = np.repeat(np.arange(len(target)), np.where(flagged, counts, 1))
         size = 1 / (1 / len(target) + 1 / effective_size(weights))
         return Comparison(scores, contamination(ranks[members], size, tolerance))
+
+    def _self_trained(self, before: Projection, after: Projection) -> Affine:
+        source = self.source
+        examples = Examples.balanced(before(source.examples), source.example_labels)
+        start = Ridge(examples, source.n_classes)
+        weights = after.axes @ self_train(start, after(self.points), self._graph)
+        length = norms((self.points - after.centre) @ after.axes).mean() or 1.0
+        return Affine(weights, -after.centre @ weights) * (start.inverse_temperature / length)
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        sides = self.source.examples, self.points
+        pooled = np.concatenate([side - side.mean(axis=0) for side in sides])
+        return principal_axes(pooled, dimensions_for(self.source.n_classes))
+
+    @cached_property
+    def _graph(self) -> NeighbourGraph:
+        project = Projection(self.points.mean(axis=0), self._axes).whitened(self.points)
+        return NeighbourGraph(project(self.points), self.source.n_classes)
 
     @cached_property
     def _diagnosis(self) -> _Diagnosis:

@@ -65,6 +65,7 @@ def start(
         Option("The loss of accuracy to tolerate without an alert.", "FRACTION", least=0, most=0.5),
     ] = 0.02,
     groups: o.Groups = "auto",
+    judge: o.Judge = "auto",
     weights: o.Weights = None,
     classes: o.Classes = None,
     mean: o.Mean = None,
@@ -98,10 +99,10 @@ def start(
     from ferryman.embedding.provenance import open_for
     from ferryman.models.predictors import model_spec, open_predictor
     from ferryman.monitoring.kept_networks import refuse_unstorable
-    from ferryman.monitoring.monitor import claim_monitor, start_monitor
+    from ferryman.monitoring.monitor import MonitorOptions, claim_monitor, start_monitor
 
     settings, folder = Settings(**shared), Path(out)
-    claim_monitor(folder, overwrite, [reference, model, encoder, weights, classes, labels])
+    claim_monitor(folder, overwrite, [reference, model, encoder, judge, weights, classes, labels])
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     refuse_unstorable(spec)
     source = Source(reference, labels, split, domain, label_use=LabelUse.REQUIRED)
@@ -109,9 +110,8 @@ def start(
     check_classes(opened)
     check_groups(groups, opened.samples, opened.name)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
-    made = start_monitor(
-        opened, predictor, spec, encoder is not None, tolerance, groups, folder, settings
-    )
+    options = MonitorOptions(spec, encoder is not None, tolerance, groups, judge)
+    made = start_monitor(opened, predictor, options, folder, settings)
     description, found = made.description, made.reference.source.samples.groups
     return StartResult(
         folder,
