@@ -56,6 +56,16 @@ def test_layout_2_keeps_its_records_and_its_findings(tmp_path):
     assert found.leading_cause == "dark" and len(found.errors.probabilities) > 10
 
 
+def test_a_stored_judge_still_gives_its_opinion(tmp_path):
+    watch, batch = copied("judge-1", tmp_path), FIXTURES / "judge-1/batch.npz"
+    without = shutil.copytree(watch, tmp_path / "without")
+    document = json.loads((watch / "monitor.json").read_text())
+    del document["judge"]
+    (without / "monitor.json").write_text(json.dumps(document))
+    judged, alone = (monitor.add(each, batch).estimate.accuracy for each in (watch, without))
+    assert judged < alone - 0.15
+
+
 def test_a_newer_layout_is_refused(tmp_path):
     file = copied("monitor-2", tmp_path) / "monitor.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"layout": 3}))

@@ -87,7 +87,7 @@ def test_an_unrelated_target_fails_and_is_never_free_of_novelty(k, n_novel, gap)
     target = classes(600, k + n_novel, gap, seed=1, shares=[0] * k + [1 / n_novel] * n_novel)
     result = ferryman.audit(classes(600, k, gap), target[0], fail_under=0.05)
     found = result.targets[0]
-    assert result.passed is False and found.estimate.low == 0 and found.novel_share is None
+    assert result.passed is False and found.unrelated and found.novel_share is None
     assert "unrelated" in found.verdict and "cannot tell" in str(result)
 
 

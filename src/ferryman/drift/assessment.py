@@ -395,6 +395,7 @@ class Assessment:
             has_novel,
             float(far.mean()),
             max((each.share or 0.0 for each in self._faults), default=0.0),
+            self._estimator.variation is not None,
         )
         if self.is_another_group and (variation := self._estimator.variation):
             return ranges.for_new_groups(evidence, variation, len(self._points))

@@ -41,7 +41,7 @@ class Evidence:
 
     The error probabilities put its accuracy at `implied`, where the source's is `usual`. At most
     the fraction `far` lies far enough from every class to be novel. The fraction `faulty` has
-    a camera fault.
+    a camera fault. The source may be `grouped`.
     """
 
     adapted: Adapted
@@ -54,6 +54,7 @@ class Evidence:
     has_novel: bool
     far: float
     faulty: float
+    grouped: bool
 
 
 def expected_by(
@@ -119,54 +120,69 @@ def for_new_groups(
 ) -> tuple[Estimate, NovelShare]:
     """For `n` images that differ from the source only as its groups differ from each other.
 
-    The error probabilities show only a part of how groups differ, so they count half. The source's
-    held-out groups tell how far off that is.
+    The source's held-out groups suggest one figure, and the committee another. Each counts by its
+    precision, so the first prevails for a target of many groups.
     """
-    value = (evidence.usual + evidence.implied) / 2
+    # The error probabilities show only a part of how groups differ, so they count half.
+    usual = (evidence.usual + evidence.implied) / 2
     variance = max(0.0, variation.accuracy / 2 + variation.miss / 2 - variation.error / 4)
-    sampling = Z_95 * math.hypot(_deviation(value) / math.sqrt(n), evidence.calibration.error)
-    half = math.hypot(sampling, variation.allowance(variance + _LEAST_GROUP_MISS**2, n, 0.975))
-    most = min(evidence.adapted.comparison.novel.quantile(0.975), evidence.far)
-    novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
-    return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free"), novel
+    sampling = Z_95 * math.hypot(_deviation(usual) / math.sqrt(n), evidence.calibration.error)
+    doubt = math.hypot(sampling, variation.allowance(variance + _LEAST_GROUP_MISS**2, n, 0.975))
+    agreed, half = _by_committee(evidence)
+    weight = half**2 / (half**2 + doubt**2)
+    value = weight * usual + (1 - weight) * agreed
+    return _around(value, min(half, doubt)), _hidden_novelty(evidence)
 
 
 def after_shift(evidence: Evidence) -> tuple[Estimate, NovelShare]:
-    """For a shifted target, whose accuracy no method can know, if it has no new classes.
+    """For a shifted target, whose accuracy no method can know, if it has no new classes."""
+    novel = NovelShare(None, 0.0, 1.0) if evidence.adapted.unrelated else _hidden_novelty(evidence)
+    return _around(*_by_committee(evidence)), novel
 
-    Each member of a committee is right under its own assumption. The estimate is their median, and
-    the range grows as they disagree.
+
+def _by_committee(evidence: Evidence) -> tuple[float, float]:
+    """The accuracy by agreement with adapted classifiers, and half its range.
+
+    Each member is right under its own assumption, so the range grows as they disagree.
     """
-    adapted, answers = evidence.adapted, committee(evidence)
-    value = float(np.median(answers))
-    if evidence.faulty > 0.5:  # The error probabilities do best after a camera fault.
-        value = (value + evidence.implied) / 2
-    sampling = math.hypot(
-        _deviation(value) / math.sqrt(len(adapted.points)), evidence.calibration.error
-    )
-    unknown = _DOUBT_IF_SHIFTED * _deviation(value) + _DOUBT_PER_SPREAD * float(np.ptp(answers))
-    half = math.hypot(_Z_90 * sampling, unknown, 1 / len(adapted.points))
-    most = min(adapted.comparison.novel.quantile(0.975), evidence.far)
-    novel = NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
-    if adapted.unrelated:
-        novel = NovelShare(None, 0.0, 1.0)
-    return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free"), novel
-
-
-def committee(evidence: Evidence) -> list[float]:
-    """The accuracy by the error probabilities, and by agreement with four adapted classifiers."""
     adapted, points, predicted = evidence.adapted, evidence.points, evidence.predicted
     ratio = float(np.clip(evidence.calibration.ratio, *_RATIOS))
-    forms = (
-        adapted.unadapted.with_priors(adapted.source.priors),
-        adapted.classifier.with_priors(adapted.priors),
-        adapted.self_trained_in_place,
-    )
-    return [
-        evidence.implied,
-        float((adapted.mixture.logits(points).argmax(axis=1) == predicted).mean()),
-        *(min(1.0, ratio * expected_by(each, adapted, points, predicted)) for each in forms),
-    ]
+
+    def expected(classifier: Affine) -> float:
+        return min(1.0, ratio * expected_by(classifier, adapted, points, predicted))
+
+    def agreed(logits: np.ndarray) -> float:
+        return float((logits.argmax(axis=1) == predicted).mean())
+
+    blend, in_place = adapted.classifier.with_priors(adapted.priors), adapted.self_trained_in_place
+    if evidence.grouped:  # A group has few classes, so its mean does not show how it has moved.
+        answers = [agreed(in_place(points)), expected_by(in_place, adapted, points, predicted)]
+        value = float(np.mean(answers))
+        answers += [agreed(blend(points)), evidence.implied]
+    else:
+        answers = [
+            evidence.implied,
+            agreed(adapted.mixture.logits(points)),
+            expected(adapted.unadapted.with_priors(adapted.source.priors)),
+            expected(blend),
+            expected(in_place),
+        ]
+        value = float(np.median(answers))
+    if evidence.faulty > 0.5:  # The error probabilities do best after a camera fault.
+        value = (value + evidence.implied) / 2
+    sampling = math.hypot(_deviation(value) / math.sqrt(len(points)), evidence.calibration.error)
+    unknown = _DOUBT_IF_SHIFTED * _deviation(value) + _DOUBT_PER_SPREAD * float(np.ptp(answers))
+    return value, math.hypot(_Z_90 * sampling, unknown, 1 / len(points))
+
+
+def _hidden_novelty(evidence: Evidence) -> NovelShare:
+    """A shift can hide new classes, so only their greatest fraction is known."""
+    most = min(evidence.adapted.comparison.novel.quantile(0.975), evidence.far)
+    return NovelShare(0.0 if most < _NEGLIGIBLE else None, 0.0, most)
+
+
+def _around(value: float, half: float) -> Estimate:
+    return Estimate(value, max(0.0, value - half), min(1.0, value + half), "label-free")
 
 
 def _deviation(proportion: float) -> float:
