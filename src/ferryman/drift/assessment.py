@@ -110,7 +110,8 @@ class Assessment:
     """A reference applied to one target. Each figure is computed when it is first asked for.
 
     If there is an `obstacle`, only `explanations`, `novel` and the empty `estimate` and `errors`
-    can be had. `known_faults` stand in for those that the `statistics` would show.
+    can be had. `known_faults` stand in for those that the `statistics` would show. A `judged`
+    target's points include the features of a second network.
     """
 
     def __init__(
@@ -119,8 +120,9 @@ class Assessment:
         target: Target,
         statistics: ImageStatistics | None,
         known_faults: Sequence[Explanation] = (),
+        judged: bool = False,
     ) -> None:
-        self._known_faults = list(known_faults)
+        self._known_faults, self._judged = list(known_faults), judged
         self._estimator, self._model, self.target = estimator, estimator.model, target
         self._points, usual = target.side.points, estimator.appearance
         self._statistics = statistics if usual else None
@@ -396,6 +398,7 @@ class Assessment:
             float(far.mean()),
             max((each.share or 0.0 for each in self._faults), default=0.0),
             self._estimator.variation is not None,
+            self._judged,
         )
         if self.is_another_group and (variation := self._estimator.variation):
             return ranges.for_new_groups(evidence, variation, len(self._points))

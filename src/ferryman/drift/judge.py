@@ -113,7 +113,7 @@ class JudgedAssessment(Assessment):
             side=LabelledPoints(points, target.side.labels[rows], target.side.n_classes),
             scores=target.scores.take(rows) if target.scores else None,
         )
-        second = Assessment(estimator, part, None, self._faults)
+        second = Assessment(estimator, part, None, self._faults, judged=True)
         return None if second.obstacle else second
 
     @cached_property

@@ -32,7 +32,7 @@ _LEAST_GROUP_MISS = 0.07  # A few groups may agree by chance.
 _RATIOS = 0.9, 1.25  # Of accuracy to what the discriminant expects, as far as that is believed.
 _Z_90 = 1.645
 # Half a range after a shift: times a prediction's deviation, and times the committee's spread.
-_DOUBT_IF_SHIFTED, _DOUBT_PER_SPREAD = 0.15, 0.45
+_DOUBT_IF_SHIFTED, _DOUBT_PER_SPREAD, _DOUBT_PER_SPREAD_IF_JUDGED = 0.15, 0.45, 0.25
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Evidence:
 
     The error probabilities put its accuracy at `implied`, where the source's is `usual`. At most
     the fraction `far` lies far enough from every class to be novel. The fraction `faulty` has
-    a camera fault. The source may be `grouped`.
+    a camera fault. The source may be `grouped`, and the points are `judged` if they include a
+    judge's features.
     """
 
     adapted: Adapted
@@ -55,6 +56,7 @@ class Evidence:
     far: float
     faulty: float
     grouped: bool
+    judged: bool
 
 
 def expected_by(
@@ -155,23 +157,22 @@ def _by_committee(evidence: Evidence) -> tuple[float, float]:
         return float((logits.argmax(axis=1) == predicted).mean())
 
     blend, in_place = adapted.classifier.with_priors(adapted.priors), adapted.self_trained_in_place
-    if evidence.grouped:  # A group has few classes, so its mean does not show how it has moved.
-        answers = [agreed(in_place(points)), expected_by(in_place, adapted, points, predicted)]
-        value = float(np.mean(answers))
-        answers += [agreed(blend(points)), evidence.implied]
-    else:
-        answers = [
-            evidence.implied,
-            agreed(adapted.mixture.logits(points)),
-            expected(adapted.unadapted.with_priors(adapted.source.priors)),
-            expected(blend),
-            expected(in_place),
-        ]
-        value = float(np.median(answers))
+    # These hold if some classes are absent, as they often are from a group.
+    uncentred = [agreed(in_place(points)), expected_by(in_place, adapted, points, predicted)]
+    answers, per_spread = [evidence.implied], _DOUBT_PER_SPREAD
+    if evidence.grouped:
+        answers += [*uncentred, agreed(blend(points))]
+    elif evidence.judged:
+        answers += [*uncentred, agreed(blend(points)), agreed(adapted.mixture.logits(points))]
+        per_spread = _DOUBT_PER_SPREAD_IF_JUDGED
+    else:  # On the classifier's own features, plain agreement would share its mistakes.
+        forms = adapted.unadapted.with_priors(adapted.source.priors), blend, in_place
+        answers += [*map(expected, forms), agreed(adapted.mixture.logits(points))]
+    value = float(np.mean(uncentred) if evidence.grouped else np.median(answers))
     if evidence.faulty > 0.5:  # The error probabilities do best after a camera fault.
         value = (value + evidence.implied) / 2
     sampling = math.hypot(_deviation(value) / math.sqrt(len(points)), evidence.calibration.error)
-    unknown = _DOUBT_IF_SHIFTED * _deviation(value) + _DOUBT_PER_SPREAD * float(np.ptp(answers))
+    unknown = _DOUBT_IF_SHIFTED * _deviation(value) + per_spread * float(np.ptp(answers))
     return value, math.hypot(_Z_90 * sampling, unknown, 1 / len(points))
 
 
