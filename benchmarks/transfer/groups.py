@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import common
-from benchmarks.datasets import grouped_sets
+from benchmarks.datasets import grouped_sets, natural_shifts
 from ferryman.core.atomic import write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.warnings import collecting
@@ -22,6 +22,7 @@ from ferryman.stats.calibration import calibration_error
 from ferryman.stats.vectors import rows_by_class
 
 FEW, RATES, SMALLEST_GROUP = 10, (0.05, 0.1, 0.2), 30
+UNGROUPED, UNGROUPED_SIZE = ("eurosat", "plants", "pacs"), 500
 
 
 def fitted(data: Embeddings, groups: str, balanced: bool) -> tuple[Fit, FewLabelClassifier]:
@@ -105,6 +106,18 @@ def summary(rows: list[dict]) -> dict:
     return {key: [round(s["mean"], 1), round(s["sd"], 1), s["n"]] for key, s in found.items()}
 
 
+def without_groups(args: argparse.Namespace, name: str) -> dict:
+    """Whether looking for groups changes what `fit` states about a set that has none."""
+    data, rows = natural_shifts.embedded(args, "resnet18", name), []
+    if (domains := data.samples.columns.get("domain")) is not None:
+        data = data.take(np.flatnonzero(domains == domains[0]))
+    for seed in range(args.draws):
+        some = data.take(np.random.default_rng(seed).permutation(len(data))[:UNGROUPED_SIZE])
+        found, plain = (fitted(some, g, False)[0] for g in ("auto", "none"))
+        rows.append([found.groups is not None, found.interval != plain.interval])
+    return dict(zip(("found", "changed"), np.sum(rows, axis=0).tolist(), strict=True))
+
+
 def run(args: argparse.Namespace) -> dict:
     sets = grouped_sets.TUNE if args.tune else grouped_sets.SCORE
     tables, everything = {}, []
@@ -118,7 +131,8 @@ def run(args: argparse.Namespace) -> dict:
                     write_json(file, [one_draw(data, name, few, s) for s in range(args.draws)])
                 tables[title] = summary(rows := json.loads(file.read_text()))
                 everything += rows
-    return tables | {"all": summary(everything)}
+    tables["all"] = summary(everything)
+    return tables | {name: without_groups(args, name) for name in (() if args.tune else UNGROUPED)}
 
 
 if __name__ == "__main__":

@@ -171,9 +171,19 @@ def _by_committee(evidence: Evidence) -> tuple[float, float]:
     value = float(np.mean(uncentred) if evidence.grouped else np.median(answers))
     if evidence.faulty > 0.5:  # The error probabilities do best after a camera fault.
         value = (value + evidence.implied) / 2
+        # A fault can also drive every member to the same few classes.
+        if (most := _most_if_same_priors(predicted, adapted.source.priors)) < value:
+            value, answers, per_spread = (value + most) / 2, [*answers, most], _DOUBT_PER_SPREAD
     sampling = math.hypot(_deviation(value) / math.sqrt(len(points)), evidence.calibration.error)
     unknown = _DOUBT_IF_SHIFTED * _deviation(value) + per_spread * float(np.ptp(answers))
     return value, math.hypot(_Z_90 * sampling, unknown, 1 / len(points))
+
+
+def _most_if_same_priors(predicted: np.ndarray, priors: np.ndarray) -> float:
+    """The highest accuracy of these predictions, if their images are drawn with these priors."""
+    n = len(predicted)
+    shares = np.bincount(predicted[predicted >= 0], minlength=len(priors)) / n
+    return float(np.minimum(shares, priors + np.sqrt(priors * (1 - priors) / n)).sum())
 
 
 def _hidden_novelty(evidence: Evidence) -> NovelShare:
