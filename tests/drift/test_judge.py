@@ -98,3 +98,14 @@ def test_a_stated_judge_that_cannot_work_is_an_error_before_any_shift(sets, run)
         ferryman.audit(*sets[:2], encoder=run, judge="timm:absent")
     with pytest.raises(FerrymanError, match="needs the images"):
         ferryman.audit(classes(90, 3, 5), classes(60, 3, 5, seed=1)[0], judge=run)
+
+
+def test_classes_that_fall_onto_one_are_not_trusted_for_agreeing():
+    points, labels = classes(400, K, 6, seed=1)
+    means = np.stack([points[labels == label].mean(axis=0) for label in range(K)])
+    noise = np.random.default_rng(0).normal(size=(2, 400, max(32, points.shape[1])))
+    collapsed = 0.15 * means[0] + noise[0, :, : points.shape[1]] + noise[0, 0, : points.shape[1]]
+    alone, judged = assessed(collapsed.astype("f"), noise[1, :, :32].astype("f").__getitem__)
+    truth = np.mean(alone.predicted == labels)
+    assert alone.unrelated and 0 < alone.estimate.low <= truth
+    assert judged.unrelated and abs(judged.estimate.accuracy - truth) < 0.1

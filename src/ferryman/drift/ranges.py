@@ -138,8 +138,15 @@ def for_new_groups(
 
 def after_shift(evidence: Evidence) -> tuple[Estimate, NovelShare]:
     """For a shifted target, whose accuracy no method can know, if it has no new classes."""
-    novel = NovelShare(None, 0.0, 1.0) if evidence.adapted.unrelated else _hidden_novelty(evidence)
-    return _around(*_by_committee(evidence)), novel
+    (value, half), implied = _by_committee(evidence), evidence.implied
+    if not evidence.adapted.unrelated:
+        return _around(value, half), _hidden_novelty(evidence)
+    # Classes that have changed beyond recognition fall onto a few, where every classifier agrees.
+    # That looks like a target of few classes, so the range covers both.
+    low = max(0.0, min(value - half, implied - _DOUBT_IF_SHIFTED * _deviation(implied)))
+    high = min(1.0, max(value + half, implied))
+    value += evidence.adapted.probability_unrelated * (implied - value)
+    return Estimate(value, low, high, "label-free"), NovelShare(None, 0.0, 1.0)
 
 
 def _by_committee(evidence: Evidence) -> tuple[float, float]:

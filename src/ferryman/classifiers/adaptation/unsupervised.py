@@ -196,10 +196,13 @@ class Adapted:
         return float(np.exp(-0.1 + 0.1 * shape["spread"] + 0.3 * min(0, shape["variety"])))
 
     @property
+    def probability_unrelated(self) -> float:
+        return self._predicted[0].unrelated if self.shifted else 0.0
+
+    @property
     def unrelated(self) -> str | None:
         """Whether the target "seems" or "may be" unrelated to the source's classes, or neither."""
-        probability = self._predicted[0].unrelated if self.shifted else 0.0
-        return next((words for least, words in _UNRELATED if probability >= least), None)
+        return next((w for least, w in _UNRELATED if self.probability_unrelated >= least), None)
 
     @cached_property
     def features(self) -> dict[str, float]:
