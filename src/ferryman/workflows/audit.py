@@ -82,7 +82,9 @@ class AuditResult(Result):
         ]
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")
-            parts += [f"  With a second opinion from {target.judge}."] * bool(target.judge)
+            parts += [f"  The estimate includes a second opinion from {target.judge}."] * bool(
+                target.judge
+            )
             parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
             if (unseen := target.unseen_share or 0) >= 0.005:
                 parts.append(
