@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 from playwright.sync_api import Page, sync_playwright
 
 import ferryman
@@ -72,11 +73,13 @@ def label(args: argparse.Namespace, page: Page) -> Iterator[str]:
     """After 120 true answers."""
     tiles = ferryman.load_images(args.data / "eurosat/train.parquet")
     truth = dict(zip(tiles.ids, np.array(tiles.class_names)[tiles.labels], strict=True))
-    Path("tiles.parquet").symlink_to(args.data / "eurosat/train.parquet")
+    table = pq.read_table(args.data / "eurosat/train.parquet")
+    pq.write_table(table.drop_columns("label").replace_schema_metadata(), "tiles.parquet")
     run = ferryman.refine("tiles.parquet", out="run", **ENCODER).out
     with opened(page, "tiles.parquet", "--labels", "labels.csv", "--encoder", run):
         for count in range(1, 121):
-            page.keyboard.type(f"/{truth[page.locator('img.large').get_attribute('alt')]}\n")
+            name = truth[page.locator("img.large[data-seen]").get_attribute("alt")]
+            page.keyboard.type(f"/{name}\n")
             page.locator("#count", has_text=f"{count} of").wait_for()
             page.wait_for_timeout(500)
         yield "aside"

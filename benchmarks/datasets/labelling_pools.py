@@ -10,6 +10,7 @@ import numpy as np
 
 import ferryman
 from benchmarks import common
+from benchmarks.datasets import niche_sets
 from benchmarks.datasets.domain_pairs import KINDRED
 from ferryman.core.embeddings import Embeddings
 from ferryman.data.classes import classes_of, on_classes
@@ -19,13 +20,16 @@ TUNE, SCORE = ("cifar10", "fashion", "kindred"), ("eurosat", "plants", "pacs")
 SIZES = {"resnet18": 64, "dinov2": 98}
 ENCODERS = (*SIZES, "refined")  # That is ResNet-18, refined on the pool without labels.
 POOL, TEST = 2_700, 1_000
+_TILE_FILES = {"aerial": "aerial", "histology": "histology", "magnetic": "defects"}
+_MOST_TILES = 1_800
+DEFAULT_SETS = (*niche_sets.SETS, *_TILE_FILES)
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
     known = common.parser(description)
     known.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     known.add_argument("--sets", nargs="+", choices=TUNE + SCORE, default=SCORE)
-    known.add_argument("--encoders", nargs="+", choices=ENCODERS, default=ENCODERS)
+    known.add_argument("--encoders", nargs="*", choices=ENCODERS, default=ENCODERS)
     return known
 
 
@@ -59,6 +63,21 @@ def pool_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Emb
     found = common.cached_embeddings(file, lambda: images(args, name), **given)
     found = on_classes(found, classes_of(found))
     return [found.take(rows) for rows in np.split(np.arange(len(found)), [POOL])]
+
+
+def with_default_encoder(args: argparse.Namespace, name: str) -> list[Embeddings]:
+    """DINOv2 at 224 px. The refining benchmark's sets share its embeddings, and so its crop."""
+    if name not in _TILE_FILES:
+        return niche_sets.at_native_size(args, "dinov2", name)
+    found = common.cached_embeddings(
+        args.work / f"heaps/default-{name}.npz",
+        lambda: args.data / _TILE_FILES[name] / "tiles.parquet",
+        encoder=common.ENCODERS["dinov2"],
+        resize="whole",
+        limit=_MOST_TILES,
+    )
+    rows = np.random.default_rng(0).permutation(len(found))
+    return [found.take(np.sort(each)) for each in np.split(rows, [2 * len(rows) // 3])]
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def session(args: argparse.Namespace, page: Page, n: int) -> list[float]:
         with opened(page, file, "--labels", labels):
 
             def answer() -> float:
-                name = truth[page.locator("img.large").get_attribute("alt")]
+                name = truth[page.locator("img.large[data-seen]").get_attribute("alt")]
                 key = page.locator("#classes button", has_text=name).locator("kbd").inner_text()
                 return page.evaluate(_PRESS, key)
 

@@ -3,20 +3,24 @@ import pytest
 
 from ferryman.classifiers.selection import greedy_design
 from ferryman.core.embeddings import from_arrays
-from ferryman.labelling.active.learner import ActiveLearner, reserve_of, split
+from ferryman.labelling.active.clusters import Clusters
+from ferryman.labelling.active.coverage import Coverage
+from ferryman.labelling.active.learner import ActiveLearner, Answers, reserve_of
+from ferryman.labelling.active.pool import Pool
 from ferryman.labelling.active.queries import Queue
+from ferryman.labelling.active.stopping import StoppingRule, expected_gain
 from ferryman.labelling.active.zero_shot import ZeroShot, suggested
 from tests.helpers import classes
 
 
 def session(points, truth, count, seed=0):
     learner, labels = ActiveLearner(from_arrays({"embeddings": points}, ""), seed), {}
-    queue, current = Queue(len(points), learner.reserve), learner.update({})
+    queue, current = Queue(len(points), learner.reserve), learner.update(Answers({}))
     while len(labels) < count:
         row = queue.upcoming(2, current.useful, lambda row: row not in labels, len(labels))[0]
         labels[row] = str(truth[row])
         if len(labels) % 10 == 0 or len(labels) == count:
-            current = learner.update(labels)
+            current = learner.update(Answers(labels))
     return learner, current
 
 
@@ -29,7 +33,7 @@ def test_the_interval_holds_and_chosen_labels_beat_random_ones():
     held, gains, test = [], [], classes(3000, 8, 3.5, seed=99)
     for seed in range(12):
         points, truth = classes(600, 8, 3.5, seed=seed)
-        learner, current = session(points, truth, 70, seed)
+        learner, current = session(points, truth, 90, seed)
         now, true = current.assessment.curve[-1], accuracy(learner, current.classifier, *test)
         held.append(now.low <= true <= now.high)
         assert not current.held.keys() & current.training.keys() and now.labels == len(
@@ -44,12 +48,11 @@ def test_the_interval_holds_and_chosen_labels_beat_random_ones():
 def test_a_held_out_label_changes_the_figure_but_not_the_classifier():
     learner, current = session(*classes(400, 4, 6), 60)
     wrong = {row: str((int(name) + 1) % 4) for row, name in current.held.items()}
-    spoilt = learner.update(current.training | wrong)
+    spoilt = learner.update(Answers(current.training | wrong))
     np.testing.assert_array_equal(
         spoilt.classifier.function.weights, current.classifier.function.weights
     )
     assert spoilt.assessment.curve[-1].accuracy < 0.2 < 0.8 < current.assessment.curve[-1].accuracy
-    assert "good time" in learner.update({i: str(i % 4) for i in range(400)}).assessment.forecast()
 
 
 def test_the_held_out_images_follow_from_the_ids_alone():
@@ -59,8 +62,44 @@ def test_the_held_out_images_follow_from_the_ids_alone():
     a, b, c, d, e, f = reserve[:6]
     other = next(row for row in range(100) if row not in reserve)
     labels = {other: "ant", a: "ant", c: "new", d: "new", f: "ant"}
-    assert split(labels, {b}, reserve) == ({other: "ant", c: "new", f: "ant"}, {a: "ant", d: "new"})
-    assert split(labels, {b, e}, reserve)[1] == {a: "ant", d: "new", f: "ant"}
+    training, held = Answers(labels, {b}).split(reserve)
+    assert ([each.row for each in training], held) == ([other, c, f], {a: "ant", d: "new"})
+    assert Answers(labels, {b, e}).split(reserve)[1] == {a: "ant", d: "new", f: "ant"}
+    assert Answers(labels, drawn={f}).split(reserve)[1] == {a: "ant", f: "ant"}
+
+
+def test_confirmed_predictions_are_no_evidence_that_learning_is_over():
+    points, truth = classes(900, 8, 3, seed=1)
+    learner, current = session(points, truth, 40)
+    predicted, confidence = current.classifier.predict(learner.pool.points)
+    taken = {*current.training, *learner.reserve}
+    rows = [r for r in np.argsort(-confidence).tolist() if r not in taken and predicted[r] == "0"]
+    labels = current.training | dict.fromkeys(rows[:48], "0")
+    after = learner.update(Answers(labels, batches=dict.fromkeys(rows[:48], 1)))
+    before, now = (expected_gain(learner.scorer, each.examples) for each in (current, after))
+    assert now > 0.7 * before and not after.advice.stop
+
+
+def test_it_says_stop_only_after_measuring_and_does_not_waver():
+    rule, names = StoppingRule(), {"a", "b"}
+    told = [rule.advise(gain, names, 0, 9).stop for gain in (None, 0.015, 0.005, 0.015, 0.03)]
+    assert told == [False, False, True, True, False]
+    assert "3 more random" in (advice := rule.advise(0.001, names, 3, 9)).reason and not advice.stop
+    assert not rule.advise(0.015, names | {"c"}, 0, 9).stop and rule.advise(None, names, 0, 0).stop
+    assert session(*classes(600, 3, 8), 120)[1].advice.stop
+
+
+@pytest.mark.parametrize("missed", range(5))
+def test_a_missed_class_is_offered_despite_wrong_labels_and_gets_no_suggestion(missed):
+    points, truth = classes(600, 5, 5)
+    pool, names = Pool(points, 0), np.where(np.arange(600) % 11, truth, (truth + 1) % 5)
+    given = {row: str(names[row]) for row in range(360) if names[row] != missed}
+    coverage, free = Coverage(pool, dict.fromkeys(given, 1.0)), ~np.isin(range(600), [*given])
+    first = coverage.least_covered(free)[0]
+    assert np.mean(truth[first] == missed) > 0.8 and coverage.is_sparse(first)
+    groups = Clusters(pool).alike(pool.fit(given), coverage, free)
+    assert {name for rows, name in groups if np.mean(truth[rows] == missed) > 0.8} == {None}
+    assert np.mean([bool(name) for rows, name in groups if missed not in truth[rows]]) > 0.8
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -9,6 +9,8 @@ import pytest
 
 import ferryman
 from ferryman import FerrymanError
+from ferryman.labelling.active.learner import reserve_of
+from ferryman.labelling.label import LabelResult
 from tests.helpers import blobs, encoded, pictures, write_files
 from tests.networks import predictions
 
@@ -88,7 +90,7 @@ def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, poo
     served.process.send_signal(signal.SIGINT)
     result = json.loads(served.process.communicate(timeout=120)[0])
     assert served.process.returncode == 0 and result["out"] == "labels-model"
-    assert result["n_labelled"] == 60 and 8 <= result["n_held_out"] <= 12
+    assert result["n_labelled"] == 60 and 18 <= result["n_held_out"] <= 21
 
     again = ferryman.predict(images, model="labels-model", labels="labels.csv", out="again.csv")
     assert (again.accuracy, again.n_scored) == (result["accuracy"], result["n_held_out"])
@@ -98,6 +100,32 @@ def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, poo
     source = np.load(pool)["embeddings"], [served.truth(image) for image in rows]
     audited = ferryman.audit(source, pool, target_labels="labels.csv").targets[0]
     assert audited.n_labelled == result["n_held_out"]
+
+
+def test_whether_the_model_is_current_is_read_from_its_files(serve):
+    answer(served := serve(), 12)
+    assert served.state()["model"] == "none" and served.act("save")["state"]["model"] == "current"
+    served = serve()
+    assert served.state()["model"] == "current"
+    answer(served, 3)
+    Path("labels.csv").unlink()
+    served.act("close")
+    result = json.loads(served.process.communicate(timeout=60)[0])
+    assert result["outdated"] and len(served.saved()) == 15
+    figures = {"accuracy": 0.9, "interval": {"low": 0.8, "high": 1}, "n_held_out": 30}
+    fields = {key: result[key] for key in ("labels", "n", "n_labelled", "classes", "out")}
+    told = str(LabelResult(**fields, **figures, n_passed_over=0, outdated=True).summary())
+    assert "90" not in told and "not made from the present labels" in told
+
+
+def test_a_reserved_image_is_in_no_grid_and_never_has_a_suggestion(serve):
+    answer(served := serve(), 30)
+    reserve, shown = {*reserve_of([f"{i:03}.png" for i in range(150)], 0)}, []
+    for kind in ("alike", "unknown", "gallery", "labelled", "duplicates", "picked"):
+        while not (grid := served.act("grid", kind=kind, name="ant", rows=[*range(150)])["grid"]):
+            pass
+        shown += [card for group in grid["groups"] for card in group if card["row"] in reserve]
+    assert shown and all(card["label"] and not card["suggestions"] for card in shown)
 
 
 def test_bad_input_is_refused_before_any_work(pool, tmp_path):

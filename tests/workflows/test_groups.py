@@ -11,7 +11,7 @@ from ferryman import FerrymanError
 from ferryman.core.embeddings import from_arrays
 from ferryman.core.groups import Grouping
 from ferryman.data.groups.finding import find_groups
-from ferryman.labelling.active.learner import ActiveLearner
+from ferryman.labelling.active.learner import ActiveLearner, Answers
 from tests.helpers import pictures
 
 WIDTH = 48
@@ -245,7 +245,7 @@ def test_the_page_judges_an_image_without_its_groups_labels():
     labels = {row: data.class_names[label] for row, label in enumerate(data.labels)}
     data = data.with_labels(np.full(len(data), -1), [])
     by_group, plain = (
-        ActiveLearner(data, 0, g).update(labels).assessment for g in ("auto", "none")
+        ActiveLearner(data, 0, g).update(Answers(labels)).assessment for g in ("auto", "none")
     )
     assert by_group.groups == Grouping("slide", 6)
     assert by_group.curve[-1].accuracy < plain.curve[-1].accuracy - 0.15

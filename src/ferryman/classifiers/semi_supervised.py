@@ -84,16 +84,18 @@ class WhitenedSpace:
         n_classes: int,
         self_training: bool = True,
         groups: np.ndarray | None = None,
+        sample_weight: np.ndarray | None = None,
     ) -> DecisionFunction:
         """Ridge regression on these labels of the points, with -1 for none.
 
         Every class must have a label here or in the source.
         """
         known = Labelled(self.points, labels, groups)
-        known = known.take(known.known)
-        points, classes, weights = known.points, known.labels, np.ones(len(known))
+        weights = (np.ones(len(known)) if sample_weight is None else sample_weight)[known.known]
+        known, per_class = known.take(known.known), weights.sum() / n_classes
+        points, classes = known.points, known.labels
         if known.groups is not None:
-            weights = random_effects_weights(classes, known.groups)
+            weights = weights * random_effects_weights(classes, known.groups)
         if source := self.source:
             points = np.concatenate([points, source.points])
             classes = np.concatenate([classes, source.labels])
@@ -107,7 +109,7 @@ class WhitenedSpace:
         ridge = Ridge(Examples(extended(points), classes, balanced), n_classes)
         found = ridge.weights
         if self_training:
-            weight = 0.5 / (1 + (len(known) / n_classes / _LABELS_TO_HALVE_SELF_TRAINING) ** 2)
+            weight = 0.5 / (1 + (per_class / _LABELS_TO_HALVE_SELF_TRAINING) ** 2)
             pool, given = extended(self.sampled), labels[self.sample]
             found = self_train(ridge, pool, self.graph, given, RIDGE_INVERSE_TEMPERATURE, weight)
         projection = self.projection

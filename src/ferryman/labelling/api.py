@@ -2,7 +2,6 @@
 
 import io
 import threading
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,14 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import root_of
 from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.embedder import Embedder
-from ferryman.labelling import saving
+from ferryman.labelling import actions, saving
 from ferryman.labelling.active.zero_shot import ZeroShot
 from ferryman.labelling.grids import Grids
 from ferryman.labelling.session import Session
-from ferryman.labelling.store import Change, LabelStore
+from ferryman.labelling.store import ConflictError, LabelStore
 
 _SIDES = {False: 192, True: 1_200}
+Reply = dict[str, Any]
 
 
 class Pictures:
@@ -45,7 +45,7 @@ class Pictures:
 
 
 class PageApi:
-    """Until it is `ready` it has only its `state`. `saved` is the version that `out` holds."""
+    """Until it is `ready` it has only its `state`. An action answers with its `message`."""
 
     def __init__(
         self, name: str, labels: Path, out: Path, embedder: Embedder, overwrite: bool = False
@@ -55,12 +55,13 @@ class PageApi:
         self._labels, self._out, self._embedder = labels, out, embedder
         self._warnings, self._stage = collected(), ("Loading the encoder", 0.0)
         self._saving, self.closed = threading.Lock(), threading.Event()
-        self.ready, self.saved = False, -1
+        self.ready, self.saved = False, saving.SavedModel(out)
 
     def prepare(
         self,
         data: ImagesOrEmbeddings,
         images: ImageSet,
+        own_labels: dict[str, str],
         classes: list[str],
         groups: str,
         settings: Settings,
@@ -70,7 +71,10 @@ class PageApi:
         check_varied(data)
         self._stage = "Finding neighbours", 0.0
         file = LabelFile(self._labels, data.ids, settings.label_column, root_of(data))
-        store = LabelStore(file, data.ids, classes)
+        store = LabelStore(file, data.ids, settings.seed)
+        own = {row: own_labels[each] for row, each in enumerate(data.ids) if each in own_labels}
+        if not actions.start(store, classes, own) and own and not own.keys() & store.labels.keys():
+            warn(f"{data.name} has labels of its own, which are not used. Only {file.path} counts.")
         warn(*store.file.warnings)
         zero_shot = self._zero_shot(data.embeddings) if classes else None
         self.session = Session(data, store, zero_shot, settings.seed, groups)
@@ -86,23 +90,51 @@ class PageApi:
         return ZeroShot(partial(prompts.cosines, embeddings)) if prompts else None
 
     def state(self, measuring: bool = False) -> dict[str, Any]:
-        shared = self._paths | {"warnings": self._warnings, "saved": self.saved}
-        return shared | (self.session.state(measuring) if self.ready else {"stage": self._stage})
+        shared = self._paths | {"warnings": self._warnings}
+        if not self.ready:
+            return shared | {"stage": self._stage}
+        found = shared | self.session.state(measuring)
+        return found | {"model": self.saved.standing(self.session.current.classifier)}
 
-    def label(self, changes: list[dict[str, Any]]) -> dict[str, Any]:
-        wanted = [Change(self.row(each["row"]), each["label"], each.get("was")) for each in changes]
-        return {"undo": [*map(asdict, self.session.store.label(wanted))]}
+    def label(self, changes: list[dict[str, Any]]) -> Reply:
+        return {"message": actions.label(self.session.store, self._changes(changes))}
 
-    def skip(self, rows: list[int] | None = None, skipped: bool = True) -> None:
-        """Without `rows`, all that were skipped."""
-        store = self.session.store
-        store.skip([*store.skipped] if rows is None else [*map(self.row, rows)], skipped)
+    def keep(self, changes: list[dict[str, Any]], kept: bool = True) -> Reply:
+        return {"message": actions.keep(self.session.store, self._changes(changes), kept)}
 
-    def rename(self, old: str | None = None, new: str | None = None) -> dict[str, Any]:
-        return {"undo": [*map(asdict, self.session.store.rename(old, new))]}
+    def skip(self, rows: list[int] | None = None, skipped: bool = True) -> Reply:
+        chosen = None if rows is None else [*map(self.row, rows)]
+        return {"message": actions.skip(self.session.store, chosen, skipped)}
 
-    def restore(self, wanted: bool) -> None:
-        self.session.store.restore(wanted)
+    def rename(self, old: str | None = None, new: str | None = None) -> Reply:
+        return {"message": actions.rename(self.session.store, old, new)}
+
+    def restore(self, wanted: bool) -> Reply:
+        return {"message": actions.restore(self.session.store, wanted)}
+
+    def undo(self, number: int, rest: bool = False) -> Reply:
+        """`card` is the image to show again, if the action answered for one alone."""
+        try:
+            action = self.session.store.undo(number, rest)
+        except ConflictError as error:
+            return {"error": str(error), "conflict": number}
+        rows, card = [*action.before], None
+        if len(rows) == 1 and self.session.store.is_free(rows[0]):
+            self.session.refit()  # Or it would suggest the very label that was undone.
+            card = self.session.card(rows[0])
+        return {"message": f"Undone: {action.message}", "card": card}
+
+    def write_labels(self) -> Reply:
+        """After an edit, the store writes whatever is missing from the disk."""
+        with self.session.store.editing():
+            return {"message": f"Wrote {self._labels} again"}
+
+    def columns(self) -> Reply:
+        return {"columns": self.session.filter.choices}
+
+    def filter(self, column: str | None = None, value: str = "") -> None:
+        with self.session.store.editing():  # So that the next images are chosen anew.
+            self.session.filter.choose(column, value)
 
     def grid(self, kind: str, page: int = 0, name: str = "", rows: list[int] | None = None) -> Any:
         grids = self.grids
@@ -110,6 +142,8 @@ class PageApi:
             "alike": lambda: grids.alike(page),
             "unknown": lambda: grids.unknown(page),
             "suspects": lambda: grids.suspects(page),
+            "kept": lambda: grids.kept(page),
+            "labelled": lambda: grids.labelled(page, name),
             "gallery": lambda: grids.gallery(page, name),
             "duplicates": lambda: grids.duplicates(page),
             "picked": lambda: grids.picked(page, [*map(self.row, rows or ())]),
@@ -117,15 +151,17 @@ class PageApi:
         }
         return {"grid": found[kind]()}
 
-    def save(self) -> None:
+    def save(self) -> Reply:
         with self._saving:
-            version = self.session.store.version
             saving.save(self.session, self._embedder, self._out, self._overwrite)
-            self.saved = version
+        return {"message": "Saved the model and the predictions"}
 
     def close(self) -> None:
         with self._saving:
             self.closed.set()
+
+    def _changes(self, given: list[dict[str, Any]]) -> list[actions.Change]:
+        return [actions.Change(self.row(c["row"]), c["label"], c.get("was")) for c in given]
 
     def row(self, given: Any) -> int:
         if type(given) is not int or not 0 <= given < len(self.session.data):

@@ -11,10 +11,11 @@ from ferryman.classifiers.label_noise import LIKELY, score_labels
 from ferryman.core.groups import usable_codes
 from ferryman.core.labels import encode_labels
 from ferryman.labelling.active.clusters import Clusters, lay_out
+from ferryman.labelling.active.coverage import Coverage
 from ferryman.labelling.session import Session
 from ferryman.stats.duplicates import near_duplicate_groups
 
-_CARDS, _GROUPS = 48, 12
+_CARDS, _MOST_PICKED, _GROUPS = 48, 240, 12
 Grid = dict[str, Any]
 
 
@@ -28,30 +29,45 @@ class Grids:
     def alike(self, page: int) -> Grid | None:
         if (clusters := self._once(Clusters, self._pool)) is None:
             return None
-        found = clusters.alike(self._session.refit().classifier, self._session.free())
+        classifier = self._session.refit().classifier
+        found = clusters.alike(classifier, self._coverage(), self._session.free())
         return self._paged(found, page, 1, lambda each: self._group(*each))
 
-    def unknown(self, page: int) -> Grid | None:
-        if (clusters := self._once(Clusters, self._pool)) is None:
-            return None
-        found = clusters.unknown(self._labels(), self._session.free())
-        return self._paged(found, page, 1, lambda rows: self._group(rows, None))
+    def unknown(self, page: int) -> Grid:
+        """`sparse` tells whether the page's group has fewer labels near it than most images."""
+        coverage = self._coverage()
+        found = coverage.least_covered(self._session.free())
+        shown = self._paged(found, page, 1, lambda rows: self._group(rows, None))
+        return shown | {"sparse": bool(found) and coverage.is_sparse(found[shown["page"]])}
 
     def suspects(self, page: int) -> Grid:
-        given = self._labels()
+        given, session = self._labels(), self._session
         rows, (labels, names) = [*given], encode_labels(given.values())
-        groups = usable_codes(self._session.current.groups, rows) if rows else None
+        groups = usable_codes(session.current.groups, rows) if rows else None
         own = None if groups is None else groups[rows]
         scores = score_labels(self._pool.embeddings[rows], labels, own)
-        places = [p for p in scores.worst(labels) if rows[p] not in self._session.store.confirmed]
+        places = [
+            place
+            for place in scores.worst(labels)
+            if session.filter.passing[rows[place]]
+            and rows[place] not in session.store.notes.confirmed
+        ]
 
         def card(place: int) -> dict[str, Any]:
-            suggestion = names[scores.suggested[place]], float(scores.scores[place])
-            return self._session.card(rows[place]) | {"suggestions": [suggestion]}
+            (found,) = self._group(np.array([rows[place]]), names[scores.suggested[place]])
+            return found | {"likely": bool(scores.scores[place] >= LIKELY)}
 
         return self._cards(places, page, card) | {
             "likely": int(sum(scores.scores[places] >= LIKELY))
         }
+
+    def kept(self, page: int) -> Grid:
+        confirmed = self._session.store.notes.confirmed
+        return self._existing(page, [row for row in self._labels() if row in confirmed])
+
+    def labelled(self, page: int, name: str) -> Grid:
+        """The images that have this label, the latest first."""
+        return self._existing(page, [row for row, own in self._labels().items() if own == name])
 
     def gallery(self, page: int, name: str) -> Grid:
         """The unlabelled images that the classifier gives this class, the least sure first."""
@@ -67,16 +83,20 @@ class Grids:
         return self._cards(rows.tolist(), page, card)
 
     def picked(self, page: int, rows: Sequence[int]) -> Grid:
-        return self._cards(rows, page, self._session.card)
+        """Those without a label come first."""
+        shown, labels = self._shown(), self._labels()
+        rows = sorted((row for row in rows if shown[row]), key=labels.__contains__)
+        return self._cards(rows, page, self._card, _MOST_PICKED)
 
     def duplicates(self, page: int) -> Grid | None:
-        found = self._once(near_duplicate_groups, self._pool.embeddings)
-        if found is None:
+        if (found := self._once(near_duplicate_groups, self._pool.embeddings)) is None:
             return None
-        return self._paged(found, page, _GROUPS, lambda rows: self._group(rows[:_CARDS]))
+        shown = self._shown()
+        found = [rows[shown[rows]][:_CARDS] for rows in found if shown[rows].sum() > 1]
+        return self._paged(found, page, _GROUPS, lambda rows: [*map(self._card, rows.tolist())])
 
     def map(self) -> dict[str, Any] | None:
-        """Each image's place, its class as a position in `classes`, and whether it is labelled."""
+        """For each of the `rows`: its place, its class's slot, and whether it is labelled."""
         if (places := self._once(lay_out, self._pool)) is None:
             return None
         classifier, labels = self._session.refit().classifier, self._labels()
@@ -84,24 +104,47 @@ class Grids:
             classifier.predict(self._pool.points)[0] if classifier else np.full(len(places), None)
         )
         names[[*labels]] = [*labels.values()]
-        position = {name: i for i, name in enumerate(self._session.store.classes)}
+        rows, slots = np.flatnonzero(self._shown()).tolist(), self._session.store.notes.slots
         return {
-            "places": places.astype(float).round(4).tolist(),
-            "classes": [position.get(name, -1) for name in names],
-            "labelled": [*labels],
+            "rows": rows,
+            "places": places[rows].astype(float).round(4).tolist(),
+            "slots": [slots.get(name, -1) for name in names[rows]],
+            "labelled": [row in labels for row in rows],
         }
+
+    def _shown(self) -> np.ndarray:
+        """A reserved image is first seen by itself, since its neighbours suggest a class too."""
+        shown, labels = self._session.filter.passing.copy(), self._labels()
+        shown[[row for row in self._session.reserved if row not in labels]] = False
+        return shown
+
+    def _coverage(self) -> Coverage:
+        current = self._session.refit()
+        weights = {each.row: each.weight for each in current.examples}
+        return Coverage(self._pool, weights | dict.fromkeys(current.held, 1.0))
+
+    def _existing(self, page: int, rows: list[int]) -> Grid:
+        passing = self._session.filter.passing
+        return self._cards([row for row in reversed(rows) if passing[row]], page, self._card)
+
+    def _card(self, row: int) -> dict[str, Any]:
+        """Only Suspects questions a label, so elsewhere a labelled image has no suggestion."""
+        card = self._session.card(row)
+        return card if card["label"] is None else card | {"suggestions": []}
 
     def _labels(self) -> dict[int, str]:
         with self._session.store.lock:
             return dict(self._session.store.labels)
 
-    def _group(self, rows: np.ndarray, *name: str | None) -> list[dict[str, Any]]:
-        """A `name` replaces the classifier's suggestions, and None leaves none."""
-        own = {"suggestions": [(each, None) for each in name if each]} if name else {}
-        return [self._session.card(row) | own for row in rows.tolist()]
+    def _group(self, rows: np.ndarray, name: str | None) -> list[dict[str, Any]]:
+        """The `name` replaces the classifier's suggestions, and None leaves none."""
+        cards = map(self._session.card, rows.tolist())
+        return [
+            c | {"suggestions": [(name, None)] if name and not c["blind"] else []} for c in cards
+        ]
 
-    def _cards(self, items: Sequence, page: int, card: Callable) -> Grid:
-        found = self._paged(items, page, _CARDS, card)
+    def _cards(self, items: Sequence, page: int, card: Callable, size: int = _CARDS) -> Grid:
+        found = self._paged(items, page, size, card)
         return found | {"groups": [found["groups"]] * bool(items)}
 
     def _paged(self, items: Sequence, page: int, size: int, shown: Callable) -> Grid:

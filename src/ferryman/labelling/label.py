@@ -40,6 +40,8 @@ class LabelResult(Result):
         The number of random images that were skipped. The accuracy does not cover such images.
     out : Path or None
         The model's folder, if one was saved.
+    outdated : bool
+        Whether that model was saved before the latest changes, so that `accuracy` is not its own.
     groups : Grouping or None
         What the labelled images were grouped `by`, and the number `n` of groups. With three or
         more, the accuracy is that for new groups.
@@ -55,13 +57,27 @@ class LabelResult(Result):
     n_passed_over: int
     out: Path | None
     groups: "Grouping | None" = None
+    outdated: bool = False
 
     def summary(self) -> list[str | Table]:
+        from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
+
         parts: list[str | Table] = [
             f"{self.labels} has labels for {self.n_labelled:,} of the {self.n:,} images. To "
             "continue, run the same command again."
         ]
-        if span := self.interval:
+        if self.outdated:
+            return [
+                *parts,
+                f"The model in {self.out} was not made from the present labels. To replace it, run "
+                "the command again and save it under Finish.",
+            ]
+        if self.accuracy is not None and self.n_held_out < ENOUGH_HELD_OUT:
+            parts.append(
+                f"{self.accuracy * self.n_held_out:.0f} of {self.n_held_out} held-out labels were "
+                "predicted correctly, which is too few to tell the accuracy."
+            )
+        elif span := self.interval:
             parts.append(
                 f"Accuracy on {self.n_held_out:,} held-out labels: {percent(self.accuracy)} "
                 f"(95% interval {span['low']:.0%} to {span['high']:.0%})."
@@ -111,7 +127,7 @@ def label(
     """Label the most useful images on a local page, until the classifier is good enough.
 
     It prints the page's address, and runs until you finish there or press Ctrl-C. Each label is
-    saved at once.
+    saved at once. If the images are sorted into one folder per class, it starts from those labels.
 
     Returns
     -------
@@ -135,7 +151,7 @@ def label(
     folder = Path(out or file.with_name(f"{file.stem}-model"))
     claim(folder, overwrite, [data, labels, classes])
     names = class_names(classes) or []
-    opened, images = open_pool(data, encoder, file, split, domain, settings)
+    opened, images, own = open_pool(data, encoder, file, split, domain, settings)
     check_groups(groups, opened.samples, opened.name)
     claim_notes(file, overwrite, "--labels")
     api = PageApi(opened.name, file, folder, Embedder(encoder, settings, image_size), overwrite)
@@ -145,13 +161,16 @@ def label(
         )
         if browser:  # One that runs in the terminal would block.
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-        api.prepare(opened, images, names, groups, settings)
+        api.prepare(opened, images, own, names, groups, settings)
         with suppress(KeyboardInterrupt):
             api.session.keep_fitting(api.closed.is_set)
+    if api.session.store.file.is_gone:
+        api.write_labels()
     current, given = api.session.refit(), api.session.store.labels
     counts = len(api.session.data), len(given), len(current.held), dict(Counter(given.values()))
-    saved = folder if api.saved >= 0 else None
-    result = LabelResult(file, *counts, None, None, current.passed_over, saved)
+    standing = api.saved.standing(current.classifier)
+    saved, outdated = None if standing == "none" else folder, standing == "outdated"
+    result = LabelResult(file, *counts, None, None, current.passed_over, saved, None, outdated)
     if current.assessment:
         now = current.assessment.curve[-1]
         result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}

@@ -1,8 +1,10 @@
 """Store a session's classifier, as `fit` stores one, and its prediction for every image."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -13,10 +15,11 @@ from ferryman.core.labels import encode_labels
 from ferryman.core.warnings import collecting
 from ferryman.embedding.embedder import Embedder
 from ferryman.labelling.active.learner import LearnerState
+from ferryman.labelling.active.pool import PoolClassifier
 from ferryman.labelling.session import Session
 from ferryman.models.model import Model
 from ferryman.models.prediction_files import claim_predictions, keep_corrections
-from ferryman.models.stored import claim_model, model_meta, save_model
+from ferryman.models.stored import MODEL_FILE, claim_model, model_meta, read_model, save_model
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
@@ -44,6 +47,31 @@ def save(session: Session, embedder: Embedder, out: Path, overwrite: bool) -> No
         predict(labelled, model=out, out=out / PREDICTIONS_FILE, quiet=True)
 
 
+class SavedModel:
+    """What the folder `out` holds, judged by its files, which also outlast a restart."""
+
+    def __init__(self, out: Path) -> None:
+        self._out, self._changed = out, 0
+        self._model: Model | None = None
+
+    def standing(self, classifier: PoolClassifier | None) -> Literal["none", "outdated", "current"]:
+        model = None
+        with suppress(OSError, FerrymanError):
+            if (changed := (self._out / MODEL_FILE).stat().st_mtime_ns) != self._changed:
+                self._model, self._changed = read_model(self._out), changed
+            model = self._model
+        if model is None:
+            return "none"
+        if classifier is None or model.classes != classifier.classes:
+            return "outdated"
+        saved, own = model.classifier.weights, classifier.function.weights
+        # Saving scales the weights, to calibrate them.
+        same = saved.shape == own.shape and np.allclose(
+            saved / np.abs(saved).max(), own / np.abs(own).max(), atol=1e-4
+        )
+        return "current" if same else "outdated"
+
+
 def _model(name: str, session: Session, current: LearnerState) -> Model:
     if current.classifier is None:
         raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
@@ -53,7 +81,7 @@ def _model(name: str, session: Session, current: LearnerState) -> Model:
     groups = usable_codes(current.groups, [*current.training, *current.held])
     if held := current.held:
         rows, truth = np.fromiter(held, int), np.array([*map(classes.index, held.values())])
-        logits = session.learner.scorer.logits((*current.training.items(),), classes, held, groups)
+        logits = session.learner.scorer.logits(current.examples, classes, held, groups)
         function = function.scaled(factor := fit_inverse_temperature(logits, truth, prior=1))
         answers = logits.argmax(axis=1), calibrated(logits, factor).max(axis=1)
         own = None if groups is None else groups[rows]

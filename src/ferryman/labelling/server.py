@@ -28,7 +28,10 @@ from ferryman.report.rendering import THEME
 _PAGE = Path(__file__).with_name("page")
 _FILES = {file.name: file for file in (THEME, *_PAGE.glob("*.css"), *_PAGE.glob("*.js"))}
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
-_ACTIONS = ("label", "skip", "rename", "restore", "grid", "save", "close")
+_ACTIONS = (
+    *("label", "keep", "skip", "rename", "restore", "undo"),
+    *("grid", "columns", "filter", "write_labels", "save", "close"),
+)
 _POLICY = (
     "default-src 'none'; script-src 'self' 'nonce-{}'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

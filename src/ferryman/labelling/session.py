@@ -16,16 +16,17 @@ from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.outputs import check_writable
 from ferryman.core.results import plain
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import log, warn
+from ferryman.core.warnings import log
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of, root_of
 from ferryman.data.sources import LabelUse, Source
 from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.provenance import open_for
-from ferryman.labelling.active.assessment import FEWEST_HELD_OUT
+from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
 from ferryman.labelling.active.queries import Queue
 from ferryman.labelling.active.zero_shot import ZeroShot, suggested
+from ferryman.labelling.filters import Filter
 from ferryman.labelling.store import LabelStore
 
 _AHEAD, _SUGGESTED = 2, 3
@@ -33,7 +34,8 @@ _AHEAD, _SUGGESTED = 2, 3
 
 def open_pool(
     data: Any, encoder: Any, labels: Path, split: str | None, domain: str | None, settings: Settings
-) -> tuple[ImagesOrEmbeddings, ImageSet]:
+) -> tuple[ImagesOrEmbeddings, ImageSet, dict[str, str]]:
+    """The data without labels, its images, and the labels that it came with, by id."""
     check_writable(labels, flag="--labels")
     if is_stream(labels):
         raise FerrymanError(f"{labels} cannot be read back, as labelling must. Change --labels.")
@@ -46,9 +48,9 @@ def open_pool(
     if len(opened) < 2:
         raise FerrymanError(f"{opened.name} has only one image. Pass a folder of many.")
     file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
-    if not file.labels and max(opened.labels) >= 0:
-        warn(f"{opened.name} has labels of its own, which are not used. Only {labels} counts.")
-    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images
+    pairs = zip(opened.ids, opened.labels.tolist(), strict=True)
+    own = {image: opened.class_names[label] for image, label in pairs if label >= 0}
+    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images, own
 
 
 class Session:
@@ -63,9 +65,10 @@ class Session:
         groups: str,
     ) -> None:
         self.data, self.store, self._zero_shot = data, store, zero_shot
-        self.learner, self._refitting = ActiveLearner(data, seed, groups), threading.Lock()
-        self.reserved = set(self.learner.reserve)
-        self._queue, self._problem = Queue(len(data), self.learner.reserve), ""
+        self.learner = ActiveLearner(data, seed, groups, store.reserve)
+        self.filter, self._refitting = Filter(data.samples), threading.Lock()
+        self.reserved = set(store.reserve)
+        self._queue, self._problem = Queue(len(data), store.reserve), ""
         self.fitted = -1
         self.refit()
 
@@ -74,19 +77,18 @@ class Session:
         store = self.store
         with self._refitting:
             with store.lock:
-                version, labels, skipped = store.version, dict(store.labels), set(store.skipped)
-                classes, free = list(store.classes), self.free()
+                version, answers = store.version, store.answers()
+                classes, free = store.notes.classes, self.free()
             if version != self.fitted:
-                current = self.learner.update(labels, skipped)
+                current = self.learner.update(answers, free)
                 if self._zero_shot:
                     self._zero_shot.read(classes)
                     # An example that turned out to be of another class is not followed by more.
-                    missing = [c for c in classes if c not in {*labels.values()}]
-                    missing *= len(labels) < 2 * len(classes)
+                    missing = [c for c in classes if c not in {*answers.labels.values()}]
+                    missing *= len(answers.labels) < 2 * len(classes)
                     first = self._zero_shot.examples(missing, classes, free)
                     current = replace(current, useful=[*first, *current.useful])
                 self.current, self.fitted = current, version
-                store.remember(current.training)
             return self.current
 
     def keep_fitting(self, closed: Callable[[], bool]) -> None:
@@ -102,19 +104,20 @@ class Session:
 
     def free(self) -> np.ndarray:
         """The images that may be asked about for training."""
-        free = np.ones(len(self.data), bool)
         with self.store.lock:
-            free[[*self.store.labels, *self.store.skipped, *self.learner.reserve]] = False
+            free = self.filter.passing.copy()
+            free[[*self.store.labels, *self.store.notes.skipped, *self.reserved]] = False
         return free
 
-    def card(self, row: int, blind: bool = False) -> dict[str, Any]:
-        """A `blind` image will measure the classifier, so its opinion must not sway the person."""
-        current, classes, by_name = self.current, self.store.classes, {}
+    def card(self, row: int) -> dict[str, Any]:
+        """A `blind` image measures the classifier, so its opinion must not sway the person."""
+        blind = self.is_blind(row)
+        current, classes, by_name = self.current, self.store.notes.classes, {}
         if self._zero_shot:
             names, probabilities = self._zero_shot.probabilities([row], classes)
             by_name = dict(zip(names, probabilities[0].tolist(), strict=True))
         found = suggested(
-            self.learner.pool.points[row], current.classifier, len(current.training), by_name
+            self.learner.pool.points[row], current.classifier, len(current.examples), by_name
         )
         best = Counter({name: found[name] for name in classes if name in found})
         return {
@@ -125,6 +128,9 @@ class Session:
             "suggestions": [] if blind else best.most_common(_SUGGESTED),
         }
 
+    def is_blind(self, row: int) -> bool:
+        return row in self.reserved or row in self.store.notes.drawn
+
     def state(self, measuring: bool) -> dict[str, Any]:
         """With `measuring`, only random images come next."""
         store, current, problem = self.store, self.current, self._problem
@@ -133,23 +139,43 @@ class Session:
                 store.refresh()
             except (FerrymanError, OSError) as error:
                 problem = f"No label can be saved until the file is mended. {error}"
-            rows = [*islice(filter(store.is_free, self.learner.reserve), _AHEAD * measuring)]
-            useful = [*store.file.blank, *current.useful]
-            rows = rows or self._queue.upcoming(_AHEAD, useful, store.is_free, len(store.labels))
-            counts, assessment = Counter(store.labels.values()), current.assessment
+            counts, slots = Counter(store.labels.values()), store.notes.slots
+            last = store.history[-1] if store.history else None
             return {
                 "n": len(self.data),
                 "labelled": len(store.labels),
-                "skipped": len(store.skipped - store.labels.keys()),
+                "skipped": len(store.notes.skipped - store.labels.keys()),
+                "kept": len(store.notes.confirmed & store.labels.keys()),
                 "lost": len(store.lost),
-                "classes": [{"name": name, "count": counts[name]} for name in store.classes],
-                "next": [self.card(row, row in self.reserved) for row in rows],
+                "file_gone": store.file.is_gone,
+                "classes": [
+                    {"name": name, "count": counts[name], "slot": slots[name]}
+                    for name in store.notes.classes
+                ],
+                "next": [*map(self.card, self._next(measuring))],
+                "undo": last and {"number": last.number, "message": last.message},
+                "took_own_labels": len(last.after) if last and last.took_own_labels else 0,
+                "filter": self.filter.chosen,
                 "version": store.version,
                 "fitted": self.fitted,
-                "assessment": assessment
-                and plain(assessment) | {"forecast": assessment.forecast()},
+                "has_classifier": current.classifier is not None,
+                "assessment": plain(current.assessment),
+                "advice": plain(current.advice),
                 "passed_over": current.passed_over,
-                "to_measure": max(0, FEWEST_HELD_OUT - len(current.held)),
-                "can_measure": any(map(store.is_free, self.learner.reserve)),
+                "to_measure": max(0, ENOUGH_HELD_OUT - len(current.held)),
+                "can_measure": any(map(store.is_free, store.reserve)),
                 "problem": problem,
             }
+
+    def _next(self, measuring: bool) -> list[int]:
+        store, passing = self.store, self.filter.passing
+        if measuring and (rows := [*islice(filter(store.is_free, store.reserve), _AHEAD)]):
+            return rows
+        useful = [*store.file.blank, *self.current.useful]
+        batches = [n for row, n in store.notes.batches.items() if row in store.labels]
+        answered = len(store.labels) - len(batches) + len({*batches})
+        if self.filter.chosen:  # A random sample is of all images, so none is drawn meanwhile.
+            answered = 0
+        return self._queue.upcoming(
+            _AHEAD, useful, lambda row: passing[row] and store.is_free(row), answered
+        )

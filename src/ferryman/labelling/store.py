@@ -1,133 +1,193 @@
-"""The labels, skips and classes of a session. Each change is on disk before it returns."""
+"""The labels and notes of a session, which other programs may edit too.
+
+Every change is an action: it is on disk before it returns, and one history can undo it.
+"""
 
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
 
-from ferryman.core.errors import FerrymanError
-from ferryman.data.tables.editing import LabelFile, as_stored
+from ferryman.core.errors import FerrymanError, counted
+from ferryman.data.tables.editing import LabelFile
 from ferryman.data.tables.templates import read_notes, write_notes
+from ferryman.labelling.active.learner import Answers, reserve_of
+from ferryman.labelling.notes import Notes
+
+_MOST_ACTIONS = 1_000
 
 
-@dataclass(frozen=True)
-class Change:
-    """It is refused unless the image's label still `was` what its maker saw."""
+class Entry(NamedTuple):
+    """All that an action can change about one image."""
 
-    row: int
     label: str | None
-    was: str | None
+    skipped: bool
+    confirmed: bool
+    batch: int | None
+
+
+@dataclass
+class Action:
+    """What it takes to undo one. `renamed` is an old name, its new one, and the rows' id cells."""
+
+    number: int
+    message: str = ""
+    before: dict[int, Entry] = field(default_factory=dict)
+    after: dict[int, Entry] = field(default_factory=dict)
+    slots: dict[str, int] = field(default_factory=dict)
+    added_classes: set[str] = field(default_factory=set)
+    renamed: tuple[str, str, set[str]] | None = None
+    took_own_labels: bool = False
+
+
+class ConflictError(FerrymanError):
+    """A label is no longer what the page showed."""
 
 
 class LabelStore:
-    """`classes` keep their order, so that their keys do. `confirmed` labels are not suspected.
+    """`lost` are labels that an outside edit removed or replaced. `version` grows with each change.
 
-    `lost` are labels that an outside edit removed. `version` grows with every change.
+    The `reserve` are the images that measure accuracy, which are only ever shown without a
+    suggestion.
     """
 
-    def __init__(self, file: LabelFile, ids: Sequence[str], classes: Sequence[str]) -> None:
+    def __init__(self, file: LabelFile, ids: Sequence[str], seed: int) -> None:
         self.file, self.lock, self.changed = file, threading.RLock(), threading.Event()
-        self._ids, self.version, self.lost = ids, 0, dict[int, str]()
-        self._notes, row_of = read_notes(file.path), {each: i for i, each in enumerate(ids)}
-        self.skipped, self.confirmed = (
-            {row_of[each] for each in self._notes.get(key, ()) if each in row_of}
-            for key in ("skipped", "confirmed")
-        )
-        self.classes = [*self._notes.get("classes", ()), *map(_checked, classes)]
-        self._moved_on()
+        self.ids, self._row_of = ids, {each: row for row, each in enumerate(ids)}
+        self.version, self.lost = 0, dict[int, str]()
+        self.history, self._numbers = deque[Action](maxlen=_MOST_ACTIONS), count(1)
+        self.notes, self._stored = Notes(), dict[str, Any]()
+        self.refresh()
+        notes, order = self.notes, reserve_of(ids, seed)
+        if "classes" in self._stored and "held_out" not in self._stored:
+            # Earlier notes listed only the training labels, which leaves the held-out ones.
+            training = {self._row_of.get(each) for each in self._stored.get("ids", ())}
+            notes.drawn = {row for row in order if row in self.labels and row not in training}
+        self.reserve = [row for row in order if row not in notes.batches]
+        self.reserve += sorted(notes.drawn - {*order})
 
     @property
     def labels(self) -> dict[int, str]:
         return self.file.labels
 
     def is_free(self, row: int) -> bool:
-        return row not in self.labels and row not in self.skipped
+        return row not in self.labels and row not in self.notes.skipped
+
+    def entry(self, row: int) -> Entry:
+        notes = self.notes
+        marks = row in notes.skipped, row in notes.confirmed
+        return Entry(self.labels.get(row), *marks, notes.batches.get(row))
+
+    def answers(self) -> Answers:
+        with self.lock:
+            notes = self.notes
+            batches = {row: n for row, n in notes.batches.items() if row in self.labels}
+            return Answers(dict(self.labels), {*notes.skipped}, {*notes.drawn}, batches)
 
     def refresh(self) -> None:
+        """Take in what other programs have saved."""
         with self.lock:
-            before = self.labels
-            if self.file.refresh():
-                self.lost |= {row: name for row, name in before.items() if row not in self.labels}
+            before, edited = self.labels, self.file.refresh()
+            if edited:
+                own = {row for action in self.history for row in action.after}
+                names = {action.renamed[1] for action in self.history if action.renamed}
+                self.lost = {
+                    row: name
+                    for row, name in before.items()
+                    if row not in self.labels or row in own or name in names
+                } | self.lost
+            if (stored := read_notes(self.file.path)) and stored != self._stored:
+                self.notes, self._stored, edited = Notes.read(stored, self._row_of), stored, True
+            if edited or not self.version:
                 self._moved_on()
 
-    def label(self, changes: Sequence[Change]) -> list[Change]:
-        """Returns what undoes it."""
-        with self._editing():
-            wanted = {each.row: each.label and _checked(each.label) for each in changes}
-            for each in changes:
-                if (now := self.labels.get(each.row)) not in (each.was, wanted[each.row]):
-                    happened = "lost its label" if now is None else f"was labelled {now!r}"
-                    raise FerrymanError(
-                        f"{self._ids[each.row]} {happened} elsewhere in the meantime, so nothing "
-                        "was changed."
-                    )
-            undo = [Change(row, self.labels.get(row), name) for row, name in wanted.items()]
-            self.file.change({row: name or None for row, name in wanted.items()})
-            self.confirmed -= wanted.keys()
-            self.confirmed |= {each.row for each in undo if each.label and each.label == each.was}
-            if self.confirmed & wanted.keys():
-                self.remember()
-            return [each for each in undo if each.label != each.was]
-
-    def skip(self, rows: Sequence[int], skipped: bool) -> None:
-        with self._editing():
-            self.skipped = self.skipped | {*rows} if skipped else self.skipped - {*rows}
-            self.remember()
-
-    def rename(self, old: str | None, new: str | None) -> list[Change]:
-        """Add a class, rename one, merge it into another, or drop an empty one.
-
-        Returns what gives its images their old label again.
-        """
-        with self._editing():
-            new = None if new is None else _checked(new)
-            undo = [Change(row, old, new) for row, name in self.labels.items() if name == old]
-            if old and undo:
-                if new is None:
-                    raise FerrymanError(
-                        f"{old!r} has labelled images. Merge it into another class."
-                    )
-                self.file.rename(old, new)
-            kept = None if new in self.classes and new != old else new
-            renamed = (kept if name == old else name for name in self.classes)
-            self.classes = [*dict.fromkeys(filter(None, [*renamed, new]))]
-            self.remember()
-            return undo
-
-    def restore(self, wanted: bool) -> None:
-        with self._editing():
-            if wanted:
-                self.file.change({r: name for r, name in self.lost.items() if r not in self.labels})
-            self.lost = {}
-
-    def remember(self, training: Mapping[int, str] | None = None) -> None:
-        """`training` are the labels that are no random sample, which an audit must know."""
-        with self.lock:
-            notes = self._notes | {"classes": self.classes}
-            marked = {"skipped": self.skipped, "confirmed": self.confirmed, "ids": training}
-            for key, rows in marked.items():
-                notes |= {} if rows is None else {key: [self._ids[row] for row in sorted(rows)]}
-            if notes != self._notes and (self.labels or training is None):
-                if not self.file.path.exists():
-                    self.file.change({})
-                write_notes(self.file.path, **notes)
-                self._notes = notes
-
     @contextmanager
-    def _editing(self) -> Iterator[None]:
+    def editing(self) -> Iterator[None]:
+        """For changes to the notes that are no action. They are saved after the block."""
         with self.lock, self.file.locked():
             self.refresh()
-            yield
-            self._moved_on()
+            try:
+                yield
+                self._moved_on()
+                self._save_notes()
+            except BaseException:
+                self.notes = Notes.read(self._stored, self._row_of)
+                self._moved_on()
+                raise
+
+    @contextmanager
+    def acting(self) -> Iterator[Action]:
+        """The block changes the classes in `notes`, and puts the images' new entries in `after`."""
+        with self.editing():
+            action = Action(next(self._numbers), slots=dict(self.notes.slots))
+            yield action
+            action.after = {r: new for r, new in action.after.items() if new != self.entry(r)}
+            action.before = {row: self.entry(row) for row in action.after}
+            self._put(action.after)
+            self.notes.add_classes(filter(None, (each.label for each in action.after.values())))
+            action.added_classes = self.notes.slots.keys() - action.slots.keys()
+            if action.after or action.renamed or action.slots != self.notes.slots:
+                self.history.append(action)
+
+    def undo(self, number: int, rest: bool = False) -> Action:
+        """Undo the last action. With `rest`, labels that changed since then stay as they are."""
+        with self.editing():
+            if not self.history or (action := self.history[-1]).number != number:
+                raise FerrymanError("Another tab has acted since then, so nothing was undone.")
+            wanted = {
+                row: before
+                for row, before in action.before.items()
+                if self.labels.get(row) in (before.label, action.after[row].label)
+            }
+            if (edited := len(action.before) - len(wanted)) and not rest:
+                raise ConflictError(
+                    f"{counted(edited, 'label')} of that step changed elsewhere in the meantime, "
+                    "so nothing was undone."
+                )
+            if action.renamed:
+                old, new, cells = action.renamed
+                self.file.rename(new, old, cells)
+            self._put(wanted)
+            for name in action.added_classes - {*self.labels.values()}:
+                self.notes.slots.pop(name, None)
+            self.notes.add_classes(action.slots, action.slots)
+            self.notes.own_labels &= not action.took_own_labels
+            return self.history.pop()
+
+    def _put(self, entries: Mapping[int, Entry]) -> None:
+        changes = {r: each.label for r, each in entries.items() if each.label != self.labels.get(r)}
+        if changes:
+            self.file.change(changes)
+        notes = self.notes
+        for row, each in entries.items():
+            (notes.skipped.add if each.skipped else notes.skipped.discard)(row)
+            (notes.confirmed.add if each.confirmed else notes.confirmed.discard)(row)
+            notes.batches.pop(row, None)
+            if each.batch is not None:
+                notes.batches[row] = each.batch
+
+    def _save_notes(self) -> None:
+        """`ids` lists the labels that are no random sample, which an audit must know."""
+        answers, path = self.answers(), self.file.path
+        if not (path.exists() or answers.labels or answers.skipped or self.notes.slots):
+            return
+        self.notes.drawn = answers.random_sample(self.reserve)
+        stored = self.notes.written(self._stored, self.ids, self._row_of)
+        chosen = (i for i in self._stored.get("ids", ()) if self._row_of.get(i) not in self.labels)
+        waiting = {None, *self.file.blank}
+        stored["ids"] = [each for each in chosen if self._row_of.get(each) in waiting]
+        stored["ids"] += [self.ids[each.row] for each in answers.split(self.reserve)[0]]
+        if self.file.is_gone or not path.exists():
+            self.file.change({})
+        if stored != read_notes(path):
+            write_notes(path, **stored)
+        self._stored = stored
 
     def _moved_on(self) -> None:
-        self.classes = [*dict.fromkeys([*self.classes, *self.labels.values()])]
-        self.lost = {row: name for row, name in self.lost.items() if row not in self.labels}
+        self.notes.add_classes(self.labels.values())
+        self.lost = {row: name for row, name in self.lost.items() if self.labels.get(row) != name}
         self.version += 1
         self.changed.set()
-
-
-def _checked(name: str) -> str:
-    if (stored := as_stored(name)) is None:
-        raise FerrymanError(f"{name!r} means 'no label' in a label file. Choose another name.")
-    return stored

@@ -164,7 +164,10 @@ class FitResult(Result):
 
     def _likely_suspects(self) -> list[str | Table]:
         likely = [each for each in self.suspects if each.likely]
-        rows = [[s.id, s.label, s.suggested, f"{s.score:.0%}"] for s in likely[:_SUSPECTS_SHOWN]]
+        rows = [  # Other labels never make it certain.
+            [s.id, s.label, s.suggested, f"{min(s.score, 0.99):.0%}"]
+            for s in likely[:_SUSPECTS_SHOWN]
+        ]
         if not likely:
             return []
         return [

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,7 +40,8 @@ class LabelFile:
     """A CSV label file that is open for editing.
 
     `labels` maps images, by their positions in `ids`, to classes, in the order of the file. `blank`
-    are the images that the file lists without a label, and `columns` are its other columns.
+    are the images that the file lists without a label, and `columns` are its other columns. If it
+    `is_gone`, it was deleted or emptied, and the next change writes all of it again.
     """
 
     labels: dict[int, str]
@@ -62,12 +63,14 @@ class LabelFile:
 
     def refresh(self) -> bool:
         """Read the file again if another program changed it, and return whether it did."""
+        content = b""
         with suppress(FileNotFoundError):
             check_table_size(self.path, self.path.stat().st_size)
-            if (content := self.path.read_bytes()).strip() and content != self._seen:
-                self._load(content)
-                return True
-        return False
+            content = self.path.read_bytes()
+        self.is_gone = bool(self.labels) and not content.strip()
+        if changed := bool(content.strip()) and content != self._seen:
+            self._load(content)
+        return changed
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -94,14 +97,23 @@ class LabelFile:
                     self._added.remove(image)
                     self._rows.remove(*self._listed.pop(image))
 
-    def rename(self, old: str, new: str) -> None:
-        """Rename a class and save the file, also in rows of images that are not in `ids`."""
+    def rename(self, old: str, new: str, among: Collection[str] | None = None) -> set[str]:
+        """Rename a class and save the file, also in rows of images that are not in `ids`.
+
+        It returns the id cells of the changed rows, which as `among` limit a later call to them.
+        """
+        changed = set()
         with self._saving():
             for row in self._rows[self._body :]:
-                cell = cell_text("".join(row[self._label :][:1]))
-                if self._meanings.get(cell, label_in(cell)) == old:
+                cell, key = ("".join(row[place:][:1]) for place in (self._label, self._id))
+                meaning = self._meanings.get(cell_text(cell), label_in(cell_text(cell)))
+                if meaning == old and (among is None or key in among):
                     self._put(row, new)
-            self.labels = {i: new if name == old else name for i, name in self.labels.items()}
+                    changed.add(key)
+            for image, name in self.labels.items():
+                if name == old and any(row[self._id] in changed for row in self._listed[image]):
+                    self.labels[image] = new
+        return changed
 
     def _put(self, row: list[str], name: str | None) -> None:
         row += [""] * (self._label + 1 - len(row))
@@ -118,7 +130,7 @@ class LabelFile:
             )
             content = self._mark + text.getvalue().encode("utf-8", "backslashreplace")
             write_bytes(self.path.resolve(), content)
-            self._seen = content
+            self._seen, self.is_gone = content, False
         except BaseException:
             self._load(self._seen or b"")
             raise

@@ -1,19 +1,17 @@
 """Images that belong together: clusters to label at once, and a flat map of all images."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.manifold import TSNE
 
 from ferryman.core.samples import sample_rows
+from ferryman.labelling.active.coverage import Coverage
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import class_means, normalised, rows_by_class
 
 SIZE = 24
 _MOST_CLUSTERS, _FEWEST = 80, 4
-_APART = 0.7
 _LANDMARKS, _FEWEST_FOR_TSNE = 2_000, 10
 
 
@@ -28,37 +26,27 @@ class Clusters:
         centres = normalised(class_means(pool.sampled, found, count)).astype(np.float32)
         groups = zip(rows_by_class(found, count), centres, strict=True)
         kept = [(rows, centre) for rows, centre in groups if len(rows)]
-        self._centres = np.array([centre for _, centre in kept])
         self.members = [pool.sample[r[np.argsort(-pool.sampled[r] @ c)]] for r, c in kept]
 
     def alike(
-        self, classifier: PoolClassifier | None, free: np.ndarray
+        self, classifier: PoolClassifier | None, coverage: Coverage, free: np.ndarray
     ) -> list[tuple[np.ndarray, str | None]]:
-        """Groups with one predicted class, and that class. Large, confident ones come first."""
+        """Groups with one predicted class, and that class. Large, confident ones come first.
+
+        A group with few labels nearby gets no class, since it may be of a new one.
+        """
         found = []
         for rows in (rows[free[rows]] for rows in self.members if free[rows].any()):
-            name, worth = None, float(len(rows))
+            name, worth = None, -1 / len(rows)
             if classifier:
                 predicted, probabilities = classifier.predict(self._pool.points[rows])
                 names, counts = np.unique(predicted, return_counts=True)
-                name = names[counts.argmax()]
-                rows, worth = rows[predicted == name], probabilities[predicted == name][:SIZE].sum()
+                agree = predicted == names[counts.argmax()]
+                if not coverage.is_sparse(rows[agree][:SIZE]):
+                    rows, name = rows[agree], names[counts.argmax()]
+                    worth = probabilities[agree][:SIZE].sum()
             found.append((worth, rows[:SIZE], name))
         return [(rows, name) for _, rows, name in sorted(found, key=lambda each: -each[0])]
-
-    def unknown(self, labels: Mapping[int, str], free: np.ndarray) -> list[np.ndarray]:
-        """Groups that hold no labelled image, and lie further from all than their members do."""
-        points, found = self._pool.points, []
-        reach = np.zeros(len(self._centres))
-        if labels:
-            reach = 1 - nearest(self._centres, points[[*labels]], 1)[0][:, 0] ** 2 / 2
-        for rows, centre, closest in zip(self.members, self._centres, reach, strict=True):
-            core = rows[: max(_FEWEST, 2 * len(rows) // 3)]
-            ratio = closest / max(1e-6, float(np.median(points[core] @ centre)))
-            core = core[free[core]]
-            if ratio < _APART and len(core) >= _FEWEST:
-                found.append((ratio, core[:SIZE]))
-        return [rows for _, rows in sorted(found, key=lambda each: each[0])]
 
 
 def lay_out(pool: Pool) -> np.ndarray:

@@ -2,13 +2,24 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 
-Pairs = tuple[tuple[int, str], ...]  # Rows and their labels.
 _FOLDS, _STAGES_KEPT = 6, 12
+
+
+class Example(NamedTuple):
+    """A training label. Its `weight` is below 1 if it was given to many images at once."""
+
+    row: int
+    label: str
+    weight: float = 1.0
+
+
+Examples = tuple[Example, ...]
 
 
 class HeldOutScorer:
@@ -18,18 +29,23 @@ class HeldOutScorer:
         self.pool = pool
         self.learn = lru_cache(_STAGES_KEPT * (_FOLDS + 1))(self._fit)
 
-    def _fit(self, pairs: Pairs) -> PoolClassifier | None:
-        return self.pool.fit(dict(pairs))
+    def _fit(self, examples: Examples) -> PoolClassifier | None:
+        given = {each.row: each.label for each in examples}
+        return self.pool.fit(given, [each.weight for each in examples])
 
     def logits(
-        self, pairs: Pairs, classes: list[str], held: Mapping[int, str], groups: np.ndarray | None
+        self,
+        examples: Examples,
+        classes: list[str],
+        held: Mapping[int, str],
+        groups: np.ndarray | None,
     ) -> np.ndarray:
         """One column for each of the `classes`. `groups` has an entry per image of the pool."""
         rows = np.fromiter(held, int)
         logits = np.zeros((len(rows), len(classes)))
         folds = np.zeros(len(self.pool), int) if groups is None else groups % _FOLDS
         for fold in np.unique(folds[rows]):
-            others = tuple(pair for pair in pairs if groups is None or folds[pair[0]] != fold)
+            others = tuple(each for each in examples if groups is None or folds[each.row] != fold)
             if found := self.learn(others):
                 columns, own = [*map(classes.index, found.classes)], folds[rows] == fold
                 function = found.function.among(np.array(columns), len(classes))

@@ -1,10 +1,7 @@
-"""The active learner: from the labels so far to a classifier, its accuracy and the next images.
-
-The held-out images are the first of one random order, which follows from the images' ids. So they
-need no record, and every label file implies its own held-out sample.
-"""
+"""The active learner: from the labels so far to a classifier, its accuracy and the next images."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -15,14 +12,19 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.groups import AUTO, NONE, Groups
 from ferryman.core.labels import encode_labels
 from ferryman.data.groups.finding import find_groups, grouped
-from ferryman.labelling.active.assessment import FEWEST_HELD_OUT, Assessment, assess
-from ferryman.labelling.active.held_out import HeldOutScorer
+from ferryman.labelling.active.assessment import (
+    ENOUGH_HELD_OUT,
+    FEWEST_HELD_OUT,
+    Assessment,
+    assess,
+)
+from ferryman.labelling.active.held_out import Example, Examples, HeldOutScorer
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 from ferryman.labelling.active.queries import most_useful
+from ferryman.labelling.active.stopping import Advice, StoppingRule, expected_gain
 
 _HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 400
-_STAGES = np.unique(np.round(5 * 1.5 ** np.arange(40))).astype(int)
-_MOST_STAGES = 6
+_BATCH_WEIGHT = 3.0  # Images that were labelled at once are alike, and teach as much as this many.
 
 
 def reserve_of(ids: Sequence[str], seed: int) -> list[int]:
@@ -32,56 +34,86 @@ def reserve_of(ids: Sequence[str], seed: int) -> list[int]:
     return sorted(range(len(ids)), key=keys.__getitem__)[:count]
 
 
-def drawn(labels: Collection[int], skipped: Collection[int], reserve: Sequence[int]) -> list[int]:
-    """The reserve up to its first image that was never shown. Later ones are no random sample."""
-    return [*takewhile(lambda row: row in labels or row in skipped, reserve)]
+@dataclass(frozen=True)
+class Answers:
+    """What the person has said so far. `labels` are in the order in which they were given.
 
+    `drawn` are the random images that were shown. `batches` has the images that were labelled with
+    suggestions in view, each with a number that those of one action share.
+    """
 
-def split(
-    labels: Mapping[int, str], skipped: Collection[int], reserve: Sequence[int]
-) -> tuple[dict[int, str], dict[int, str]]:
-    """The training labels and the held-out ones. Every class gets at least one for training."""
-    held = {row: labels[row] for row in drawn(labels, skipped, reserve) if row in labels}
-    known = {name for row, name in labels.items() if row not in held}
-    for row, name in [*held.items()]:
-        if name not in known:
-            known.add(held.pop(row))
-    return {row: name for row, name in labels.items() if row not in held}, held
+    labels: Mapping[int, str]
+    skipped: Collection[int] = ()
+    drawn: Collection[int] = ()
+    batches: Mapping[int, int] | None = None
+
+    def random_sample(self, reserve: Sequence[int]) -> set[int]:
+        """It extends up to the reserve's first image that was never shown, and never shrinks."""
+        shown = {*self.drawn, *self.skipped}
+        return {*self.drawn, *takewhile(lambda row: row in shown or row in self.labels, reserve)}
+
+    def split(self, reserve: Sequence[int]) -> tuple[Examples, dict[int, str]]:
+        """The training labels and the held-out ones. Every class gets at least one for training."""
+        sample, batches = self.random_sample(reserve), self.batches or {}
+        held = {row: name for row, name in self.labels.items() if row in sample}
+        known = {name for row, name in self.labels.items() if row not in held}
+        for row, name in [*held.items()]:
+            if name not in known:
+                known.add(held.pop(row))
+        sizes = Counter(batches.values())
+        weights = {row: min(1.0, _BATCH_WEIGHT / sizes[batch]) for row, batch in batches.items()}
+        training = ((row, name) for row, name in self.labels.items() if row not in held)
+        return tuple(Example(row, name, weights.get(row, 1.0)) for row, name in training), held
 
 
 @dataclass(frozen=True)
 class LearnerState:
     """`passed_over` counts the skipped random images, which the accuracy does not cover."""
 
-    training: dict[int, str]
+    examples: Examples
     held: dict[int, str]
     classifier: PoolClassifier | None
     useful: list[int]
     assessment: Assessment | None
+    advice: Advice
     passed_over: int
     groups: Groups | None = None
 
+    @property
+    def training(self) -> dict[int, str]:
+        return {each.row: each.label for each in self.examples}
+
 
 class ActiveLearner:
-    def __init__(self, data: Embeddings, seed: int, groups: str = NONE) -> None:
+    def __init__(
+        self, data: Embeddings, seed: int, groups: str = NONE, reserve: list[int] | None = None
+    ) -> None:
         self._finds_groups = groups == AUTO
         self._data = data if self._finds_groups else grouped(data, groups)
-        self.pool, self.reserve = Pool(data.embeddings, seed), reserve_of(data.ids, seed)
-        self.scorer = HeldOutScorer(self.pool)
+        self.pool = Pool(data.embeddings, seed)
+        self.reserve = reserve_of(data.ids, seed) if reserve is None else reserve
+        self.scorer, self._stopping = HeldOutScorer(self.pool), StoppingRule()
 
-    def update(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> LearnerState:
-        """`labels` are in the order in which they were given."""
-        training, held = split(labels, skipped, self.reserve)
-        pairs, n = tuple(training.items()), len(training)
-        earlier = _STAGES[n > _STAGES][-_MOST_STAGES:] if len(held) >= FEWEST_HELD_OUT else ()
-        stages = {int(m): found for m in (*earlier, n) if (found := self.scorer.learn(pairs[:m]))}
-        free = np.ones(len(self.pool), bool)
-        free[[*labels, *skipped, *self.reserve]] = False
-        useful = most_useful(self.pool, stages.get(n), [*training, *skipped], free)
+    def update(self, answers: Answers, among: np.ndarray | bool = True) -> LearnerState:
+        """The next images are chosen `among` those of a mask."""
+        labels, (examples, held) = answers.labels, answers.split(self.reserve)
+        classifier, free = self.scorer.learn(examples), np.ones(len(self.pool), bool)
+        free[[*labels, *answers.skipped]] = False
+        left, to_measure = (
+            int(free.sum()),
+            min(ENOUGH_HELD_OUT - len(held), free[self.reserve].sum()),
+        )
+        free[self.reserve] = False
+        asked = [*(each.row for each in examples), *answers.skipped]
+        useful = most_useful(self.pool, classifier, asked, free & among)
         groups = self._groups(labels) if len(held) >= FEWEST_HELD_OUT else None
-        assessment = assess(self.scorer, stages, training, held, groups)
-        passed_over = sum(row not in labels for row in drawn(labels, skipped, self.reserve))
-        return LearnerState(training, held, stages.get(n), useful, assessment, passed_over, groups)
+        gain = expected_gain(self.scorer, examples)
+        advice = self._stopping.advise(gain, {*labels.values()}, max(0, int(to_measure)), left)
+        passed_over = len(answers.random_sample(self.reserve) & {*answers.skipped} - labels.keys())
+        assessment = assess(self.scorer, examples, held, groups)
+        return LearnerState(
+            examples, held, classifier, useful, assessment, advice, passed_over, groups
+        )
 
     def _groups(self, labels: Mapping[int, str]) -> Groups | None:
         """Only labels can tell a group from a class, so the choice is made again as they come."""

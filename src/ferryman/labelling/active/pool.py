@@ -1,6 +1,6 @@
 """The images to choose from, and the classifier that their labels give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,12 +37,15 @@ class Pool(WhitenedSpace):
         super().__init__(embeddings, seed)
         self.embeddings, self.seed = embeddings, seed
 
-    def fit(self, given: Mapping[int, str]) -> PoolClassifier | None:
+    def fit(
+        self, given: Mapping[int, str], weights: Sequence[float] | float = 1.0
+    ) -> PoolClassifier | None:
         """The method that `fit` calls self-trained. It is None until there are two classes."""
         labels, classes = encode_labels(given.values())
         if len(classes) < 2:
             return None
-        known = np.full(len(self), UNLABELLED)
-        known[[*given]] = labels
-        function = self.fit_ridge(known, len(classes), self_training=len(classes) <= MOST_CLASSES)
+        known, each = np.full(len(self), UNLABELLED), np.ones(len(self))
+        known[[*given]], each[[*given]] = labels, weights
+        k = len(classes)
+        function = self.fit_ridge(known, k, self_training=k <= MOST_CLASSES, sample_weight=each)
         return PoolClassifier(classes, function.scaled(RIDGE_INVERSE_TEMPERATURE))

@@ -6,12 +6,13 @@ from itertools import chain
 import numpy as np
 
 from ferryman.classifiers.selection import greedy_design
+from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
 from ferryman.labelling.active.pool import Pool, PoolClassifier
 
 _PLANNED = 16
 _NOISE = 0.6
 _FEWEST_TO_DOUBT = 10
-_FIRST_CHECK, _BETWEEN_CHECKS = 20, 3  # In labels.
+_FIRST_CHECK = 20, 60  # Answers: a tenth of the images, within these limits.
 
 
 def most_useful(
@@ -32,7 +33,8 @@ def most_useful(
 class Queue:
     """The next few images. Once one is on it, it stays, so that a page can fetch it ahead.
 
-    Every fourth is drawn from the `reserve`.
+    The first ones all teach. Then every second is drawn from the `reserve` until there are enough
+    for an accuracy, and every fourth after that.
     """
 
     def __init__(self, n: int, reserve: Sequence[int]) -> None:
@@ -41,12 +43,15 @@ class Queue:
         self._since_check = 0
 
     def upcoming(
-        self, count: int, useful: Iterable[int], is_free: Callable[[int], bool], n_labelled: int
+        self, count: int, useful: Iterable[int], is_free: Callable[[int], bool], answered: int
     ) -> list[int]:
+        """`answered` counts the labels so far, and those that were given at once as one."""
         self._rows = [*filter(is_free, self._rows)]
         teaching = (row for row in chain(useful, range(self._n)) if row not in self._reserved)
+        started = answered + len(self._rows) >= np.clip(self._n // 10, *_FIRST_CHECK)
+        between = 1 if any(map(is_free, self._reserve[:ENOUGH_HELD_OUT])) else 3
         while len(self._rows) < count:
-            due = n_labelled >= _FIRST_CHECK and self._since_check >= _BETWEEN_CHECKS
+            due = started and self._since_check >= between
             order = chain(self._reserve if due else (), teaching, self._reserve)
             row = next((row for row in order if is_free(row) and row not in self._rows), None)
             if row is None:

@@ -36,17 +36,22 @@ function groups(found) {
   return found.n < 3 ? ` ${named}, which is too few to tell the accuracy on new groups.` : ` ${named}. Each image is judged without its own group's labels, so this is the accuracy on new groups.`;
 }
 
+const verdict = h("p", { id: "advice" });
 const figures = h("div");
 const table = h("div");
 const fold = h("details", {}, h("summary", {}, "Recall by class"), table);
 const box = h("input", { type: "checkbox", onchange: () => ((page.measuring = box.checked), request("state"), byId("view").focus()) });
-const measure = h("label", { class: "note" }, box, " Show only random images, to narrow the interval");
+const measure = h("label", { class: "note" }, box, " Show only random images, to measure sooner");
 
-const draw = whenChanged((assessment, missing, canMeasure, passedOver) => {
-  [fold.hidden, measure.hidden] = [!assessment, !canMeasure];
-  if (!assessment) {
-    const wait = missing ? `after ${some(missing, "more random image")}, which come between the others.` : "once two classes have labels.";
-    return fill(figures, note(canMeasure || !missing ? `Accuracy is shown ${wait}` : "There are too few images to hold any out and measure accuracy."));
+const draw = whenChanged(({ assessment, advice, to_measure: missing, can_measure: canMeasure, passed_over: passedOver }) => {
+  const measured = assessment && !missing;
+  [fold.hidden, measure.hidden] = [!measured, !canMeasure];
+  fill(verdict, h("strong", {}, advice.stop ? "Stop. " : "Keep going. "), advice.reason);
+  if (!measured) {
+    const wait = missing ? `after ${some(missing, "more random image")}, which will come between the others.` : "once two classes have labels.";
+    return fill(figures, note(canMeasure || !missing ? `Accuracy is shown ${wait}` : "Too few images are held out to tell the accuracy.",
+      !canMeasure && assessment && ` ${assessment.right} of those ${assessment.held_out} were predicted correctly.`),
+    passedOver > 0 && note(`You skipped ${some(passedOver, "random image")}.`));
   }
   const now = assessment.curve.at(-1);
   fill(figures,
@@ -54,12 +59,12 @@ const draw = whenChanged((assessment, missing, canMeasure, passedOver) => {
     note(`Measured on ${some(assessment.held_out, "random image")} that the classifier is not trained on.`, now.high - now.low > WIDE && " The interval is still wide.", groups(assessment.groups),
       !assessment.groups && assessment.near_duplicates > 0.1 * assessment.held_out && ` ${count(assessment.near_duplicates)} of them are near duplicates of training images, so the accuracy on new scenes may be lower.`),
     passedOver > 0 && h("p", {}, `You skipped ${some(passedOver, "other random image")}. If those count as errors, the accuracy is ${percent((now.accuracy * assessment.held_out) / (assessment.held_out + passedOver))}.`),
-    assessment.curve.length > 1 && curve(assessment.curve),
-    h("p", {}, assessment.forecast));
+    assessment.curve.length > 1 && curve(assessment.curve));
   fill(table, recall(assessment.recall));
 });
 
 export function setUp() {
-  fill(byId("accuracy"), figures, fold, measure);
-  onChange(() => page.state?.next && draw(page.state.assessment, page.state.to_measure, page.state.can_measure, page.state.passed_over));
+  fill(byId("accuracy"), verdict, figures, fold, measure);
+  const used = ({ assessment, advice, to_measure, can_measure, passed_over }) => ({ assessment, advice, to_measure, can_measure, passed_over });
+  onChange(() => page.state?.next && draw(used(page.state)));
 }

@@ -1,25 +1,22 @@
 // Choosing a class: by its key, by its button, or by typing its name.
 
-import { byId, count, fill, h, hue, whenChanged } from "./dom.js";
-import { onChange, page } from "./server.js";
+import { byId, className, colour, count, fill, h, whenChanged } from "./dom.js";
+import { onChange, page, tell } from "./server.js";
 
-// After the digits come the letters that names least often start with, so typing mostly still works.
-const KEYS = "1234567890qxzyjkuvnoiewhgdlfrmtbapcs";
+const KEYS = "1234567890"; // No letters, since each of those starts some name.
 const MOST_OPTIONS = 7;
 const MOST_BUTTONS = 60;
 const input = byId("name");
 const list = byId("options");
 let options = [];
-let current = 0;
+let current = -1;
 let choose;
 
-export const names = () => (page.state?.classes ?? []).map((each) => each.name);
-
-export function keyed() {
-  const own = names().filter((name) => name.length === 1 && KEYS.includes(name));
-  const free = [...KEYS].filter((key) => !own.includes(key));
-  return new Map(names().map((name) => [name, own.includes(name) ? name : free.shift()]));
-}
+const classes = () => page.state?.classes ?? [];
+export const names = () => classes().map((each) => each.name);
+export const nameOfKey = (key) => classes().find(({ slot }) => KEYS[slot] === key)?.name;
+export const isTyping = () => Boolean(input.value.trim());
+export const startTyping = () => input.focus();
 
 function oneTypoApart(first, second) {
   const shortened = (word) => [word, ...[...word].map((_, i) => word.slice(0, i) + word.slice(i + 1))];
@@ -27,8 +24,7 @@ function oneTypoApart(first, second) {
   return first.length > 3 && !/\d/.test(first + second) && shortened(first).some((w) => others.includes(w));
 }
 
-// Known classes come first, so that a typo does not become a class by accident.
-function matching(text) {
+function similarTo(text) {
   const typed = text.toLowerCase();
   const tests = [
     (name) => name === typed,
@@ -37,23 +33,26 @@ function matching(text) {
     (name) => oneTypoApart(typed, name),
   ];
   const found = tests.flatMap((test) => names().filter((name) => test(name.toLowerCase())));
-  const known = [...new Set(names().includes(text) ? [text, ...found] : found)];
-  const shown = known.slice(0, MOST_OPTIONS).map((name) => ({ name, text: name }));
-  return names().includes(text) ? shown : [...shown, { name: text, text: `New class “${text}”` }];
+  return [...new Set(names().includes(text) ? [text, ...found] : found)].slice(0, MOST_OPTIONS);
 }
 
 function drawOptions() {
-  const item = (option, i) =>
-    h("li", { id: `option-${i}`, role: "option", "aria-selected": `${i === current}`, onmousedown: (event) => take(event, i) }, option.text);
+  const item = ({ name, isNew }, i) =>
+    h("li", { id: `option-${i}`, role: "option", "aria-selected": `${i === current}`, onmousedown: (event) => take(event, i) },
+      isNew ? `New class “${name}”` : name, !i && !isNew && [" ", h("kbd", {}, "Tab")]);
   fill(list, options.map(item));
   list.hidden = !options.length;
   input.setAttribute("aria-expanded", `${!list.hidden}`);
-  input.setAttribute("aria-activedescendant", list.hidden ? "" : `option-${current}`);
+  input.setAttribute("aria-activedescendant", current < 0 ? "" : `option-${current}`);
 }
 
+// Enter saves only what was typed. If that merely resembles a class, the person says which is meant.
 function typed() {
   const text = input.value.trim();
-  [options, current] = [text ? matching(text) : [], 0];
+  const known = text ? similarTo(text) : [];
+  options = known.map((name) => ({ name }));
+  if (text && known[0] !== text) options.push({ name: text, isNew: true });
+  current = text && (known[0] ?? text).toLowerCase() === text.toLowerCase() ? 0 : -1;
   drawOptions();
 }
 
@@ -63,42 +62,43 @@ function leave() {
   byId("view").focus({ preventScroll: true });
 }
 
+// The text stays if the view cannot use it yet.
 function take(event, position) {
   event.preventDefault();
-  const option = options[position];
-  leave();
-  if (option) choose(option.name);
+  if (!options.length) return leave();
+  if (position < 0) return tell(`There is no class “${input.value.trim()}”. Press Tab for ${options[0].name}, or choose with the arrows.`);
+  if (choose(options[position].name)) leave();
 }
+
+export const submit = (event) => (startTyping(), take(event, current));
 
 function pressed(event) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (event.isComposing) return;
   if (event.key === "Enter") take(event, current);
+  else if (event.key === "Tab" && !event.shiftKey && options[0] && !options[0].isNew) take(event, 0);
   else if (event.key === "Escape") leave();
   else if (step && options.length) {
     event.preventDefault();
-    current = (current + step + options.length) % options.length;
+    current = (Math.max(current, -Math.max(step, 0)) + step + options.length) % options.length;
     drawOptions();
   }
 }
 
-const drawButtons = whenChanged((classes) => {
-  const keys = keyed();
-  const buttons = classes.slice(0, MOST_BUTTONS).map(({ name, count: n }, position) => {
-    const key = keys.get(name);
-    const onclick = () => (leave(), choose(name));
-    const made = h("button", { onclick }, key && h("kbd", {}, key), h("span", {}, name), h("span", { class: "note" }, count(n)));
-    made.style.setProperty("--colour", `hsl(${hue(position)} 65% var(--lightness))`);
+const drawButtons = whenChanged((all) => {
+  const buttons = all.slice(0, MOST_BUTTONS).map(({ name, count: n, slot }) => {
+    const onclick = () => choose(name) && leave();
+    const made = h("button", { onclick }, KEYS[slot] && h("kbd", {}, KEYS[slot]), className(name), h("span", { class: "note" }, count(n)));
+    made.style.setProperty("--colour", colour(slot));
     return made;
   });
   fill(byId("classes"), buttons);
 });
 
-export const startTyping = () => input.focus();
-
+// `chosen` tells whether it acted.
 export function setUp(chosen) {
   choose = chosen;
   input.addEventListener("input", typed);
   input.addEventListener("keydown", pressed);
-  onChange(() => drawButtons(page.state?.classes ?? []));
+  onChange(() => drawButtons(classes()));
 }

@@ -4,14 +4,7 @@ import { names } from "./chooser.js";
 import { button, fill, h, note, row, some, whenChanged } from "./dom.js";
 import { act } from "./server.js";
 
-const add = (name) => act("rename", { new: name }, `Added ${name}`, () => ({ action: "rename", body: { old: name } }));
-
-function rename(old, name) {
-  if (!names().includes(name)) {
-    return act("rename", { old, new: name }, `Renamed ${old} to ${name}`, () => ({ action: "rename", body: { old: name, new: old } }));
-  }
-  return act("rename", { old, new: name }, `Merged ${old} into ${name}`, ({ undo }) => ({ action: "label", body: { changes: undo } }));
-}
+const add = (name) => act("rename", { new: name });
 
 function form(value, label, verbFor, done, ...rest) {
   const input = h("input", { value, "aria-label": label, list: "known", autocomplete: "off", oninput: () => show() });
@@ -29,14 +22,14 @@ function form(value, label, verbFor, done, ...rest) {
 export function classes(root) {
   const draw = whenChanged((all) => {
     const line = ({ name, count }) => {
-      const drop = () => act("rename", { old: name }, `Dropped ${name}`, () => ({ action: "rename", body: { new: name } }));
+      const drop = () => act("rename", { old: name });
       const after = count ? h("span", { class: "note" }, some(count, "label")) : button("Drop", drop, { type: "button" });
-      return form(name, `Name of ${name}`, (typed) => (names().includes(typed) ? "Merge" : "Rename"), (typed) => rename(name, typed), after);
+      return form(name, `Name of ${name}`, (typed) => (names().includes(typed) ? "Merge" : "Rename"), (typed) => act("rename", { old: name, new: typed }), after);
     };
     fill(root, note("Give a class the name of another to merge the two."), all.map(line),
       form("", "A new class", (typed) => !names().includes(typed) && "Add", add),
       h("datalist", { id: "known" }, names().map((name) => h("option", { value: name }))));
-    if (document.activeElement === document.body) root.focus();
+    if (document.activeElement === document.body) root.focus({ preventScroll: true });
   });
   return { update: (state) => draw(state.classes), choose: (name) => names().includes(name) || add(name), keys: {} };
 }

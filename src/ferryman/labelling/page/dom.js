@@ -5,7 +5,14 @@ export const count = (n) => n.toLocaleString("en");
 export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 export const odds = (probability) => percent(Math.min(probability, 0.99)); // A guess is never certain.
 export const some = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const hue = (position) => (210 + position * 137.5) % 360;
+
+// They differ in lightness as well as hue, and show on light and dark pages.
+const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d62728", "#56b4e9", "#9b4fd0", "#8c564b", "#f781bf", "#b5c200", "#6f7f8c"];
+export const colour = (slot) => COLOURS[slot] ?? `hsl(${(slot * 137.5) % 360} 60% ${slot % 2 ? 38 : 66}%)`;
+
+// A long name may wrap between its words, also in HerbaceousVegetation or sea_lake, and is cut short otherwise.
+export const className = (name) =>
+  h("span", { class: "name", title: name }, name.split(/(?<=\p{Ll})(?=\p{Lu})|(?<=[_/.])/u).map((word) => [word, h("wbr")]));
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

@@ -3,29 +3,47 @@
 import { button, count, fill, h, note, row, some, whenChanged } from "./dom.js";
 import { act, changed, page } from "./server.js";
 
+const STANDING = {
+  none: "It is not saved yet.",
+  outdated: "The model there was not made from your present labels.",
+  current: "It is saved.",
+  working: "Working…",
+};
+
 export function finish(root) {
-  const save = () => act("save", {}, "Saved the model and the predictions");
+  let asking = false;
+  const save = () => act("save", {});
 
   async function close() {
-    page.closed = Boolean(await act("close", {}, ""));
+    page.closed = Boolean(await act("close", {}));
     changed();
   }
 
-  const draw = whenChanged(({ labels, labelled, n, out, warnings }, saved, busy) => {
-    const standing = { never: "It is not saved yet.", old: "It was saved before your latest changes.", now: "It is saved." }[saved];
+  function ask(wanted) {
+    asking = wanted;
+    update(page.state);
+  }
+
+  const draw = whenChanged(({ labels, labelled, n, out, warnings, file_gone, has_classifier }, standing, asks) => {
+    const inFile = labelled ? `${labels} already has your ${some(labelled, "label")}.` : "There are no labels yet.";
+    const unsaved = has_classifier && standing !== "current";
+    const disabled = standing === "working";
     fill(root,
       h("h2", {}, "Labels"),
-      h("p", {}, `${labels} already has your ${some(labelled, "label")}. To continue later, run the same command again.`),
+      h("p", {}, file_gone ? `${labels} is gone or empty. It will be written again when you stop.` : inFile, " To continue later, run the same command again."),
       h("h2", {}, "Model"),
-      h("p", {}, `The classifier goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, busy ? "Working…" : standing)),
-      row(button("Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", close)),
+      h("p", {}, `The classifier goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, STANDING[standing])),
+      asks && unsaved
+        ? [h("p", { role: "alert" }, "Save the present classifier before you stop?"),
+          row(button("Cancel", () => ask(false)), button("Save and stop", async () => (await save()) && close(), { class: "first", disabled }), button("Stop without saving", close, { disabled }))]
+        : row(button("Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", unsaved ? () => ask(true) : close)),
       note("For new images: ", h("code", {}, `ferryman predict IMAGES --model ${out} --out predictions.csv`)),
       warnings.map((warning) => note(`Warning: ${warning}`)));
-    if (document.activeElement === document.body) root.focus();
+    if (document.activeElement === document.body) root.focus({ preventScroll: true });
   });
 
-  function update({ labels, labelled, n, out, warnings, saved, version }) {
-    draw({ labels, labelled, n, out, warnings }, saved < 0 ? "never" : saved < version ? "old" : "now", page.busy);
+  function update({ labels, labelled, n, out, warnings, file_gone, has_classifier, model, fitted, version }) {
+    draw({ labels, labelled, n, out, warnings, file_gone, has_classifier }, page.busy || fitted !== version ? "working" : model, asking);
   }
   return { update, keys: { Enter: save } };
 }

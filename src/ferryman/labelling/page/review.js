@@ -6,45 +6,57 @@ import { grid } from "./grid.js";
 
 export const alike = (root) =>
   grid(root, {
-    kind: "alike",
+    asked: () => ({ kind: "alike" }),
     selected: true,
-    describe: () => "These look alike. Unselect any that do not belong, and give the rest one class.",
+    describe: ({ groups }) =>
+      `These look alike${groups[0][0].suggestions.length ? "" : ", and have too few labels near them for a suggestion"}. Unselect any that do not belong, and give the rest one class.`,
     empty: "No group of unlabelled images is left.",
   });
 
 export const unknown = (root) =>
   grid(root, {
-    kind: "unknown",
+    asked: () => ({ kind: "unknown" }),
     selected: true,
-    describe: () => "These look alike, and like nothing that you have labelled. If they are a new class, type its name.",
-    empty: "Every group of images is near some that you have labelled.",
-  });
-
-export const suspects = (root) =>
-  grid(root, {
-    kind: "suspects",
-    keeps: true,
-    describe: ({ total, likely }) =>
-      `${some(total, "label")} may be wrong, judging by your other labels, and ${count(likely)} of these probably. Each shows a suggested class, and the probability that the present label is wrong.`,
-    empty: "No label is suspect. A class needs a few labels before any of them can be judged.",
+    describe: ({ sparse }) =>
+      sparse
+        ? "These look alike, and have few labels near them. If they are a new class, type its name."
+        : "These have the fewest labels near them, but about as many as other images. A rare class, or one that resembles another, may not show here.",
+    empty: "Too few similar images are unlabelled to look for a new class among them.",
   });
 
 export const duplicates = (root) =>
   grid(root, {
-    kind: "duplicates",
+    asked: () => ({ kind: "duplicates" }),
     describe: ({ total }) => `${some(total, "group")} of nearly the same images. Labelling one image per group helps about as much as labelling all of them.`,
     empty: "No two images are nearly the same.",
   });
 
-export function gallery(root) {
-  const choice = h("select", { onchange: () => view.load(0) }, names().map((name) => h("option", { value: name }, name)));
+// A grid below some menus, each a label and its options. `settings` gets the menus' values.
+function withMenus(root, menus, settings) {
+  const reload = () => (view.load(0), root.focus({ preventScroll: true }));
+  const made = menus.map(([label, options]) =>
+    h("select", { "aria-label": label, onchange: reload }, options.map(([value, text]) => h("option", { value }, text))));
   const below = h("div");
-  fill(root, row(h("label", {}, "Predicted class ", choice)), below);
-  const view = grid(below, {
-    kind: "gallery",
-    asked: () => ({ name: choice.value }),
-    describe: ({ total }) => `${some(total, "unlabelled image")}, starting with the least confident prediction.`,
-    empty: "No unlabelled image is given this class.",
-  });
+  fill(root, row(made), below);
+  const view = grid(below, settings(() => made.map((menu) => menu.value)));
   return view;
 }
+
+export const suspects = (root) =>
+  withMenus(root, [["Show", [["suspects", "Suspect labels"], ["kept", "Labels that you kept"]]]], (values) => ({
+    asked: () => ({ kind: values()[0] }),
+    keeps: () => (values()[0] === "kept" ? { text: "Suspect them again", kept: false } : { text: "The labels are right", kept: true }),
+    describe: ({ total, likely }) =>
+      values()[0] === "kept"
+        ? `You marked ${some(total, "label")} as right.`
+        : `${some(total, "label")} may be wrong, judging by your other labels, and ${count(likely)} of these probably. A held-out image gets no suggestion, since it measures the classifier.`,
+    empty: "There are none. A class needs a few labels before any of them can be suspected, and not every wrong one is found.",
+  }));
+
+export const gallery = (root) =>
+  withMenus(root, [["Show", [["gallery", "Predicted as"], ["labelled", "Labelled as"]]], ["Class to show", names().map((name) => [name, name])]], (values) => ({
+    asked: () => ({ kind: values()[0], name: values()[1] }),
+    describe: ({ total }) =>
+      values()[0] === "labelled" ? `${some(total, "labelled image")}, starting with the latest.` : `${some(total, "unlabelled image")}, starting with the least confident prediction.`,
+    empty: "There are no such images.",
+  }));

@@ -2,8 +2,6 @@
 
 const token = new URLSearchParams(location.search).get("token");
 const listeners = [];
-const undoKey = `undo-${token}`;
-const MOST_UNDONE = 200;
 
 export const page = {
   state: null,
@@ -13,7 +11,7 @@ export const page = {
   measuring: false,
   error: "",
   last: "",
-  undo: JSON.parse(sessionStorage.getItem(undoKey)) ?? [],
+  conflict: null, // The step that could not be undone whole.
 };
 
 export const onChange = (listener) => listeners.push(listener);
@@ -40,7 +38,7 @@ export async function request(action, body) {
     page.gone = true;
   }
   if (answer?.error) {
-    page.error = answer.error;
+    [page.error, page.conflict] = [answer.error, answer.conflict];
     answer = null;
   } else if (answer) {
     const state = answer.state ?? answer;
@@ -52,43 +50,23 @@ export async function request(action, body) {
 }
 
 // One change at a time: a key that comes sooner was meant for an image that is not shown yet.
-export async function act(action, body, message, undoing) {
+export async function act(action, body) {
   if (page.busy || page.gone) return null;
-  Object.assign(page, { busy: true, error: "" });
+  Object.assign(page, { busy: true, error: "", conflict: null });
+  changed();
   const answer = await request(action, body);
   page.busy = false;
-  if (answer) {
-    page.last = message;
-    const step = undoing?.(answer);
-    if (step) keepUndo([...page.undo, { ...step, message }].slice(-MOST_UNDONE));
-  } else await request("state");
+  if (answer) page.last = answer.message ?? page.last;
+  else await request("state");
   changed();
   return answer;
 }
 
-export function label(cards, nameOf, message) {
-  const changes = cards.map((card) => ({ row: card.row, label: nameOf(card), was: card.label }));
-  const undoing = ({ undo }) =>
-    undo.length && { action: "label", body: { changes: undo }, card: cards.length === 1 && cards[0] };
-  return act("label", { changes }, message, undoing);
-}
+export const changesOf = (cards, nameOf) => cards.map((card) => ({ row: card.row, label: nameOf(card), was: card.label }));
 
-export async function undo() {
-  const step = page.undo.at(-1);
-  if (!step || page.busy || page.gone) return null;
-  const answer = await act(step.action, step.body, `Undone: ${step.message}`);
-  if (!page.gone) keepUndo(page.undo.slice(0, -1));
+export function tell(text) {
+  page.last = text;
   changed();
-  return answer && step;
-}
-
-function keepUndo(steps) {
-  page.undo = steps;
-  try {
-    sessionStorage.setItem(undoKey, JSON.stringify(steps));
-  } catch {
-    sessionStorage.removeItem(undoKey); // Too large to outlast a reload.
-  }
 }
 
 export async function poll() {

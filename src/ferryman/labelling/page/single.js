@@ -1,7 +1,9 @@
 // The most useful image, large.
 
 import { button, fill, h, note, odds, row, some, whenChanged } from "./dom.js";
-import { act, imageAddress, label, page } from "./server.js";
+import { enlarge } from "./enlarged.js";
+import { isBroken, isSeen, watch } from "./seen.js";
+import { act, changesOf, imageAddress, page, tell } from "./server.js";
 
 export function single(root) {
   const picture = h("div");
@@ -13,7 +15,7 @@ export function single(root) {
 
   function imageOf(card) {
     if (!fetched.has(card.row)) {
-      fetched.set(card.row, h("img", { class: "large", src: imageAddress(card.row, true), alt: card.id }));
+      fetched.set(card.row, h("img", { class: "large", src: imageAddress(card.row, true), alt: card.id, onclick: () => enlarge(card) }));
       if (fetched.size > 8) fetched.delete(fetched.keys().next().value);
     }
     return fetched.get(card.row);
@@ -25,20 +27,23 @@ export function single(root) {
     update();
   }
 
-  const choose = (name) => shown && !page.busy && settle(label([shown], () => name, `Saved ${shown.id} as ${name}`));
-
-  function skip() {
-    if (!shown || page.busy) return;
-    const [card, rows] = [shown, [shown.row]];
-    settle(act("skip", { rows }, `Skipped ${card.id}`, () => ({ action: "skip", body: { rows, skipped: false }, card })));
+  function choose(name) {
+    if (!shown || page.busy) return false;
+    if (isSeen(imageOf(shown))) return settle(act("label", { changes: changesOf([shown], () => name) })), true;
+    tell(isBroken(imageOf(shown)) ? "This image cannot be shown, so it can only be skipped." : "Nothing was saved, since this image had not been on screen long enough.");
+    return false;
   }
 
-  const drawPicture = whenChanged((position) => fill(picture, position !== null && imageOf(shown)));
+  function skip() {
+    if (shown && !page.busy && (isSeen(imageOf(shown)) || isBroken(imageOf(shown)))) settle(act("skip", { rows: [shown.row] }));
+  }
+
+  const drawPicture = whenChanged((position) => fill(picture, position !== null && watch(imageOf(shown))));
 
   const drawBelow = whenChanged((card, skipped, started) => {
     if (!card) {
-      const again = () => act("skip", { skipped: false }, "The skipped images come again");
-      return fill(below, h("h2", {}, "No image is left to label"), skipped > 0 && row(button(`Go over ${some(skipped, "skipped image")} again`, again)));
+      const again = () => act("skip", { skipped: false });
+      return fill(below, h("h2", {}, page.state.filter ? "No image of this filter is left to label" : "No image is left to label"), skipped > 0 && row(button(`Go over ${some(skipped, "skipped image")} again`, again)));
     }
     const suggestion = ([name, probability], i) =>
       button([name, " ", h("span", { class: "note" }, odds(probability))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
@@ -62,10 +67,10 @@ export function single(root) {
   return {
     update,
     choose,
-    undone(step) {
-      returned = step.card || null;
+    undone({ card }) {
+      returned = card || null;
       update();
     },
-    keys: { ArrowRight: skip, Enter: () => shown?.suggestions.length && choose(shown.suggestions[0][0]) },
+    keys: { "+": () => shown && enlarge(shown), ArrowRight: skip, Enter: () => shown?.suggestions.length && choose(shown.suggestions[0][0]) },
   };
 }
