@@ -38,7 +38,8 @@ class Grids:
         coverage = self._coverage()
         found = coverage.least_covered(self._session.free())
         shown = self._paged(found, page, 1, lambda rows: self._group(rows, None))
-        return shown | {"sparse": bool(found) and coverage.is_sparse(found[shown["page"]])}
+        sparse = found and coverage.is_sparse(found[shown["page"]]).mean() > 0.5
+        return shown | {"sparse": bool(sparse)}
 
     def suspects(self, page: int) -> Grid:
         given, session = self._labels(), self._session

@@ -33,7 +33,7 @@ class Clusters:
     ) -> list[tuple[np.ndarray, str | None]]:
         """Groups with one predicted class, and that class. Large, confident ones come first.
 
-        A group with few labels nearby gets no class, since it may be of a new one.
+        Images with few labels nearby get no class, since they may be of a new one.
         """
         found = []
         for rows in (rows[free[rows]] for rows in self.members if free[rows].any()):
@@ -42,9 +42,10 @@ class Clusters:
                 predicted, probabilities = classifier.predict(self._pool.points[rows])
                 names, counts = np.unique(predicted, return_counts=True)
                 agree = predicted == names[counts.argmax()]
-                if not coverage.is_sparse(rows[agree][:SIZE]):
-                    rows, name = rows[agree], names[counts.argmax()]
-                    worth = probabilities[agree][:SIZE].sum()
+                covered = agree & ~coverage.is_sparse(rows)
+                if 2 * covered.sum() > agree.sum():
+                    rows, name = rows[covered], names[counts.argmax()]
+                    worth = probabilities[covered][:SIZE].sum()
             found.append((worth, rows[:SIZE], name))
         return [(rows, name) for _, rows, name in sorted(found, key=lambda each: -each[0])]
 

@@ -29,9 +29,9 @@ class Coverage:
             mass /= mass.mean()
         self.density = pool.graph.smoothed(mass, _PROPAGATION, _HOPS)
 
-    def is_sparse(self, rows: np.ndarray) -> bool:
-        """`rows` are among the pool's sample."""
-        return bool(self.density[np.searchsorted(self._pool.sample, rows)].mean() < _SPARSE)
+    def is_sparse(self, rows: np.ndarray) -> np.ndarray:
+        """For each of these rows of the pool's sample, whether it has few labels near it."""
+        return self.density[np.searchsorted(self._pool.sample, rows)] < _SPARSE
 
     def least_covered(self, free: np.ndarray) -> list[np.ndarray]:
         """Groups of similar `free` images, from the place with the fewest labels onwards."""

@@ -41,7 +41,7 @@ export function grid(root, { asked, describe, empty, selected = false, keeps = (
       button("+", zoom, { class: "zoom", tabindex: -1, "aria-label": `Enlarge ${card.id}` }),
       card.label && h("strong", {}, className(card.label)),
       "likely" in card
-        ? [line(card.likely ? "Probably wrong" : "Worth a look"), name ? line("Looks like ", className(name)) : line("Held out")]
+        ? [line(card.likely ? "Probably wrong" : "Worth a look"), name ? line("Looks like ", className(name)) : line("No suggestion")]
         : probability != null && line(className(name), ` ${odds(probability)}`));
   }
 

@@ -96,7 +96,7 @@ export function map(root) {
     if (!answer || !canvas.isConnected) return;
     if (!answer.grid) return load();
     found = answer.grid;
-    fill(caption, "Colours are the predicted classes, and ringed dots are labelled. Click or drag to look, or use the arrows, + and −.");
+    fill(caption, "Colours are the predicted classes, and ringed dots are labelled. Click, drag, or use the arrows.");
     drawDots();
   }
 

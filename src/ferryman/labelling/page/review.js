@@ -49,7 +49,7 @@ export const suspects = (root) =>
     describe: ({ total, likely }) =>
       values()[0] === "kept"
         ? `You marked ${some(total, "label")} as right.`
-        : `${some(total, "label")} may be wrong, judging by your other labels, and ${count(likely)} of these probably. A held-out image gets no suggestion, since it measures the classifier.`,
+        : `${some(total, "label")} may be wrong, judging by your other labels, and ${count(likely)} of these probably. The images that measure accuracy get no suggestion.`,
     empty: "There are none. A class needs a few labels before any of them can be suspected, and not every wrong one is found.",
   }));
 

@@ -6,7 +6,7 @@ const watched = new WeakMap();
 
 const observer = new IntersectionObserver(
   (entries) => entries.forEach(({ target, intersectionRatio }) => update(target, { visible: intersectionRatio >= 0.4 })),
-  { threshold: 0.4 },
+  { threshold: 0.4, rootMargin: "0px 0px -50px" }, // Its caption must fit too.
 );
 
 function update(image, change) {
