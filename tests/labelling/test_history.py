@@ -152,6 +152,7 @@ def test_the_folders_labels_are_a_start_that_the_file_overrules():
 
 
 def test_folders_that_are_no_classes_are_left_alone():
+    assert not opened(own={row: f"slide{row % 4}" for row in range(50)}).labels
     own = {row: ("monday", "tuesday")[row % 2] for row in range(50)}
     assert not opened(classes=["ant", "bee"], own=own).labels
     FILE.unlink()

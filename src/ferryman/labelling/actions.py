@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ferryman.core.errors import FerrymanError, counted
+from ferryman.data.groups.names import are_numbered_sources
 from ferryman.data.tables.editing import as_stored
 from ferryman.labelling.store import LabelStore
 
@@ -93,13 +94,14 @@ def restore(store: LabelStore, wanted: bool) -> str:
 def start(store: LabelStore, classes: Sequence[str], own: Mapping[int, str]) -> int:
     """Add the given classes, and the images' `own` labels where the file does not list them.
 
-    Those are left out if the file or the classes use other names: then the folders are batches or
-    the like. It returns the number of labels that were taken.
+    Those are left out if the file or the classes use other names, or if they are like slide1 and
+    slide2. It returns the number of labels that were taken.
     """
     with store.editing():
         store.notes.add_classes(map(checked_name, classes))
     known, names = {*store.notes.slots}, {*own.values()}
-    if not store.notes.own_labels or len(names) < 2 or (known and not known & names):
+    are_classes = bool(known & names) if known else not are_numbered_sources(names)
+    if not (store.notes.own_labels and len(names) > 1 and are_classes):
         return 0
     with store.acting() as action:
         listed = {*store.labels, *store.file.blank, *store.notes.skipped}
