@@ -33,7 +33,7 @@ def _empty_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_judge_from_a_hub(monkeypatch):
-    monkeypatch.setattr("ferryman.drift.judge_choice._DEFAULTS", {})
+    monkeypatch.setattr("ferryman.workflows.judge_choice._DEFAULTS", {})
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def test_the_default_judge_is_another_network_than_the_audited_one(
     same, other = (str(shutil.copytree(run, tmp_path / name)) for name in ("same", "other"))
     own = ferryman.embed(pixels[:2], encoder=run).data.meta["encoder"].lower()
     defaults = {same: (own, 16), other: ("another", 16)}
-    monkeypatch.setattr("ferryman.drift.judge_choice._DEFAULTS", defaults)
+    monkeypatch.setattr("ferryman.workflows.judge_choice._DEFAULTS", defaults)
     found = ferryman.audit((enlarged(pixels), labels), enlarged(shifted), encoder=run).targets[0]
     assert found.judge.endswith("other")
     assert ferryman.audit((pixels, labels), shifted, encoder=run).targets[0].judge is None
@@ -85,7 +85,9 @@ def test_the_default_judge_is_another_network_than_the_audited_one(
 
 def test_a_default_judge_that_cannot_be_loaded_is_only_a_warning(sets, run, monkeypatch):
     (pixels, labels), _, shifted = sets
-    monkeypatch.setattr("ferryman.drift.judge_choice._DEFAULTS", {"timm:absent": ("absent", 16)})
+    monkeypatch.setattr(
+        "ferryman.workflows.judge_choice._DEFAULTS", {"timm:absent": ("absent", 16)}
+    )
     given = (enlarged(pixels), labels), enlarged(shifted)
     result = ferryman.audit(*given, encoder=run)
     assert "no second opinion" in " ".join(result.warnings) and result.targets[0].judge is None

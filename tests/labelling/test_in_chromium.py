@@ -300,7 +300,7 @@ def test_a_typed_name_is_saved_as_typed_among_many_classes(serve, tab):
 
 def test_a_drag_selects_its_whole_way_and_spares_labels_and_unseen_cards(serve, tab):
     start_with(30)
-    page = tab(served := serve(), "map", viewport={"width": 900, "height": 800})
+    page = tab(served := serve(), "map", viewport={"width": 900, "height": 1000})
     expect(page.locator("main")).to_contain_text("Colours are")
     before, box = served.saved(), page.locator("canvas").bounding_box()
     page.mouse.move(box["x"] + 5, box["y"] + 5)

@@ -20,7 +20,7 @@ from ferryman.drift.auditor import audit_target, without_classes
 from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.findings import SourceAudit, TargetAudit
 from ferryman.drift.highlights import typical
-from ferryman.drift.judge_choice import Audited, choose_judge
+from ferryman.drift.judge import Audited, JudgeChoice
 from ferryman.drift.labelled_sample import fair_sample
 from ferryman.drift.reference import Reference, check_classes, files_have_logits, points_of
 from ferryman.drift.theory_figures import SourceFigures
@@ -44,7 +44,7 @@ class AuditOptions:
     view_epsilon: float | None
     sigma: float
     groups: str
-    judge: object
+    judge: JudgeChoice
     settings: Settings
 
     @property
@@ -132,7 +132,7 @@ def _by_class(
     judge = None
     if reference.estimator and not reference.latent:
         audited = Audited(reference.source, source.images, source.data.meta, predictor.independent)
-        judge = choose_judge(options.judge, audited, options.settings)
+        judge = options.judge(audited)
     with progress("Auditing", len(targets)) as report:
         for target, labels in zip(targets, options.target_labels, strict=True):
             sample = fair_sample(target.data, labels, predictor.record)

@@ -4,10 +4,10 @@ The judge's features are joined to the classifier's own, for a sample of each se
 only if those own features show a change, so an unchanged target costs no second pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +33,19 @@ _MOST_SOURCE, _PER_CLASS, _MOST_TARGET = 1_200, 10, 600
 
 
 @dataclass(frozen=True)
+class Audited:
+    """The source, its images if any, and the `meta` of its embeddings.
+
+    Those are `independent` if the user gave an encoder besides a classifier that takes images.
+    """
+
+    source: Source
+    images: ImageSet | None
+    meta: Mapping[str, Any]
+    independent: bool
+
+
+@dataclass(frozen=True)
 class Judge:
     """`fit` gives the estimator for the joined features, or None if the network cannot be had."""
 
@@ -43,6 +56,9 @@ class Judge:
     @cached_property
     def estimator(self) -> Estimator | None:
         return self.fit()
+
+
+JudgeChoice = Callable[[Audited], Judge | None]
 
 
 def fit_on_joined(source: Source, features: Features, seed: int) -> Estimator:

@@ -22,7 +22,7 @@ from ferryman.data.resizing import thumbnails
 from ferryman.drift.causes import NO_PIXELS
 from ferryman.drift.estimator import Estimator, with_prefix
 from ferryman.drift.highlights import typical
-from ferryman.drift.judge_choice import Audited, choose_judge
+from ferryman.drift.judge import Audited, JudgeChoice
 from ferryman.drift.reference import Reference
 from ferryman.embedding.network import NetworkSpec
 from ferryman.models.predictors import Predictor, classifier_name
@@ -62,7 +62,7 @@ class MonitorOptions:
     has_encoder: bool
     tolerance: float
     groups: str
-    judge: object
+    judge: JudgeChoice
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def start_monitor(
         )
         estimator = _checked_estimator(reference)
         audited = Audited(reference.source, images, data.meta, predictor.independent)
-        judge = KeptJudge.of(choose_judge(options.judge, audited, settings), folder)
+        judge = KeptJudge.of(options.judge(audited), folder)
         monitor = Monitor(folder, description, networks, reference, estimator, judge)
         _save(monitor)
         create_history(folder, thumbnails(images, typical(reference.source.side, data.ids)))

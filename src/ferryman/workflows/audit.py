@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -242,6 +243,7 @@ def audit(
     from ferryman.report.audit_page import AUDIT_FILES, write_audit
     from ferryman.report.next_steps import Commands
     from ferryman.report.verdict import verdict
+    from ferryman.workflows.judge_choice import choose_judge
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
@@ -270,7 +272,7 @@ def audit(
     options = AuditOptions(
         [each.labels for each in sources],
         *(normalize, negatives, latent, latent_classes, n_views, view_epsilon, sigma, groups),
-        judge,
+        partial(choose_judge, judge, settings),
         settings,
     )
     check_sets(opened, options)

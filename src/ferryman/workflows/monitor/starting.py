@@ -1,6 +1,7 @@
 """`monitor start`: learn what is normal."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -100,6 +101,7 @@ def start(
     from ferryman.models.predictors import model_spec, open_predictor
     from ferryman.monitoring.kept_networks import refuse_unstorable
     from ferryman.monitoring.monitor import MonitorOptions, claim_monitor, start_monitor
+    from ferryman.workflows.judge_choice import choose_judge
 
     settings, folder = Settings(**shared), Path(out)
     claim_monitor(folder, overwrite, [reference, model, encoder, judge, weights, classes, labels])
@@ -110,7 +112,8 @@ def start(
     check_classes(opened)
     check_groups(groups, opened.samples, opened.name)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
-    options = MonitorOptions(spec, encoder is not None, tolerance, groups, judge)
+    chosen = partial(choose_judge, judge, settings)
+    options = MonitorOptions(spec, encoder is not None, tolerance, groups, chosen)
     made = start_monitor(opened, predictor, options, folder, settings)
     description, found = made.description, made.reference.source.samples.groups
     return StartResult(

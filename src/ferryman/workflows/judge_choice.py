@@ -1,19 +1,15 @@
 """Which network `--judge` means. A default one is loaded only when it is first consulted."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import announce
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.images import ImageSet
 from ferryman.drift.estimator import Estimator
 from ferryman.drift.image_statistics import usual_side
-from ferryman.drift.judge import Judge, features_of, fit_on_joined
-from ferryman.drift.performance import Source
+from ferryman.drift.judge import Audited, Judge, features_of, fit_on_joined
 from ferryman.embedding.embedder import BEST_DEFAULT, PLAIN_DEFAULT, Embedder
 
 AUTO, NONE = "auto", "none"
@@ -22,20 +18,7 @@ _DEFAULTS = {BEST_DEFAULT: ("dinov2", 126), PLAIN_DEFAULT: ("resnet18", 128)}
 _TOO_SMALL, _LARGE = 24, 160  # Pixels per side.
 
 
-@dataclass(frozen=True)
-class Audited:
-    """The source, its images if any, and the `meta` of its embeddings.
-
-    Those are `independent` if the user gave an encoder besides a classifier that takes images.
-    """
-
-    source: Source
-    images: ImageSet | None
-    meta: Mapping[str, Any]
-    independent: bool
-
-
-def choose_judge(option: object, audited: Audited, settings: Settings) -> Judge | None:
+def choose_judge(option: object, settings: Settings, audited: Audited) -> Judge | None:
     """The judge that `--judge` asks for."""
     images, own = audited.images, str(audited.meta.get("encoder")).lower()
     if option == NONE or (option == AUTO and (images is None or audited.independent)):
