@@ -61,8 +61,7 @@ class Sitting:
         """A group of which most are wrong is passed over, which is an action too."""
         free = np.ones(len(self.truth), bool)
         free[[*self.labels, *self.learner.reserve]] = False
-        weights = {each.row: each.weight for each in self.current.examples}
-        coverage = Coverage(self.learner.pool, weights | dict.fromkeys(self.current.held, 1.0))
+        coverage = Coverage(self.learner.pool, self.current.weights)
         self.actions += 1
         for rows, _ in self.clusters.alike(self.current.classifier, coverage, free)[:1]:
             name = np.bincount(self.truth[rows]).argmax()

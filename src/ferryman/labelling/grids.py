@@ -29,13 +29,14 @@ class Grids:
     def alike(self, page: int) -> Grid | None:
         if (clusters := self._once(Clusters, self._pool)) is None:
             return None
-        classifier = self._session.refit().classifier
-        found = clusters.alike(classifier, self._coverage(), self._session.free())
+        current = self._session.refit()
+        coverage = Coverage(self._pool, current.weights)
+        found = clusters.alike(current.classifier, coverage, self._session.free())
         return self._paged(found, page, 1, lambda each: self._group(*each))
 
     def unknown(self, page: int) -> Grid:
         """`sparse` tells whether the page's group has fewer labels near it than most images."""
-        coverage = self._coverage()
+        coverage = Coverage(self._pool, self._session.refit().weights)
         found = coverage.least_covered(self._session.free())
         shown = self._paged(found, page, 1, lambda rows: self._group(rows, None))
         sparse = found and coverage.is_sparse(found[shown["page"]]).mean() > 0.5
@@ -118,11 +119,6 @@ class Grids:
         shown, labels = self._session.filter.passing.copy(), self._labels()
         shown[[row for row in self._session.reserved if row not in labels]] = False
         return shown
-
-    def _coverage(self) -> Coverage:
-        current = self._session.refit()
-        weights = {each.row: each.weight for each in current.examples}
-        return Coverage(self._pool, weights | dict.fromkeys(current.held, 1.0))
 
     def _existing(self, page: int, rows: list[int]) -> Grid:
         passing = self._session.filter.passing

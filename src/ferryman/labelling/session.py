@@ -145,7 +145,6 @@ class Session:
                 "n": len(self.data),
                 "labelled": len(store.labels),
                 "skipped": len(store.notes.skipped - store.labels.keys()),
-                "kept": len(store.notes.confirmed & store.labels.keys()),
                 "lost": len(store.lost),
                 "file_gone": store.file.is_gone,
                 "classes": [

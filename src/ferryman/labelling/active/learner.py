@@ -83,6 +83,11 @@ class LearnerState:
     def training(self) -> dict[int, str]:
         return {each.row: each.label for each in self.examples}
 
+    @property
+    def weights(self) -> dict[int, float]:
+        """Of every label, held out or not."""
+        return {each.row: each.weight for each in self.examples} | dict.fromkeys(self.held, 1.0)
+
 
 class ActiveLearner:
     def __init__(
