@@ -59,8 +59,7 @@ class Sitting:
 
     def confirm(self) -> None:
         """A group of which most are wrong is passed over, which is an action too."""
-        free = np.ones(len(self.truth), bool)
-        free[[*self.labels, *self.learner.reserve]] = False
+        free = self.learner.free(Answers(self.labels))
         coverage = Coverage(self.learner.pool, self.current.weights)
         self.actions += 1
         for rows, _ in self.clusters.alike(self.current.classifier, coverage, free)[:1]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ferryman.classifiers.adaptation.priors import priors_from_counts
 from ferryman.classifiers.selection import greedy_design
 from ferryman.core.embeddings import from_arrays
 from ferryman.labelling.active.clusters import Clusters
@@ -158,3 +159,17 @@ def test_siglip_knows_a_flower_from_a_temple_by_name():
     (found,), prompts = embedder.embed_all(from_memory(photos, "")), embedder.prompts()
     cosines = [prompts.cosines(found.embeddings, name) for name in ("flower", "ChineseTemple")]
     assert np.argmax(cosines, axis=0).tolist() == [0, 1]
+
+
+def test_a_dominant_class_that_looks_like_the_others_is_not_split_among_them():
+    shares = [0.7, 0.1, 0.1, 0.1]
+    test, found = classes(3000, 4, 1.5, seed=99, shares=shares), []
+    for seed in range(3):
+        learner, current = session(*classes(600, 4, 1.5, seed=seed, shares=shares), 60, seed)
+        found.append(accuracy(learner, current.classifier, *test))
+    assert np.mean(found) > 0.66
+
+
+def test_uneven_counts_are_believed_only_beyond_chance():
+    np.testing.assert_allclose(priors_from_counts(np.array([8, 3, 5, 4])), 0.25)
+    np.testing.assert_allclose(priors_from_counts(np.array([9e4, 1e4])), [0.9, 0.1], atol=1e-4)

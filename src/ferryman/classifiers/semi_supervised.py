@@ -85,10 +85,12 @@ class WhitenedSpace:
         self_training: bool = True,
         groups: np.ndarray | None = None,
         sample_weight: np.ndarray | None = None,
+        priors: np.ndarray | None = None,
     ) -> DecisionFunction:
         """Ridge regression on these labels of the points, with -1 for none.
 
-        Every class must have a label here or in the source.
+        Every class must have a label here or in the source. The classes weigh as their `priors`
+        say, and equally without them.
         """
         known = Labelled(self.points, labels, groups)
         weights = (np.ones(len(known)) if sample_weight is None else sample_weight)[known.known]
@@ -101,15 +103,19 @@ class WhitenedSpace:
             classes = np.concatenate([classes, source.labels])
             weights = np.concatenate([weights, source.weights])
         constant = 0.0 if source else self._intercept_feature(known, n_classes)
+        priors = np.full(n_classes, 1 / n_classes) if priors is None else priors
+        uneven = min(1.0, float(np.abs(priors - 1 / n_classes).sum()))
+        constant = max(constant, min(_LARGEST_INTERCEPT, uneven))
 
         def extended(rows: np.ndarray) -> np.ndarray:
             return np.pad(rows, ((0, 0), (0, 1)), constant_values=constant)
 
-        balanced = weights / np.bincount(classes, weights)[classes]
-        ridge = Ridge(Examples(extended(points), classes, balanced), n_classes)
+        weights = weights * (priors / np.bincount(classes, weights))[classes]
+        ridge = Ridge(Examples(extended(points), classes, weights), n_classes)
         found = ridge.weights
         if self_training:
-            weight = 0.5 / (1 + (per_class / _LABELS_TO_HALVE_SELF_TRAINING) ** 2)
+            # Pseudo-labels drift towards a dominant class, so they count for less beside one.
+            weight = 0.5 * (1 - uneven) / (1 + (per_class / _LABELS_TO_HALVE_SELF_TRAINING) ** 2)
             pool, given = extended(self.sampled), labels[self.sample]
             found = self_train(ridge, pool, self.graph, given, RIDGE_INVERSE_TEMPERATURE, weight)
         projection = self.projection

@@ -133,8 +133,9 @@ class PageApi:
         return {"columns": self.session.filter.choices}
 
     def filter(self, column: str | None = None, value: str = "") -> None:
-        with self.session.store.editing():  # So that the next images are chosen anew.
+        with self.session.store.lock:
             self.session.filter.choose(column, value)
+            self.session.store.mark_changed()  # So that the next images are chosen anew.
 
     def grid(self, kind: str, page: int = 0, name: str = "", rows: list[int] | None = None) -> Any:
         grids = self.grids

@@ -22,7 +22,6 @@ from ferryman.data.origin import images_of, root_of
 from ferryman.data.sources import LabelUse, Source
 from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.provenance import open_for
-from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
 from ferryman.labelling.active.queries import Queue
 from ferryman.labelling.active.zero_shot import ZeroShot, suggested
@@ -104,10 +103,7 @@ class Session:
 
     def free(self) -> np.ndarray:
         """The images that may be asked about for training."""
-        with self.store.lock:
-            free = self.filter.passing.copy()
-            free[[*self.store.labels, *self.store.notes.skipped, *self.reserved]] = False
-        return free
+        return self.learner.free(self.store.answers(), self.filter.passing)
 
     def card(self, row: int) -> dict[str, Any]:
         """A `blind` image measures the classifier, so its opinion must not sway the person."""
@@ -161,7 +157,7 @@ class Session:
                 "assessment": plain(current.assessment),
                 "advice": plain(current.advice),
                 "passed_over": current.passed_over,
-                "to_measure": max(0, ENOUGH_HELD_OUT - len(current.held)),
+                "to_measure": current.to_measure,
                 "can_measure": any(map(store.is_free, store.reserve)),
                 "problem": problem,
             }
@@ -171,10 +167,8 @@ class Session:
         if measuring and (rows := [*islice(filter(store.is_free, store.reserve), _AHEAD)]):
             return rows
         useful = [*store.file.blank, *self.current.useful]
-        batches = [n for row, n in store.notes.batches.items() if row in store.labels]
-        answered = len(store.labels) - len(batches) + len({*batches})
-        if self.filter.chosen:  # A random sample is of all images, so none is drawn meanwhile.
-            answered = 0
+        # A random sample is of all images, so none is drawn while they are filtered.
+        answered = 0 if self.filter.chosen else store.answers().actions
         return self._queue.upcoming(
             _AHEAD, useful, lambda row: passing[row] and store.is_free(row), answered
         )

@@ -102,7 +102,7 @@ class LabelStore:
             if (stored := read_notes(self.file.path)) and stored != self._stored:
                 self.notes, self._stored, edited = Notes.read(stored, self._row_of), stored, True
             if edited or not self.version:
-                self._moved_on()
+                self.mark_changed()
 
     @contextmanager
     def editing(self) -> Iterator[None]:
@@ -111,11 +111,11 @@ class LabelStore:
             self.refresh()
             try:
                 yield
-                self._moved_on()
+                self.mark_changed()
                 self._save_notes()
             except BaseException:
                 self.notes = Notes.read(self._stored, self._row_of)
-                self._moved_on()
+                self.mark_changed()
                 raise
 
     @contextmanager
@@ -186,7 +186,7 @@ class LabelStore:
             write_notes(path, **stored)
         self._stored = stored
 
-    def _moved_on(self) -> None:
+    def mark_changed(self) -> None:
         self.notes.add_classes(self.labels.values())
         self.lost = {row: name for row, name in self.lost.items() if self.labels.get(row) != name}
         self.version += 1

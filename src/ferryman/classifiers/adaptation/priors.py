@@ -1,4 +1,4 @@
-"""Estimate a target's class priors, from how its mean moved or from a classifier's logits."""
+"""Estimate a target's class priors from its labels, its mean or a classifier's logits."""
 
 import numpy as np
 
@@ -9,6 +9,15 @@ _PRIOR_SPREAD = 0.6  # Of each class's proportion, relative to an equal one.
 _SHIFT_ALONG_MEANS = 2.0  # A change of style also tends to run along the class means.
 _LEAST_PRIOR = 0.1
 _ROUNDS = 40
+_OVERDISPERSION = 3.0  # Labels that were chosen to teach vary more than random ones.
+
+
+def priors_from_counts(counts: np.ndarray) -> np.ndarray:
+    """The labels' proportions, shrunk to equal ones as far as chance explains the difference."""
+    k, even = len(counts), counts.mean()
+    noise, pearson = _OVERDISPERSION * (k - 1), np.square(counts - even).sum() / even
+    trust = 1 - noise / max(pearson, noise)
+    return trust * (counts + 0.5) / (counts + 0.5).sum() + (1 - trust) / k
 
 
 def priors_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -52,6 +52,17 @@ class Answers:
         shown = {*self.drawn, *self.skipped}
         return {*self.drawn, *takewhile(lambda row: row in shown or row in self.labels, reserve)}
 
+    @property
+    def actions(self) -> int:
+        """The number of labels, with those that were given at once counted as one."""
+        batches = self.batches or {}
+        return len(self.labels) - len(batches) + len({*batches.values()})
+
+    def unanswered(self, n: int) -> np.ndarray:
+        mask = np.ones(n, bool)
+        mask[[*self.labels, *self.skipped]] = False
+        return mask
+
     def split(self, reserve: Sequence[int]) -> tuple[Examples, dict[int, str]]:
         """The training labels and the held-out ones. Every class gets at least one for training."""
         sample, batches = self.random_sample(reserve), self.batches or {}
@@ -68,7 +79,10 @@ class Answers:
 
 @dataclass(frozen=True)
 class LearnerState:
-    """`passed_over` counts the skipped random images, which the accuracy does not cover."""
+    """`passed_over` counts the skipped random images, which the accuracy does not cover.
+
+    `to_measure` more random images are needed before an accuracy is worth showing.
+    """
 
     examples: Examples
     held: dict[int, str]
@@ -77,6 +91,7 @@ class LearnerState:
     assessment: Assessment | None
     advice: Advice
     passed_over: int
+    to_measure: int
     groups: Groups | None = None
 
     @property
@@ -99,25 +114,26 @@ class ActiveLearner:
         self.reserve = reserve_of(data.ids, seed) if reserve is None else reserve
         self.scorer, self._stopping = HeldOutScorer(self.pool), StoppingRule()
 
-    def update(self, answers: Answers, among: np.ndarray | bool = True) -> LearnerState:
-        """The next images are chosen `among` those of a mask."""
-        labels, (examples, held) = answers.labels, answers.split(self.reserve)
-        classifier, free = self.scorer.learn(examples), np.ones(len(self.pool), bool)
-        free[[*labels, *answers.skipped]] = False
-        left, to_measure = (
-            int(free.sum()),
-            min(ENOUGH_HELD_OUT - len(held), free[self.reserve].sum()),
-        )
+    def free(self, answers: Answers, among: np.ndarray | bool = True) -> np.ndarray:
+        """Which images may be asked about for training, `among` those of a mask."""
+        free = answers.unanswered(len(self.pool)) & among
         free[self.reserve] = False
+        return free
+
+    def update(self, answers: Answers, among: np.ndarray | bool = True) -> LearnerState:
+        labels, (examples, held) = answers.labels, answers.split(self.reserve)
+        classifier, left = self.scorer.learn(examples), answers.unanswered(len(self.pool))
+        to_measure = max(0, ENOUGH_HELD_OUT - len(held))
         asked = [*(each.row for each in examples), *answers.skipped]
-        useful = most_useful(self.pool, classifier, asked, free & among)
+        useful = most_useful(self.pool, classifier, asked, self.free(answers, among))
         groups = self._groups(labels) if len(held) >= FEWEST_HELD_OUT else None
         gain = expected_gain(self.scorer, examples)
-        advice = self._stopping.advise(gain, {*labels.values()}, max(0, int(to_measure)), left)
+        possible = min(to_measure, int(left[self.reserve].sum()))
+        advice = self._stopping.advise(gain, {*labels.values()}, possible, int(left.sum()))
         passed_over = len(answers.random_sample(self.reserve) & {*answers.skipped} - labels.keys())
         assessment = assess(self.scorer, examples, held, groups)
         return LearnerState(
-            examples, held, classifier, useful, assessment, advice, passed_over, groups
+            examples, held, classifier, useful, assessment, advice, passed_over, to_measure, groups
         )
 
     def _groups(self, labels: Mapping[int, str]) -> Groups | None:

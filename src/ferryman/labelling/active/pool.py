@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferryman.classifiers.adaptation.priors import priors_from_counts
 from ferryman.classifiers.decision import DecisionFunction
 from ferryman.classifiers.self_training import MOST_CLASSES
 from ferryman.classifiers.semi_supervised import RIDGE_INVERSE_TEMPERATURE, WhitenedSpace
@@ -40,12 +41,12 @@ class Pool(WhitenedSpace):
     def fit(
         self, given: Mapping[int, str], weights: Sequence[float] | float = 1.0
     ) -> PoolClassifier | None:
-        """The method that `fit` calls self-trained. It is None until there are two classes."""
+        """Self-trained ridge regression. It is None until there are two classes."""
         labels, classes = encode_labels(given.values())
         if len(classes) < 2:
             return None
         known, each = np.full(len(self), UNLABELLED), np.ones(len(self))
         known[[*given]], each[[*given]] = labels, weights
-        k = len(classes)
-        function = self.fit_ridge(known, k, self_training=k <= MOST_CLASSES, sample_weight=each)
+        k, priors = len(classes), priors_from_counts(np.bincount(labels, each[[*given]]))
+        function = self.fit_ridge(known, k, k <= MOST_CLASSES, sample_weight=each, priors=priors)
         return PoolClassifier(classes, function.scaled(RIDGE_INVERSE_TEMPERATURE))
