@@ -9,7 +9,7 @@ from ferryman.labelling.active.assessment import STAGES
 from ferryman.labelling.active.held_out import Examples, HeldOutScorer
 
 MORE = 50
-_FEWEST_SINGLE, _FEWEST_PER_CLASS = 30, 4
+_FEWEST_SINGLE, _FEWEST_PER_CLASS = 30, 6
 _TRAINING = 0.75  # The fraction of further labels that is not held out.
 _GAIN_PER_CHANGE = 0.18
 _SMALL_GAIN, _LARGE_GAIN = 0.008, 0.02
