@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import ferryman
-from ferryman.models.model import Model, Predictions
+from ferryman.models.model import Model
+from ferryman.models.predictions import Predictions
 
 # Public classes that users get from a function, and never construct.
 RETURNED = {"Model": Model, "Predictions": Predictions}

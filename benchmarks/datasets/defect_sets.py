@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 SETS = ("tiles", "solar", "bottle")
+RIVALS = ("padim-resnet18", "patchcore-resnet18", "patchcore-wide_resnet50_2")
+GOOD, TESTED = 64, 80
 _TUNING = 0.4
 
 
@@ -54,3 +56,26 @@ def load(data: Path, name: str, tuning: bool = False) -> Parts:
     )
     for_tuning = np.random.default_rng(0).random(groups.max() + 1) < _TUNING * (name != "bottle")
     return parts.take(np.flatnonzero(for_tuning[groups] == tuning))
+
+
+def sides(parts: Parts, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to learn from, shuffled, and those of other parts to test on."""
+    rng = np.random.default_rng(1 + seed)
+    tested = (rng.random(parts.groups.max() + 1) < 0.5)[parts.groups]
+    if parts.official_test.any():
+        tested = parts.official_test
+    return rng.permutation(np.flatnonzero(~tested)), rng.permutation(np.flatnonzero(tested))
+
+
+def draw(parts: Parts, seed: int, n_defects: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """`GOOD` good images with some defects, and up to `TESTED` of either kind to test on."""
+    train, test = sides(parts, seed)
+    if parts.official_test.any() and n_defects:  # All defective bottles are in the test split.
+        train = np.append(train, test[parts.kinds[test] > 0][:n_defects])
+        test = test[~np.isin(test, train)]
+
+    def first(rows: np.ndarray, good: int, bad: int) -> np.ndarray:
+        is_good = parts.kinds[rows] == 0
+        return np.append(rows[is_good][:good], rows[~is_good][:bad])
+
+    return first(train, GOOD, n_defects), first(test, TESTED, TESTED)

@@ -51,6 +51,7 @@ class ImageSet(HasSamples):
     _stamp: Callable[[], str] | None = None  # Changes when the files do. None without files.
     _origin: dict[str, str | None] | None = None  # The path, split and domain that were read.
     _composite: Composite = Composite()  # noqa: RUF009
+    _masks: Callable[[int], Stored | None] | None = None  # It takes the same rows as `_fetch`.
 
     def __repr__(self) -> str:
         return f"ImageSet({self.name!r}, {len(self)} images, {len(self.class_names)} classes)"
@@ -76,6 +77,11 @@ class ImageSet(HasSamples):
     def _to_decode(self, index: int) -> ToDecode:
         raw = self._fetch(index if self._rows is None else int(self._rows[index]))
         return raw if isinstance(raw, ToDecode) else ToDecode(raw, self._composite)
+
+    def _mask(self, index: int) -> Stored | None:
+        """The mask that came with an image, as stored."""
+        row = index if self._rows is None else int(self._rows[index])
+        return self._masks(row) if self._masks else None
 
     def read_with(self, composite: Composite) -> "ImageSet":
         """A copy that is read with this composite, even if it was joined from several sets."""
@@ -133,9 +139,9 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     if len(set(samples.ids)) < len(samples):
         samples = replace(samples, ids=[f"{part.name}/{i}" for part in sets for i in part.ids])
 
-    def fetch(index: int) -> RawImage:
+    def place(index: int) -> tuple[ImageSet, int]:
         which = bisect.bisect_right(starts, index) - 1
-        return sets[which]._to_decode(index - starts[which])
+        return sets[which], index - starts[which]
 
     def stamp() -> str:
         return "+".join(str(part.stamp()) for part in sets)
@@ -143,10 +149,11 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     return ImageSet(
         name,
         samples,
-        fetch,
+        lambda index: ImageSet._to_decode(*place(index)),
         [warning for part in sets for warning in part.warnings],
         _stamp=stamp if all(part._stamp for part in sets) else None,
         _composite=sets[0]._composite,
+        _masks=lambda index: ImageSet._mask(*place(index)),
     )
 
 

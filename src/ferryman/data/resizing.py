@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,17 +78,19 @@ def _each_group(decoded: Decoded, resize: Callable[[Image.Image], Image.Image]) 
 Resize = WholeImage | NetworkInput
 
 
-def thumbnails(images: ImageSet | None, ids: Iterable[str]) -> dict[str, bytes]:
+def thumbnails(
+    images: ImageSet | None, ids: Iterable[str], side: int = _THUMBNAIL_SIDE
+) -> dict[str, bytes]:
     """Small JPEGs for pages, by id. An image that cannot be read has none."""
     if images is None:
         return {}
     wanted, failures = images.with_ids(ids), dict[int, str]()
-    made = [*map_images(wanted, _thumbnail, None, failures)]
+    made = [*map_images(wanted, partial(_thumbnail, side), None, failures)]
     read = (image for row, image in enumerate(wanted.ids) if row not in failures)
     return dict(zip(read, made, strict=True))
 
 
-def _thumbnail(raw: RawImage) -> bytes:
+def _thumbnail(side: int, raw: RawImage) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(WholeImage(_THUMBNAIL_SIDE)(raw)[0][..., :3]).save(file, "JPEG", quality=85)
+    Image.fromarray(WholeImage(side)(raw)[0][..., :3]).save(file, "JPEG", quality=85)
     return file.getvalue()

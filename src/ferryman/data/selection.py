@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.warnings import warn
 from ferryman.data.groups.names import are_numbered_sources
 
 ALL = "all"
@@ -62,6 +63,7 @@ class Selection:
     column_rule: ColumnRule = ColumnRule.REQUIRED
     # Read masks and band files as ordinary images, as older runs and embeddings did.
     every_file: bool = False
+    for_defects: bool = False  # Masks are wanted, and only `train` unless a split is named.
     found_column: bool = False
     _used: set[str] = field(default_factory=set)
     _excluded: set[str] = field(default_factory=set)
@@ -98,6 +100,10 @@ class Selection:
         )
         if wanted == ALL or (wanted is None and merge):
             return options
+        training = [name for name in options if split_called(name) == "train"]
+        if wanted is None and self.for_defects and option == "split" and training:
+            warn(f"{self.source}: only the split {training[0]!r} is used. For more, pass --split.")
+            return training[:1]
         if wanted is None:
             raise FerrymanError(
                 f"{self.source} holds the {option}s {listed(options, 25)}. "

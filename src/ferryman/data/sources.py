@@ -52,7 +52,8 @@ class Source:
     label_use: LabelUse = LabelUse.AS_FOUND
     needs_images: bool = False
     merge_domains: bool = False
-    every_file: bool = False  # As in `Selection`.
+    every_file: bool = False  # These two are as in `Selection`.
+    for_defects: bool = False
 
     @property
     def path(self) -> Path | None:
@@ -145,6 +146,7 @@ class _Reader:
             source.merge_domains,
             ColumnRule.UNREAD if overridden else rules.get(source.label_use, self._rule),
             source.every_file,
+            source.for_defects,
         )
 
     def _read(self, data: Any, selection: Selection) -> ImagesOrEmbeddings:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -89,6 +90,12 @@ class Levels:
             )
         return [levels[number - (number > 0)] for number in numbers]
 
+    def for_defects(self) -> list[Level]:
+        """Those that show a defect best. The last ones describe the whole object instead."""
+        if self.blocks:
+            return [self.blocks[round(0.75 * len(self.blocks)) - 1]]
+        return self.stages[-3:-1] or self.stages
+
     def fitting_side(self, side: int) -> int:
         """Return the smallest side of an input, from `side` up, that every stride divides."""
         least = _FEWEST_TOKENS_PER_SIDE if self.blocks else 1
@@ -124,18 +131,68 @@ def recorded_maps(
 
     The maps of an image's band groups are joined as their vectors are.
     """
-    (n, height, width), bands, maps = shape, encoder.bands, {}
+    (n, height, width), maps = shape, dict[Layer, Tensor]()
+    network, note = _ready_for(encoder, height, width), partial(_note, encoder, maps, height, width)
+    layers = [*dict.fromkeys(level.layer for level in levels)]
+    with recording(network, layers, n * (encoder.bands.groups if encoder.bands else 1), note):
+        yield maps
 
-    def note(layer: Layer, values: Tensor) -> None:
-        values = _as_map(values, height, width)
-        maps[layer] = values if bands is None else bands.by_slot(values).flatten(1, 2)
 
+class _DeepEnoughError(Exception):
+    """Ends a pass through a network."""
+
+
+def grid_only(encoder: Encoder, levels: Levels, chosen: list[Level], images: Tensor) -> Tensor:
+    """Return the grids (N, rows, columns, C) of a batch, without running the later layers."""
+    (height, width), maps = map(int, images.shape[2:]), dict[Layer, Tensor]()
+    network, deepest = _ready_for(encoder, height, width), chosen[-1]
+
+    def note(level: Level, _: nn.Module, __: Any, values: Any) -> None:
+        values = values[0] if isinstance(values, tuple) else values
+        _note(encoder, maps, height, width, level.layer, values)
+        # A layer may be used at several depths.
+        if level is deepest and maps[level.layer].shape[2] == height // level.stride:
+            raise _DeepEnoughError
+
+    with ExitStack() as hooks, suppress(_DeepEnoughError):
+        modules = _modules_of(network, levels, chosen)
+        for level, module in zip(chosen, modules, strict=False):
+            hooks.enter_context(module.register_forward_hook(partial(note, level)))
+        if not modules:
+            maps = hooks.enter_context(
+                recorded_maps(encoder, chosen, (images.shape[0], height, width))
+            )
+        encoder(images)
+    return levels.grid(chosen, maps).permute(0, 2, 3, 1)
+
+
+def _modules_of(network: nn.Module, levels: Levels, chosen: list[Level]) -> list[nn.Module]:
+    """Those whose outputs are the chosen maps, or none if they cannot be told."""
+    if not isinstance(network, TransformersBackbone):
+        return [network.get_submodule(str(level.layer)) for level in chosen]
+    lists = [each for each in network.modules() if isinstance(each, nn.ModuleList)]
+    if len(lists) == 1 and len(lists[0]) == len(levels.blocks):
+        return [lists[0][levels.blocks.index(level)] for level in chosen]
+    return []
+
+
+def _ready_for(encoder: Encoder, height: int, width: int) -> nn.Module:
     network = _network_of(encoder)
     if (height, width) != (encoder.preprocessing.image_size,) * 2:
         _allow_any_size(network)
-    layers = [*dict.fromkeys(level.layer for level in levels)]
-    with recording(network, layers, n * (1 if bands is None else bands.groups), note):
-        yield maps
+    return network
+
+
+def _note(
+    encoder: Encoder,
+    maps: dict[Layer, Tensor],
+    height: int,
+    width: int,
+    layer: Layer,
+    values: Tensor,
+) -> None:
+    values, bands = _as_map(values, height, width), encoder.bands
+    maps[layer] = values if bands is None else bands.by_slot(values).flatten(1, 2)
 
 
 def _network_of(encoder: Encoder) -> nn.Module:

@@ -17,6 +17,7 @@ from ferryman.embedding.embedder import Embedder
 from ferryman.labelling.active.learner import LearnerState
 from ferryman.labelling.active.pool import PoolClassifier
 from ferryman.labelling.session import Session
+from ferryman.models.class_model import ClassModel
 from ferryman.models.model import Model
 from ferryman.models.prediction_files import claim_predictions, keep_corrections
 from ferryman.models.stored import MODEL_FILE, claim_model, model_meta, read_model, save_model
@@ -72,7 +73,7 @@ class SavedModel:
         return "current" if same else "outdated"
 
 
-def _model(name: str, session: Session, current: LearnerState) -> Model:
+def _model(name: str, session: Session, current: LearnerState) -> ClassModel:
     if current.classifier is None:
         raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
     function, classes = current.classifier.function, current.classifier.classes
@@ -91,6 +92,6 @@ def _model(name: str, session: Session, current: LearnerState) -> Model:
     own = None if groups is None else groups[sample]
     detector = NoveltyDetector.around(sampled, function.predict(sampled), own)
     record = TrainingRecord.of(training, np.full(len(training), NOT_HELD_OUT))
-    return Model(
-        name, classes, "self-trained", function, detector, meta, record, confusion=confusion
+    return ClassModel(
+        name, classes, "self-trained", meta, function, detector, confusion=confusion, record=record
     )

@@ -16,7 +16,7 @@ from ferryman.data.checks import check_varied
 from ferryman.data.classes import check_shared_classes, classes_of, on_classes
 from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImagesOrEmbeddings
-from ferryman.models.model import Model
+from ferryman.models.class_model import ClassModel
 from ferryman.models.review import EVERYTHING, Review
 from ferryman.models.stored import model_meta
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
@@ -64,7 +64,7 @@ class GroupAccuracy:
 class Fit:
     """A model, with what cross-validation on the target's labels found out about it."""
 
-    model: Model
+    model: ClassModel
     n_labelled: int
     n_unlabelled: int
     suspects: list[Suspect]
@@ -83,7 +83,8 @@ def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None)
         if not named:
             raise FerrymanError(
                 f"{target.name} has no labels. Pass a label file as --labels (`ferryman label` and "
-                "`ferryman select` help to make one), or pass labelled images as --source."
+                "`ferryman select` help to make one), or pass labelled images as --source. To "
+                "find defects, with these images as the good ones, pass --normal good."
             )
         return
     check_shared_classes(source, target, otherwise=", or leave out --source")
@@ -118,7 +119,9 @@ def fit_model(
     _warn_of_method(classifier, len(labelled), n_unlabelled, source is not None)
     record = _record(classifier, held_out_from, source if len(labelled) else None)
     function, meta = classifier.function_, model_meta(*data.sets)
-    model = Model(name, classes, classifier.method_, function, classifier.detector_, meta, record)
+    model = ClassModel(
+        name, classes, classifier.method_, meta, function, classifier.detector_, record=record
+    )
     found = Fit(model, len(labelled), n_unlabelled, review_labels(held_out_from))
     if not len(labelled):  # The source's figures say nothing about the target.
         if validation := classifier.validation_:
@@ -179,7 +182,8 @@ def _classes(data: TrainingData, adapts: bool) -> list[str]:
     if len(classes) < 2:
         raise FerrymanError(
             f"{labelled[0].name} has the single class {classes[0]!r}, and a classifier needs at "
-            "least two. Label images of another class."
+            f"least two. Label images of another class, or pass --normal {classes[0]} to find "
+            "whatever differs from it."
         )
     for each in labelled:
         check_varied(each.take(np.flatnonzero(each.samples.targets.known)))

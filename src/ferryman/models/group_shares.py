@@ -7,7 +7,7 @@ import numpy as np
 
 from ferryman.core.groups import Groups
 from ferryman.core.progress import progress
-from ferryman.models.model import Predictions
+from ferryman.models.predictions import Predictions
 from ferryman.stats.intervals import wilson
 from ferryman.stats.quantification import Confusion
 from ferryman.stats.vectors import rows_by_class
@@ -24,7 +24,10 @@ class Share:
 
 @dataclass(frozen=True)
 class GroupShares:
-    """`label` is the class with the largest share. The two counts are None without such flags."""
+    """`label` is the class with the largest share, or 'defect' if any image failed.
+
+    The two counts are None without such flags.
+    """
 
     name: str
     n: int
@@ -56,6 +59,8 @@ def shares_by_group(
                 for flags in (found.novel, found.review)
             )
             label = max(shares, key=lambda each: shares[each].share)
+            if found.scores is not None:
+                label = found.classes[predicted[rows].max()]
             result.append(GroupShares(name, n, label, n_novel, n_review, shares))
             report(len(result))
     return sorted(result, key=lambda each: each.name)

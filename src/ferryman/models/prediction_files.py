@@ -17,17 +17,21 @@ from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
 
 COLUMNS = ["id", "label", "confidence", "novel"]
+DEFECT_COLUMNS = ["id", "label", "score", "boxes"]
 REVIEW, TRUE_LABEL, ENGINE = OPTIONAL_COLUMNS = "review", "true_label", "engine"
 # A row that a person has added lacks its confidence, and a spreadsheet saves `true` as TRUE.
 _is_per_image = csv_with(
     [[*COLUMNS, *more] for n in range(4) for more in combinations(OPTIONAL_COLUMNS, n)],
     lambda row: not float(row[2]) > 1 and row[3] in ("true", "false", ""),
 )
+_is_of_defects = csv_with(
+    [DEFECT_COLUMNS, [*DEFECT_COLUMNS, TRUE_LABEL]], lambda row: float(row[2])
+)
 _is_per_group = opening_with(",n,label,", ",share_", ",low_", ",high_")
 
 
 def _is_predictions(path: Path) -> object:
-    return _is_per_group(path) or _is_per_image(path)
+    return _is_per_group(path) or _is_of_defects(path) or _is_per_image(path)
 
 
 def claim_predictions(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:

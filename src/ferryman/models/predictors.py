@@ -1,9 +1,9 @@
 """The classifier that `--model` names, together with the encoder whose features go with it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +15,11 @@ from ferryman.data.classes import classes_of
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of
 from ferryman.embedding.embedder import Embedder, collect
-from ferryman.embedding.network import Arrays, Network, NetworkSpec, Role
+from ferryman.embedding.network import Arrays, NetworkSpec, Role
 from ferryman.embedding.outputs import class_names
+from ferryman.models.class_model import ClassModel
+from ferryman.models.defects.model import DefectModel
+from ferryman.models.defects.predictor import DefectPredictor
 from ferryman.models.foreign import (
     estimator_classes,
     estimator_logits,
@@ -24,9 +27,10 @@ from ferryman.models.foreign import (
     merged,
     names_for_numbers,
 )
-from ferryman.models.model import Model, Predictions
+from ferryman.models.predictions import Predictions
+from ferryman.models.predictor import Batch, Predictor, side_of
 from ferryman.models.stored import stored_model
-from ferryman.models.training_record import UNSEEN, TrainingRecord
+from ferryman.models.training_record import UNSEEN
 from ferryman.stats.vectors import row_blocks
 
 STAND_INS = {
@@ -34,52 +38,6 @@ STAND_INS = {
     "nearest-mean": "the nearest source mean, a stand-in since no model was given",
     "none": "none, since each image is its own class",
 }
-
-
-@dataclass(frozen=True)
-class Batch:
-    """`fitted` tells whether the model was fitted on each image, if the model knows."""
-
-    predictions: Predictions
-    engine: str
-    fitted: np.ndarray | None = None
-
-
-class Predictor:
-    """Without a model it only embeds, and embedding files keep the logits that they have."""
-
-    def __init__(self, embedder: Embedder, name: str | None = None) -> None:
-        self.embedder, self.name = embedder, name
-        self.stored: Model | None = None  # The model, if Ferryman fitted it.
-        self.record: TrainingRecord | None = None
-        self.independent = False  # Whether the features come from another network than the logits.
-        self.network: Network | None = None  # The classifier, if it takes images itself.
-
-    def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
-        """The features of each, with this classifier's logits."""
-        return self.embedder.embed_all(*opened)
-
-    def side(self) -> int | None:
-        """The length that the classified images' shorter side is scaled to, if that is known."""
-        return _side_of(self.embedder)
-
-    def image_size(self, scored: Embeddings) -> int | None:
-        """The side of the images that the classifier saw, if that is known."""
-        if self.network is None:
-            return scored.meta.get("image_size")
-        return self.network.preprocessing.image_size if self.network.preprocessing else None
-
-    def unseen_share(self, images: ImageSet | None) -> float | None:
-        """Of the pixels, those that the classifier never sees. None if that cannot be told."""
-        if images is None or (self.network is None and self.embedder.spec is None):
-            return None
-        from ferryman.embedding.input_format import unseen_share
-
-        return unseen_share(self.network or self.embedder.network, images)
-
-    def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
-        """Batch by batch, so that a set of any size fits into memory."""
-        raise NotImplementedError
 
 
 def open_predictor(
@@ -95,6 +53,9 @@ def open_predictor(
         return Predictor(Embedder(encoder, settings, image_size, layer))
     if stored := stored_model(model.what):
         _refuse_options(model, "weights", "classes", "mean", "std", "transform")
+        if isinstance(stored, DefectModel):
+            return DefectPredictor(stored, encoder, settings, image_size)
+        stored = cast(ClassModel, stored)
         own = encoder is None and image_size is None
         own = own and settings.resize in (None, stored.meta.get("resize"))
         given = stored.encoder if encoder is None else encoder
@@ -142,11 +103,11 @@ class _OnEmbeddings(Predictor):
         name: str,
         classes: list[str],
         logits: Callable[[Embeddings], np.ndarray],
-        stored: Model | None = None,
+        stored: ClassModel | None = None,
     ) -> None:
         super().__init__(embedder, name)
         self._classes, self._logits, self.stored = classes, logits, stored
-        self.record = stored.record if stored else None
+        self.record, self.confusion = (stored.record, stored.confusion) if stored else (None, None)
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         self._require_encoder(*opened)
@@ -232,7 +193,7 @@ class _OnImages(Predictor):
             yield Batch(Predictions._of(images.ids, *self._named(arrays["logits"])), engine)
 
     def side(self) -> int | None:
-        return _side_of(self._classifier)
+        return side_of(self._classifier)
 
     def _images(self, data: ImagesOrEmbeddings) -> ImageSet:
         try:
@@ -246,11 +207,6 @@ class _OnImages(Predictor):
         return merged(logits, names or names_for_numbers(numbers, self._labelled, str(self.name)))
 
 
-def _side_of(embedder: Embedder) -> int | None:
-    wanted = None if embedder.spec is None else embedder.network.preprocessing
-    return round(wanted.image_size / wanted.crop_share) if wanted else None
-
-
 def _streamed(embedder: Embedder, images: ImageSet) -> Iterator[tuple[Arrays, ImageSet]]:
     (prepared,), done = embedder.prepare(images, may_spill=False), 0
     for arrays in prepared.batches():
@@ -258,7 +214,7 @@ def _streamed(embedder: Embedder, images: ImageSet) -> Iterator[tuple[Arrays, Im
         yield arrays, prepared.images.take(rows)
 
 
-def _logits_of(stored: Model) -> Callable[[Embeddings], np.ndarray]:
+def _logits_of(stored: ClassModel) -> Callable[[Embeddings], np.ndarray]:
     def logits(data: Embeddings) -> np.ndarray:
         stored._check(data)
         return stored.classifier.logits(data.embeddings)

@@ -1,4 +1,4 @@
-"""A model folder: a classifier, its class names and, if it has one, its encoder."""
+"""A model folder: a classifier or a detector, its class names and, if it has one, its encoder."""
 
 import os
 from collections.abc import Callable, Collection, Iterable
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors
 
-from ferryman.classifiers.decision import DecisionFunction
 from ferryman.core.atomic import atomic_folder, write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
@@ -16,23 +15,21 @@ from ferryman.core.labels import class_name
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import claim_folder, is_arrays, json_with, png_titled
 from ferryman.data import origin
+from ferryman.models.class_model import CLASSIFIER_FILE, ERRORS_FILE, ClassModel
+from ferryman.models.defects.model import DETECTOR_FILE, DefectModel
 from ferryman.models.model import Model
 from ferryman.models.review import REVIEW_FILE, REVIEW_TITLE
 from ferryman.models.training_record import TrainingRecord
-from ferryman.stats.novelty import NoveltyDetector
-from ferryman.stats.quantification import Confusion
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
 
-MODEL_FILE, _CLASSIFIER_FILE = "model.json", "classifier.safetensors"
-_RECORD_FILE, _ERRORS_FILE = "fitted_on.safetensors", "confusion.safetensors"
+MODEL_FILE, _RECORD_FILE = "model.json", "fitted_on.safetensors"
+_TASKS: dict[str, type[Model]] = {each.task: each for each in (ClassModel, DefectModel)}
 _ENCODER_FILES = ("encoder.json", "encoder.safetensors")
 OWN_FILES = {
-    MODEL_FILE: json_with("class_names", "method", "reach"),
-    _CLASSIFIER_FILE: is_arrays,
-    _RECORD_FILE: is_arrays,
-    _ERRORS_FILE: is_arrays,
+    MODEL_FILE: json_with("class_names", "method", "embeddings"),
+    **dict.fromkeys((CLASSIFIER_FILE, _RECORD_FILE, ERRORS_FILE, DETECTOR_FILE), is_arrays),
     REVIEW_FILE: png_titled(REVIEW_TITLE),
     _ENCODER_FILES[0]: json_with("architecture", "preprocessing"),
     _ENCODER_FILES[1]: is_arrays,
@@ -61,19 +58,18 @@ def save_model(
     draw_review: Callable[[Path], None] | None = None,
 ) -> None:
     """`outdated` are other files that belong to the model which this one replaces."""
+    stated, files = model._stored()
     description = {
         "format": FORMAT,
+        "task": model.task,
         "class_names": model.classes,
         "method": model.method,
-        "reach": model.detector.radius,
         "embeddings": model.meta,
+        **stated,
     }
-    if model.review_below is not None:
-        description["review_below"] = model.review_below
     with atomic_folder(folder, [*OWN_FILES, *outdated]) as staged:
-        write_arrays(staged / _CLASSIFIER_FILE, model._arrays())
-        if model.confusion:
-            write_arrays(staged / _ERRORS_FILE, vars(model.confusion))
+        for name, arrays in files.items():
+            write_arrays(staged / name, arrays)
         if model.record:
             write_arrays(staged / _RECORD_FILE, model.record.arrays())
         write_json(staged / MODEL_FILE, description)
@@ -96,30 +92,23 @@ def read_model(path: PathLike) -> Model:
     """Read all but the encoder, so that work on embeddings needs no torch."""
     folder = Path(os.fspath(path))
     description = read_versioned_json(folder / MODEL_FILE)
+    if (task := description.get("task", ClassModel.task)) not in [*_TASKS]:
+        raise FerrymanError(f"{folder} is for the unknown task {task!r}. Upgrade Ferryman.")
+
+    def read(name: str) -> dict[str, Any]:
+        return read_arrays(folder / name) if (folder / name).exists() else {}
+
     try:
-        arrays: dict[str, Any] = read_arrays(folder / _CLASSIFIER_FILE)
-        detector = NoveltyDetector(arrays.pop("class_centres"), float(description["reach"]))
-        classifier, names = DecisionFunction(**arrays), description["class_names"]
-        names = [class_name(name) or name for name in names]  # Earlier releases kept raw bytes.
-        if len(names) != len(classifier.offsets):
-            raise ValueError("they differ in their number of classes")
-        record = None
-        if (folder / _RECORD_FILE).exists():
-            record = TrainingRecord(**read_arrays(folder / _RECORD_FILE))
-        method, meta = description["method"], description["embeddings"]
-        learnt: dict[str, Any] = {}
-        if "review_below" in description:
-            learnt["review_below"] = float(description["review_below"])
-        if (folder / _ERRORS_FILE).exists():
-            errors = read_arrays(folder / _ERRORS_FILE)
-            counts = errors["counts"].reshape(len(names), len(names))
-            learnt["confusion"] = Confusion(counts, errors["correlation"].item())
+        # Earlier releases kept raw bytes.
+        names = [class_name(name) or name for name in description["class_names"]]
+        return _TASKS[task](
+            *(os.fspath(path), names, description["method"], description["embeddings"]),
+            record=TrainingRecord(**arrays) if (arrays := read(_RECORD_FILE)) else None,
+            encoder_folder=folder if (folder / _ENCODER_FILES[0]).exists() else None,
+            **_TASKS[task]._own_fields(description, read),
+        )
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
-            f"{folder}: {MODEL_FILE} or a .safetensors file is damaged ({error}). "
+            f"{folder}: {MODEL_FILE} or a .safetensors file is damaged or missing ({error}). "
             "Restore the folder, or fit the model again."
         ) from error
-    encoder = folder if (folder / _ENCODER_FILES[0]).exists() else None
-    return Model(
-        os.fspath(path), names, method, classifier, detector, meta, record, encoder, **learnt
-    )

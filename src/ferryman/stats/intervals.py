@@ -69,6 +69,24 @@ class Proportion:
         return wilson(self.value, self.size, float(stdtrit(self.freedom, 1 - tail)))
 
 
+@dataclass(frozen=True)
+class Rate:
+    """The fraction of `n` images for which something holds, with its interval."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+    @classmethod
+    def of(cls, outcomes: np.ndarray, groups: np.ndarray | None = None) -> "Rate":
+        found = Proportion.of(outcomes, groups=groups)
+        return cls(found.value, *found.interval(), len(outcomes))
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} (95% interval {self.low:.1%} to {self.high:.1%})"
+
+
 def mean_interval(values: np.ndarray, deviation: float | None = None) -> tuple[float, float]:
     """Student's interval for the mean of two or more values.
 

@@ -141,6 +141,33 @@ Std = Annotated[
         _PER_CHANNEL,
     ),
 ]
+Task = Annotated[
+    str | None,
+    Option(
+        "What the model is for: classes gives each image a class, and defects passes or fails it "
+        "and shows where. Default: defects with `normal` or `false_alarms`, and otherwise classes.",
+        "NAME",
+        choices=("classes", "defects"),
+    ),
+]
+Normal = Annotated[
+    str | None,
+    Option(
+        "The class of the good images, from which defects are told. Every other class is a kind "
+        "of defect. If there are no labels, all images are taken to be good.",
+        "CLASS",
+    ),
+]
+FalseAlarms = Annotated[
+    float | None,
+    Option(
+        "The fraction of good images that may fail. Default: the lowest that the number of good "
+        "images supports, down to 0.01.",
+        "RATE",
+        least=0.0001,
+        most=0.5,
+    ),
+]
 Groups = Annotated[
     str,
     Option(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import counted
+from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option, PathLike
 from ferryman.core.results import NOT_IN_JSON, Result, Table, percent
 from ferryman.core.settings import FastOptions, Settings
@@ -14,7 +14,8 @@ from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
     from ferryman.models.group_shares import GroupShares
-    from ferryman.models.model import Predictions
+    from ferryman.models.predictions import Predictions
+    from ferryman.stats.intervals import Rate
 
 _ROWS_SHOWN, _SHARES_SHOWN = 20, 3
 
@@ -52,8 +53,16 @@ class PredictResult(Result):
         With `by`, each group's `name`, its `n`, `n_novel` and `n_review` images, and its commonest
         `label`. `classes` gives each class's `share`, with the `low` and `high` ends of its 95%
         interval.
+    recall : dict of str to Rate
+        For each true class, the `value` of the fraction of its `n` images that were predicted
+        correctly, with the `low` and `high` ends of its 95% interval.
+    threshold : float or None
+        For defects, the score above which an image fails.
+    maps : Path or None
+        The folder of heat maps, if one was written.
     predictions : Predictions
-        The label, the confidence and the probabilities of each image. The JSON leaves them out.
+        The label, the confidence and the probabilities of each image, or its score and its map.
+        The JSON leaves them out.
     """
 
     classifier_name: str
@@ -67,6 +76,9 @@ class PredictResult(Result):
     engine: str = "float32"
     n_review: int | None = None
     by_group: "list[GroupShares]" = field(default_factory=list)
+    recall: "dict[str, Rate]" = field(default_factory=dict)
+    threshold: float | None = None
+    maps: Path | None = None
     predictions: "Predictions" = field(kw_only=True, repr=False, metadata=NOT_IN_JSON)
 
     def summary(self) -> list[str | Table]:
@@ -79,7 +91,9 @@ class PredictResult(Result):
             parts.append(
                 f"A person should review {self.n_review:,} ({self.n_review / self.n:.0%})."
             )
-        if span := self.interval:
+        if self.threshold is not None:
+            parts += self._failures(self.threshold)
+        elif span := self.interval:
             parts.append(
                 f"Accuracy on {counted(self.n_scored, 'labelled image')}: {percent(self.accuracy)} "
                 f"(95% interval {percent(span['low'])} to {percent(span['high'])})."
@@ -87,6 +101,21 @@ class PredictResult(Result):
         if self.by_group:
             return [*parts, *self._groups()]
         return [*parts, self._counts() if self.out or self.n > _ROWS_SHOWN else self._each_image()]
+
+    def _failures(self, threshold: float) -> list[str]:
+        normal, defect = self.predictions.classes
+        lines = [f"{self.classes[defect]:,} of them failed, with a score above {threshold:.2f}."]
+        for name, what in (
+            (defect, "defective images that failed"),
+            (normal, "good images that passed"),
+        ):
+            if rate := self.recall.get(name):
+                lines.append(
+                    f"Labelled {what}: {round(rate.value * rate.n):,} of {rate.n:,}, or {rate}."
+                )
+        if self.maps:
+            lines.append(f"The maps are in {self.maps}, and its index.html shows the worst parts.")
+        return lines
 
     def _groups(self) -> list[str | Table]:
         def largest(group: "GroupShares") -> str:
@@ -111,9 +140,10 @@ class PredictResult(Result):
 
     def _each_image(self) -> Table:
         found = self.predictions
-        rows = zip(found.ids, found.labels, map(percent, found.confidence), strict=True)
+        figure, values = found._figures(len(found))
+        rows = zip(found.ids, found.labels, values, strict=True)
         if found.review is None:
-            return Table(["image", "label", "confidence"], [*map(list, rows)])
+            return Table(["image", "label", figure], [*map(list, rows)])
         flagged = [
             [*row, "yes" if flag else "no"] for row, flag in zip(rows, found.review, strict=True)
         ]
@@ -137,6 +167,12 @@ def predict(
             "COLUMN",
         ),
     ] = None,
+    maps: Annotated[
+        PathLike | None,
+        o.path_option(
+            "For defects, a folder for each image's heat map and a page of the worst parts.", "DIR"
+        ),
+    ] = None,
     encoder: Annotated[
         Any, o.encoder_option("It is needed only for a model that was fitted on embeddings.")
     ] = None,
@@ -151,12 +187,13 @@ def predict(
     overwrite: o.Overwrite = False,
     **shared: Unpack[FastOptions],
 ) -> PredictResult:
-    """Classify images, with a confidence and a flag for novel ones.
+    """Classify images, or pass and fail them with a model for defects.
 
     The file has the columns id, label, confidence and novel. Only a model from fit or label has
     calibrated confidences and can flag novel images; for any other, the last column is empty.
     A model that was fitted with --max-error adds the column review, and labelled images add
-    true_label. With `fast`, a further column names the engine.
+    true_label. With `fast`, a further column names the engine. For defects, the columns are id,
+    label, score and boxes.
 
     Returns
     -------
@@ -172,12 +209,15 @@ def predict(
     (30, 3)
     """
     from ferryman.data.groups.rules import stated_rule
+    from ferryman.data.origin import images_of
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.network import NetworkSpec
     from ferryman.embedding.provenance import open_for
+    from ferryman.models.defects.predictor import DefectPredictor
     from ferryman.models.predicting import predict_all, predict_by_group
     from ferryman.models.prediction_files import claim_predictions
     from ferryman.models.predictors import open_predictor
+    from ferryman.report.heat_maps import MapFolder
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     if out:
@@ -188,11 +228,20 @@ def predict(
     (opened,) = open_for(settings, source, model=spec, encoder=encoder)
     rule = None if by is None else stated_rule(by, opened.samples, opened.name, "--by")
     predictor = open_predictor(spec, encoder, settings, image_size)
+    defects = predictor if isinstance(predictor, DefectPredictor) else None
+    if maps is not None and not defects:
+        raise FerrymanError(
+            f"{predictor.name} gives each image a class, and has no maps. Leave out --maps, or fit "
+            "a model for defects with --normal."
+        )
+    folder = None if maps is None else MapFolder(Path(maps), opened.ids, overwrite, [data, model])
     if rule:
         scored, by_group = predict_by_group(predictor, opened, rule, out, settings.seed)
     else:
         scored, by_group = predict_all(predictor, opened, out), []
     found = scored.predictions
+    if folder and defects:
+        folder.write(defects.loaded, images_of(opened), found)
     return PredictResult(
         str(predictor.name),
         out,
@@ -205,5 +254,8 @@ def predict(
         scored.engine,
         None if found.review is None else int(found.review.sum()),
         by_group,
+        scored.recall,
+        defects.model.threshold if defects else None,
+        folder.folder if folder else None,
         predictions=found,
     )

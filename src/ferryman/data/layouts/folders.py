@@ -9,7 +9,7 @@ from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.labels import encode_labels
 from ferryman.core.samples import Samples
 from ferryman.data.containers import Container, Folder
-from ferryman.data.decoding import RawImage
+from ferryman.data.decoding import RawImage, Stored
 from ferryman.data.folder_names import (
     Folders,
     is_wrapper,
@@ -20,7 +20,7 @@ from ferryman.data.groups.names import are_numbered_sources
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.band_files import band_stacks
 from ferryman.data.layouts.common import fetch_file, is_image
-from ferryman.data.layouts.masks import masks_among
+from ferryman.data.layouts.masks import MaskFinder, masks_among
 from ferryman.data.selection import ColumnRule, Selection, split_called
 
 # Pairs of a file's name and the part of its folder path that is not yet explained.
@@ -73,14 +73,20 @@ def read_with_names(
         )
     if selection.column_rule is not ColumnRule.UNREAD:
         warnings += _warnings(plain, classes, selection)
-    if left_out := sorted(name for name in masks if not selection.is_excluded(name)):
+    left_out = sorted(name for name in masks if not selection.is_excluded(name))
+    if left_out and not selection.for_defects:
         warnings.append(
             f"{selection.source}: left out {counted(len(left_out), 'mask')}, such as "
             f"{listed(left_out[:3])}."
         )
     ids = [name.removeprefix(wrapper) for name in names] if wrapper else names
     samples = Samples.of(labels, classes, ids, columns)
-    return ImageSet(selection.source, samples, fetch, warnings), names
+    mask_of = MaskFinder(masks, classes)
+
+    def fetch_mask(row: int) -> Stored | None:
+        return fetch_file(container, mask) if (mask := mask_of(names[row])) else None
+
+    return ImageSet(selection.source, samples, fetch, warnings, _masks=fetch_mask), names
 
 
 def _warnings(plain: dict[Folders, Folders], classes: list[str], selection: Selection) -> list[str]:

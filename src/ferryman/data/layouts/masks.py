@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -41,6 +41,32 @@ def masks_among(container: Container, names: Sequence[str]) -> set[str]:
         usual = _usual_appearance(container, rest) if rest else min(appearances.values())
         found.update(name for key in groups if appearances[key] > usual for name in groups[key])
     return found
+
+
+class MaskFinder:
+    """An image's mask has its name, perhaps with a suffix, and shares most folders with it."""
+
+    def __init__(self, masks: Iterable[str], classes: Iterable[str]) -> None:
+        self._by_stem, self._classes = defaultdict(list), {*classes}
+        for mask in masks:
+            stem = _stem(mask)
+            shorter = (stem[: gap.start()] for gap in re.finditer(r"[-_. ](?=[a-zA-Z])", stem))
+            for each in (stem, *shorter):
+                self._by_stem[each].append(mask)
+
+    def __call__(self, image: str) -> str | None:
+        own = {*image.split("/")[:-1]}
+        shared = {
+            mask: (len(own & folders), _stem(mask) == _stem(image))
+            for mask in self._by_stem.get(_stem(image), ())
+            if not (folders := {*mask.split("/")[:-1]}) & (self._classes - own)
+        }
+        best = [mask for mask in shared if shared[mask] == max(shared.values())]
+        return best[0] if len(best) == 1 else None
+
+
+def _stem(name: str) -> str:
+    return base_name(name).rpartition(".")[0]
 
 
 def _candidates(names: Sequence[str]) -> tuple[dict[tuple[str, str], list[str]], list[str]]:

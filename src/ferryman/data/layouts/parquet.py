@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -216,7 +216,7 @@ class _Shard:
         self._use_files_beside()
         id_column, ids = self._ids(n)
         samples = Samples.of(labels, classes, ids, self._other_columns([id_column, *used]))
-        return ImageSet(self._name, samples, self._fetch, warnings)
+        return ImageSet(self._name, samples, self._fetch, warnings, _masks=self._fetch_mask)
 
     def _other_columns(self, used: list[str]) -> Columns:
         names = [name for name in scalar_fields(self._file.schema_arrow) if name not in used]
@@ -254,6 +254,15 @@ class _Shard:
             raise UnreadableImageError("the row has neither bytes nor a path")
         beside = parent(self._name) + path
         return fetch_file(self._container, beside if self._container.has(beside) else path)
+
+    def _fetch_mask(self, row: int) -> bytes | None:
+        cell = None if self._mask_column is None else self._mask_column[row].as_py()
+        return cell["bytes"] if isinstance(cell, dict) else cell
+
+    @cached_property
+    def _mask_column(self) -> Any:
+        names = [name for name in _image_columns(self._file.schema_arrow) if "mask" in name.lower()]
+        return self._file.read(names[:1]).column(0) if names else None
 
     def _cell(self, row: int) -> Any:
         group = bisect.bisect_right(self._group_starts, row) - 1

@@ -142,6 +142,12 @@ def read_notes(path: Path) -> dict[str, Any]:
     return {key: value for key, value in found.items() if key != "format"}
 
 
+def was_reviewed(labels: object) -> bool:
+    """Whether `label` wrote this file while it showed the most unusual images."""
+    notes = read_notes(Path(labels)) if isinstance(labels, str | os.PathLike) else {}
+    return notes.get("task") == "defects"
+
+
 def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
     """Which labelled rows `select` chose for training, even if the file was renamed."""
     chosen = np.zeros(len(data), bool)

@@ -12,7 +12,7 @@ from ferryman.core.composite import Composite
 from ferryman.core.errors import RunFailedError
 from ferryman.core.formats import FORMAT
 from ferryman.encoders.encoder import Encoder
-from ferryman.models.model import Model
+from ferryman.models.class_model import ClassModel
 
 _ROUNDING = 1e-2
 
@@ -20,7 +20,7 @@ _ROUNDING = 1e-2
 class Exported(nn.Module):
     """Without an encoder its input is embeddings. Without a model they are its only output."""
 
-    def __init__(self, encoder: Encoder | None, model: Model | None) -> None:
+    def __init__(self, encoder: Encoder | None, model: ClassModel | None) -> None:
         super().__init__()
         self.encoder, self.model = encoder, model
         arrays = {}
@@ -65,7 +65,7 @@ class Exported(nn.Module):
                 for each in (self(inputs), run(inputs))
             )
             for name, ours, theirs in zip(self.output_names, *both, strict=True):
-                if name in ("novel", "review"):  # Rounding can turn a flag.
+                if name in ("novel", "review", "failed"):  # Rounding can turn a flag.
                     continue
                 found = float(np.abs(ours.numpy() - np.asarray(theirs, float)).max())
                 if not found <= _ROUNDING * max(1.0, float(ours.abs().max())):
@@ -93,7 +93,7 @@ class Exported(nn.Module):
         by_head = self.model and self.model.layer == "head"
         return self.encoder.project(features) if by_head else features
 
-    def _classify(self, model: Model, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    def _classify(self, model: ClassModel, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         arrays, features = self.arrays, embeddings
         units = functional.normalize(embeddings, dim=1)
         if "axes" in arrays:

@@ -1,0 +1,135 @@
+"""Draw heat maps, alone and over their images, and write the folder of `predict --maps`."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageDraw, PngImagePlugin
+
+from ferryman.core.atomic import write_bytes, write_text
+from ferryman.core.errors import FerrymanError
+from ferryman.core.outputs import claim_folder, png_titled
+from ferryman.core.progress import progress
+from ferryman.data.decoding import decode
+from ferryman.data.images import ImageSet
+from ferryman.models.heat_maps import Box, CoarseMap
+from ferryman.models.predictions import Predictions
+from ferryman.report.rendering import is_page, rendered
+
+if TYPE_CHECKING:
+    from ferryman.models.defects.model import DefectModel
+
+PAGE_FILE, _TITLE = "index.html", "Heat map"
+_SHOWN, _SIDE = 24, 320
+_WARM, _HOT, _OPACITY = np.array([255, 200, 0]), np.array([255, 0, 0]), 0.55
+
+
+@dataclass(frozen=True)
+class Part:
+    """A row of a page, with three JPEGs: the image, its map over it, and the nearest good image."""
+
+    id: str
+    score: float
+    failed: bool
+    pictures: tuple[bytes, bytes, bytes]
+
+
+def grey_levels(scores: np.ndarray, threshold: float) -> np.ndarray:
+    """The threshold is middle grey in every map, and no score is too high to be told apart."""
+    power = np.maximum(scores / threshold, 0) ** 4
+    return (255 * power / (1 + power)).round().astype(np.uint8)
+
+
+def overlaid(
+    image: Image.Image, found: CoarseMap, threshold: float, boxes: Sequence[Box] = ()
+) -> Image.Image:
+    """Yellow where the scores approach the threshold, and red well beyond it."""
+    level = ((found.enlarged(image.size) - 1) / max(threshold - 1, 0.05))[..., None]
+    colour = _WARM + (level - 1).clip(0, 1) * (_HOT - _WARM)
+    opacity = _OPACITY * (2 * level - 1.2).clip(0, 1)
+    drawn = Image.fromarray((opacity * colour + (1 - opacity) * np.asarray(image)).astype(np.uint8))
+    for box in boxes:
+        corners = np.multiply(box, [*np.divide(image.size, found.size)] * 2).tolist()
+        ImageDraw.Draw(drawn).rectangle(corners, outline="cyan", width=2)
+    return drawn
+
+
+def worst_parts(
+    model: "DefectModel", images: ImageSet, found: Predictions, most: int = _SHOWN
+) -> list[Part]:
+    """The highest score first. `model` must have its encoder loaded, since it sees them again."""
+    scores, parts = np.asarray(found.scores), []
+    shown = images.with_ids(found.ids[row] for row in np.argsort(-scores, kind="stable")[:most])
+    for row, each in enumerate(model._inspected(shown)):
+        image = decode(shown._to_decode(row), _SIDE)
+        size = np.multiply(image.size, _SIDE / max(image.size)).round().clip(1).astype(int)
+        image, failed = image.resize(tuple(size)), each.score > model.threshold
+        boxes = each.map.boxes(model.threshold) if failed else []
+        own = map(_jpeg, (image, overlaid(image, each.map, model.threshold, boxes)))
+        pictures = (next(own), next(own), model.examples.nearest_to(each.vector))
+        parts.append(Part(shown.ids[row], each.score, failed, pictures))
+    return sorted(parts, key=lambda part: -part.score)
+
+
+class MapFolder:
+    """A map has its image's name. If two would share one, the folders are kept too."""
+
+    def __init__(
+        self, folder: Path, ids: list[str], overwrite: bool, inputs: Iterable[object]
+    ) -> None:
+        self.folder, self._names = folder, dict(zip(ids, _file_names(ids), strict=True))
+        for given in (inputs := [*inputs]):
+            if isinstance(given, str | Path) and folder.resolve().is_relative_to(
+                Path(given).resolve()
+            ):
+                raise FerrymanError(
+                    f"--maps {folder} lies in the input {given}, where the maps would be taken for "
+                    "images. Choose another folder."
+                )
+        kinds = dict.fromkeys(self._names.values(), png_titled(_TITLE))
+        claim_folder(
+            folder, {PAGE_FILE: is_page("The most unusual")} | kinds, overwrite, inputs, "--maps"
+        )
+
+    def write(self, model: "DefectModel", images: ImageSet, found: Predictions) -> None:
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text("Title", _TITLE)
+        with progress("Writing the maps", len(found)) as report:
+            for done, (name, each) in enumerate(zip(found.ids, found.maps or (), strict=True), 1):
+                file = io.BytesIO()
+                Image.fromarray(grey_levels(each, model.threshold)).save(file, "PNG", pnginfo=notes)
+                write_bytes(self.folder / self._names[name], file.getvalue())
+                report(done)
+        page = rendered(
+            "parts_page.html",
+            model=model,
+            name=images.name,
+            n=len(found),
+            n_failed=len(found) - found.labels.count(model.normal),
+            worst=worst_parts(model, images, found),
+        )
+        write_text(self.folder / PAGE_FILE, page)
+
+
+def _file_names(ids: list[str]) -> list[str]:
+    # An id from a table may be any text, and must not lead out of the folder.
+    safe = (re.sub(r'(?<![^/])\.+(?![^/])|[\x00-\x1f\\:*?"<>|]', "_", each) for each in ids)
+    paths = [PurePosixPath(each.strip("/") or "_") for each in safe]
+    for names in (
+        [path.stem for path in paths],
+        [str(path.with_name(path.stem)) for path in paths],
+        [*map(str, paths)],
+    ):
+        if len({name.casefold() for name in names}) == len(names):
+            return [f"{name}.png" for name in names]
+    return [f"{path}-{row}.png" for row, path in enumerate(paths)]
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=88)
+    return file.getvalue()
