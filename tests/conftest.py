@@ -9,7 +9,7 @@ from hypothesis import settings
 from PIL import Image
 
 import ferryman
-from tests.helpers import SMALL_HEAD, TINY, class_files, pictures, write_files
+from tests.helpers import SMALL_HEAD, TINY, class_files, parts, pictures, write_files
 
 NAMES = ("ant", "bee", "cat")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -50,6 +50,13 @@ def other_photos(tmp_path_factory):
 def run(tmp_path_factory, photos):
     out = tmp_path_factory.mktemp("run")
     return ferryman.pretrain(photos, out=out, steps=12, recipe=SMALL_HEAD, **TINY).out
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory, run):
+    """A model for defects, from 60 good parts."""
+    out = tmp_path_factory.mktemp("detector")
+    return ferryman.fit(parts(60)[0], normal="good", encoder=run, out=out).out
 
 
 @pytest.fixture(scope="session")

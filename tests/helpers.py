@@ -121,3 +121,23 @@ def interrupted_at(row):
 
     with mock.patch.object(Inference, "_run", interrupted), pytest.raises(KeyboardInterrupt):
         yield
+
+
+def parts(n, seed=0, size=32, defect=None, side=5):
+    """Grey parts with a dark rim. A `defect` is a coloured spot, whose boxes are returned too."""
+    rng = np.random.default_rng(seed)
+    height, width = (size, size) if isinstance(size, int) else size
+    pixels = rng.normal(140, 12, (n, height, width, 3)) + rng.normal(0, 5, (n, 1, 1, 1))
+    pixels[:, :2] = pixels[:, -2:] = 40
+    boxes = []
+    for image in pixels if defect else ():
+        top, left = rng.integers(4, height - side - 4), rng.integers(4, width - side - 4)
+        image[top : top + side, left : left + side] = {"red": (250, 0, 0), "blue": (0, 0, 250)}[
+            defect
+        ]
+        boxes.append((left, top, left + side, top + side))
+    return pixels.clip(0, 255).astype(np.uint8), boxes
+
+
+def part_files(folder, pixels):
+    return {f"{folder}/{row:03}.png": encoded(image) for row, image in enumerate(pixels)}

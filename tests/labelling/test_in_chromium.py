@@ -4,7 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import ferryman
+from tests.helpers import part_files, parts, write_files
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)
@@ -329,3 +333,30 @@ def test_a_folder_per_class_opens_labelled_and_stopping_asks_to_save(serve, tab,
     page.get_by_text("Save and stop").click()
     result = json.loads(served.process.communicate(timeout=60)[0])
     assert result["out"] == "labels-model" and not result["outdated"]
+
+
+def test_the_most_unusual_parts_are_reviewed_with_their_maps(serve, tab, run):
+    pixels = np.concatenate([parts(40)[0], parts(3, 1, defect="red")[0]])
+    folder = write_files(Path(), part_files("line", pixels)) / "line"
+    served = serve("--task", "defects", "--encoder", run, data=folder)
+    page, first = tab(served), []
+    for count, key in enumerate("2221", 1):
+        first.append(shown(page))
+        width, height = page.evaluate(
+            "(i = document.querySelector('.large'), [i.naturalWidth, i.naturalHeight])"
+        )
+        assert width > 2 * height
+        page.keyboard.press(key)
+        expect(page.locator("#count")).to_contain_text(f"{count} of 43")
+    assert sorted(first[:3]) == ["040.png", "041.png", "042.png"]
+    assert [*map(served.saved().get, first)] == ["defect"] * 3 + ["good"]
+    assert "keeps its name" in served.act("rename", old="good", new="fine")["error"]
+    page.keyboard.press("]")
+    assert len(cards(page)) == 39
+    page.goto(f"{served.address}#finish")
+    page.get_by_text("Save the model and predictions").click()
+    expect(page.get_by_text("It is saved.")).to_be_visible()
+    model = ferryman.load_model("labels-model")
+    assert model.predict(parts(2, 5, defect="red")[0]).labels == ["defect"] * 2
+    again = ferryman.fit(folder, labels="labels.csv", task="defects", encoder=run, out="again")
+    assert again.detection.threshold == pytest.approx(model.threshold)

@@ -1,7 +1,7 @@
 """How an image is scaled and cut into overlapping windows, whose patches form one grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _MOST_SHRINKING = 2.0
 _CELLS_PER_MARGIN = 12
@@ -12,19 +12,20 @@ class Tiling:
     """There are `across` by `down` windows, each of `cells` by `cells` patches of `stride` pixels.
 
     Where windows meet, each gives up its outermost patches, which lack half of their context.
+    The first patch starts at the pixel `offset`, which padded convolutions make negative.
     """
 
     cells: int
     stride: int
     across: int = 1
     down: int = 1
+    offset: int = 0
 
-    @classmethod
-    def covering(cls, size: tuple[float, float], cells: int, stride: int) -> "Tiling":
+    def covering(self, size: tuple[float, float]) -> "Tiling":
         """The fewest windows that shrink an image of this width and height by half at most."""
-        one = cls(cells, stride)
-        more = ((side / _MOST_SHRINKING / stride - cells) / one.step for side in size)
-        return cls(cells, stride, *(1 + max(0, math.ceil(each)) for each in more))
+        more = ((side / _MOST_SHRINKING / self.stride - self.cells) / self.step for side in size)
+        across, down = (1 + max(0, math.ceil(each)) for each in more)
+        return replace(self, across=across, down=down)
 
     @property
     def margin(self) -> int:

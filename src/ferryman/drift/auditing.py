@@ -28,7 +28,7 @@ from ferryman.drift.views import AuditedSet, ViewAudit
 from ferryman.theory.points import LabelledPoints
 
 if TYPE_CHECKING:
-    from ferryman.models.predictors import Predictor
+    from ferryman.models.predictor import Predictor
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ Other subjects also change brightness and colour. A fault is therefore named onl
 all of the image statistics together better than other subjects would.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,17 @@ class Appearance:
         side = working_side(images)
         found = measure_images(images, side)
         return cls(side, found, labels[found.rows], cache(partial(fault_effects, images, side)))
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        causes, effects = self.effects()
+        arrays = vars(self.statistics) | {"labels": self.labels, "effects": effects}
+        return {"side": self.side, "causes": causes}, arrays
+
+    @classmethod
+    def from_stored(cls, stated: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Appearance":
+        statistics = ImageStatistics(arrays["rows"], arrays["values"], arrays["sizes"])
+        effects = stated["causes"], arrays["effects"]
+        return cls(stated["side"], statistics, arrays["labels"], lambda: effects)
 
 
 def camera_faults(

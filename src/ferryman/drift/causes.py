@@ -24,7 +24,12 @@ _ADVICE = {
     "novel": "Look at these images. If they show new classes, label some and fit the model again.",
     "other": "Compare these images with the usual ones. To measure the effect on accuracy, label "
     "a random sample of fifty.",
+    "defects": "Look at the failed parts, and at the process that made them.",
+    "false-alarms": "Restore the light and the camera, or fit again with good parts as they look "
+    "now. Until then, check the failed parts by eye.",
+    "unclear": "Look at a few failed parts, and give their labels to tell which it is.",
 }
+FAILURE_CAUSES = "defects", "false-alarms", "unclear"
 CAUSES = tuple(_ADVICE)
 CAMERA_FAULTS = CAUSES[: CAUSES.index("frozen")]
 

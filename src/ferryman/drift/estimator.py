@@ -10,7 +10,6 @@ import numpy as np
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.drift.camera_faults import Appearance
 from ferryman.drift.group_variation import GroupVariation
-from ferryman.drift.image_statistics import ImageStatistics
 from ferryman.drift.movement import SourceMoments
 from ferryman.drift.performance import Performance, SourcePredictions
 from ferryman.theory.points import LabelledPoints
@@ -54,12 +53,7 @@ class Estimator:
             "variation": vars(self.variation) if self.variation else {},
         }
         if usual := self.appearance:
-            causes, effects = usual.effects()
-            stated = {"side": usual.side, "causes": causes}
-            parts["appearance"] = vars(usual.statistics) | {
-                "labels": usual.labels,
-                "effects": effects,
-            }
+            stated, parts["appearance"] = usual.to_stored()
         return stated, {f"{name}.{key}": v for name in parts for key, v in parts[name].items()}
 
     @classmethod
@@ -76,12 +70,7 @@ class Estimator:
 
         if not part("model"):
             return None
-        appearance = None
-        if stated:
-            own = part("appearance")
-            statistics = ImageStatistics(own["rows"], own["values"], own["sizes"])
-            effects = stated["causes"], own["effects"]
-            appearance = Appearance(stated["side"], statistics, own["labels"], lambda: effects)
+        appearance = Appearance.from_stored(stated, part("appearance")) if stated else None
         variation = GroupVariation(**part("variation")) if part("variation") else None
         model, performance = SourceModel.from_arrays(part("model")), part("performance")
         return cls(model, classes, Performance(**performance), appearance, seed, variation)

@@ -9,6 +9,7 @@ from ferryman.core.results import NOT_IN_JSON
 from ferryman.data.duplicates import NearDuplicate
 from ferryman.drift.causes import Explanation
 from ferryman.drift.drift_test import Drift
+from ferryman.stats.intervals import Rate
 from ferryman.theory.bounds import LossFigures
 from ferryman.theory.dm import Certificate, ReferenceFigures
 
@@ -106,6 +107,7 @@ class SourceAudit:
     examples: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     groups: Grouping | None = None
     cross_validated: bool = False  # Whether images that the model was fitted on were held out.
+    failure_rate: float | None = None  # For defects, the fraction of the images that fail.
 
 
 @dataclass
@@ -162,6 +164,7 @@ class TargetAudit:
     mistakes: list[Mistake] = field(default_factory=list)
     groups: Grouping | None = None
     near_duplicates: list[NearDuplicate] = field(default_factory=list)
+    failure_rate: Rate | None = None  # For defects, the fraction of the images that fail.
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)

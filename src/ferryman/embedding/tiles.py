@@ -34,13 +34,15 @@ class Patches:
 def tiling_for(extractor: FeatureExtractor, images: ImageSet | None) -> Tiling:
     """It suits the larger ones of the `images`. Without them, there is a single window."""
     levels, side = extractor.levels, extractor.meta["image_size"]
-    stride = finest(levels.for_defects()).stride
-    cells = levels.fitting_side(side) // stride
+    level = finest(levels.for_defects())
+    one = Tiling(
+        levels.fitting_side(side) // level.stride, level.stride, offset=round(level.offset)
+    )
     if images is None:
-        return Tiling(cells, stride)
+        return one
     some = images.take(sample_rows(len(images), _SIZES_SEEN, 0))
     sizes = [*map_all(some, lambda raw: decode_bands(raw, side).size)]
-    return Tiling.covering(tuple(np.quantile(sizes, _LARGER, axis=0)), cells, stride)
+    return one.covering(tuple(np.quantile(sizes, _LARGER, axis=0)))
 
 
 def tiled(tiling: Tiling, images: Tensor, grids_of: Callable[[Tensor], Tensor]) -> Tensor:

@@ -150,8 +150,9 @@ def grid_only(encoder: Encoder, levels: Levels, chosen: list[Level], images: Ten
     def note(level: Level, _: nn.Module, __: Any, values: Any) -> None:
         values = values[0] if isinstance(values, tuple) else values
         _note(encoder, maps, height, width, level.layer, values)
-        # A layer may be used at several depths.
-        if level is deepest and maps[level.layer].shape[2] == height // level.stride:
+        # A layer may be used at several depths. An export drops the unused layers by itself.
+        is_last = level is deepest and maps[level.layer].shape[2] == height // level.stride
+        if is_last and not torch.compiler.is_compiling():
             raise _DeepEnoughError
 
     with ExitStack() as hooks, suppress(_DeepEnoughError):
@@ -261,5 +262,5 @@ def _resampled(values: Tensor, level: Level, onto: Level, shape: Sequence[int]) 
         for n, own in zip(shape, values.shape[2:], strict=True)
     )
     places = 2 * torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).to(values) - 1
-    places = places.expand(len(values), -1, -1, -1)
+    places = places.expand(values.shape[0], -1, -1, -1)
     return functional.grid_sample(values, places, padding_mode="border", align_corners=False)

@@ -17,7 +17,6 @@ from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import root_of
 from ferryman.data.tables.editing import LabelFile
-from ferryman.embedding.embedder import Embedder
 from ferryman.labelling import actions, saving
 from ferryman.labelling.active.zero_shot import ZeroShot
 from ferryman.labelling.grids import Grids
@@ -29,7 +28,8 @@ Reply = dict[str, Any]
 
 
 class Pictures:
-    def __init__(self, images: ImageSet, ids: list[str]) -> None:
+    def __init__(self, images: ImageSet, ids: list[str], task: saving.Task) -> None:
+        self._task = task
         row_of = {each: row for row, each in enumerate(images.ids)}
         self._images, self._rows = images, [row_of[each] for each in ids]
         self._reading = threading.Lock()  # An archive has one position.
@@ -40,7 +40,7 @@ class Pictures:
         side, file = _SIDES[large], io.BytesIO()
         image = decode(raw, side).copy()
         image.thumbnail((side, side))
-        image.save(file, "JPEG", quality=92, subsampling=0)
+        self._task.drawn(row, image, large).save(file, "JPEG", quality=92, subsampling=0)
         return file.getvalue()
 
 
@@ -48,14 +48,14 @@ class PageApi:
     """Until it is `ready` it has only its `state`. An action answers with its `message`."""
 
     def __init__(
-        self, name: str, labels: Path, out: Path, embedder: Embedder, overwrite: bool = False
+        self, name: str, labels: Path, out: Path, task: saving.Task, overwrite: bool = False
     ) -> None:
         self._overwrite = overwrite
-        self._paths = {"data": name, "labels": str(labels), "out": str(out)}
-        self._labels, self._out, self._embedder = labels, out, embedder
+        self._paths = {"data": name, "labels": str(labels), "out": str(out), "task": task.name}
+        self._labels, self._out, self._task = labels, out, task
         self._warnings, self._stage = collected(), ("Loading the encoder", 0.0)
         self._saving, self.closed = threading.Lock(), threading.Event()
-        self.ready, self.saved = False, saving.SavedModel(out)
+        self.ready, self.saved = False, saving.SavedModel(out, task)
 
     def prepare(
         self,
@@ -67,23 +67,26 @@ class PageApi:
         settings: Settings,
     ) -> None:
         with watched(lambda *stage: setattr(self, "_stage", stage)):
-            (data,) = self._embedder.embed_all(data)
+            data = self._task.embedded(data, images)
         check_varied(data)
         self._stage = "Finding neighbours", 0.0
         file = LabelFile(self._labels, data.ids, settings.label_column, root_of(data))
-        store = LabelStore(file, data.ids, settings.seed)
+        store = LabelStore(file, data.ids, settings.seed, self._task.name)
+        fixed = self._task.fixed_classes
         own = {row: own_labels[each] for row, each in enumerate(data.ids) if each in own_labels}
+        zero_shot = self._zero_shot(data.embeddings) if classes and not fixed else None
+        classes = [*dict.fromkeys([*fixed, *classes])]
         if not actions.start(store, classes, own) and own and not own.keys() & store.labels.keys():
             warn(f"{data.name} has labels of its own, which are not used. Only {file.path} counts.")
         warn(*store.file.warnings)
-        zero_shot = self._zero_shot(data.embeddings) if classes else None
-        self.session = Session(data, store, zero_shot, settings.seed, groups)
-        self.grids, self.pictures = Grids(self.session), Pictures(images, data.ids)
+        learner = self._task.learner(data, groups, store.reserve)
+        self.session = Session(data, store, zero_shot, learner)
+        self.grids, self.pictures = Grids(self.session), Pictures(images, data.ids, self._task)
         self.ready = True
 
     def _zero_shot(self, embeddings: np.ndarray) -> ZeroShot | None:
         try:
-            prompts = self._embedder.prompts()
+            prompts = self._task.embedder.prompts()
         except FerrymanError as error:  # Not worth the embeddings that were just waited for.
             warn(f"The class names give no suggestions. {error}")
             return None
@@ -93,8 +96,9 @@ class PageApi:
         shared = self._paths | {"warnings": self._warnings}
         if not self.ready:
             return shared | {"stage": self._stage}
-        found = shared | self.session.state(measuring)
-        return found | {"model": self.saved.standing(self.session.current.classifier)}
+        found, current = shared | self.session.state(measuring), self.session.current
+        model = {"model": self.saved.standing(current), "can_save": self._task.can_save(current)}
+        return found | model
 
     def label(self, changes: list[dict[str, Any]]) -> Reply:
         return {"message": actions.label(self.session.store, self._changes(changes))}
@@ -107,6 +111,8 @@ class PageApi:
         return {"message": actions.skip(self.session.store, chosen, skipped)}
 
     def rename(self, old: str | None = None, new: str | None = None) -> Reply:
+        if old in self._task.fixed_classes[:1]:
+            raise FerrymanError(f"{old!r} is the class of the good parts, so it keeps its name.")
         return {"message": actions.rename(self.session.store, old, new)}
 
     def restore(self, wanted: bool) -> Reply:
@@ -148,13 +154,14 @@ class PageApi:
             "gallery": lambda: grids.gallery(page, name),
             "duplicates": lambda: grids.duplicates(page),
             "picked": lambda: grids.picked(page, [*map(self.row, rows or ())]),
+            "unusual": lambda: grids.unusual(page, name),
             "map": grids.map,
         }
         return {"grid": found[kind]()}
 
     def save(self) -> Reply:
         with self._saving:
-            saving.save(self.session, self._embedder, self._out, self._overwrite)
+            saving.save(self.session, self._task, self._out, self._overwrite)
         return {"message": "Saved the model and the predictions"}
 
     def close(self) -> None:

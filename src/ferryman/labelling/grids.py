@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ferryman.core.groups import usable_codes
 from ferryman.core.labels import encode_labels
 from ferryman.labelling.active.clusters import Clusters, lay_out
 from ferryman.labelling.active.coverage import Coverage
+from ferryman.labelling.defect_task import DefectLearner
 from ferryman.labelling.session import Session
 from ferryman.stats.duplicates import near_duplicate_groups
 
@@ -83,6 +84,13 @@ class Grids:
             return self._session.card(row) | {"suggestions": [(name, float(probabilities[row]))]}
 
         return self._cards(rows.tolist(), page, card)
+
+    def unusual(self, page: int, name: str) -> Grid:
+        """For defects: the images with this label, or with none, the most unusual first."""
+        session, labels = self._session, self._labels()
+        order = cast(DefectLearner, session.learner).most_unusual().tolist()
+        rows = [r for r in order if labels.get(r, "") == name and session.filter.passing[r]]
+        return self._cards(rows, page, self._card)
 
     def picked(self, page: int, rows: Sequence[int]) -> Grid:
         """Those without a label come first."""

@@ -96,6 +96,9 @@ def label(
     *,
     labels: Annotated[PathLike, o.path_option("The CSV file to write, or to continue.", "FILE")],
     encoder: o.MaybeEncoder = None,
+    task: o.Task = None,
+    normal: o.Normal = None,
+    false_alarms: o.FalseAlarms = None,
     classes: Annotated[
         Any,
         Option(
@@ -128,6 +131,7 @@ def label(
 
     It prints the page's address, and runs until you finish there or press Ctrl-C. Each label is
     saved at once. If the images are sorted into one folder per class, it starts from those labels.
+    For defects, it shows the most unusual parts first, each with its heat map.
 
     Returns
     -------
@@ -139,22 +143,33 @@ def label(
     >>> ferryman.label("field", labels="labels.csv", encoder="run")  # doctest: +SKIP
     """
     from ferryman.data.groups.finding import check_groups
+    from ferryman.data.origin import root_of
+    from ferryman.data.tables.editing import LabelFile
     from ferryman.data.tables.templates import claim_notes
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.outputs import class_names
     from ferryman.labelling.api import PageApi
-    from ferryman.labelling.saving import claim
+    from ferryman.labelling.class_task import ClassTask
+    from ferryman.labelling.defect_task import DefectTask, normal_for
+    from ferryman.labelling.saving import Task, claim
     from ferryman.labelling.server import serving
     from ferryman.labelling.session import open_pool
+    from ferryman.models.tasks import DEFECTS, chosen_task
 
     settings, file = Settings(**shared), Path(labels)
     folder = Path(out or file.with_name(f"{file.stem}-model"))
     claim(folder, overwrite, [data, labels, classes])
     names = class_names(classes) or []
-    opened, images, own = open_pool(data, encoder, file, split, domain, settings)
+    task = chosen_task(task, {"normal": normal, "false_alarms": false_alarms}, {})
+    opened, images, own = open_pool(data, encoder, file, split, domain, settings, task == DEFECTS)
+    embedder = Embedder(encoder, settings, image_size)
+    chosen: Task = ClassTask(embedder)
+    if task == DEFECTS:
+        given = LabelFile(file, images.ids, settings.label_column, root_of(images))
+        chosen = DefectTask(embedder, normal_for(images, given, normal), false_alarms)
     check_groups(groups, opened.samples, opened.name)
     claim_notes(file, overwrite, "--labels")
-    api = PageApi(opened.name, file, folder, Embedder(encoder, settings, image_size), overwrite)
+    api = PageApi(opened.name, file, folder, chosen, overwrite)
     with serving(api, port) as address:
         print(
             f"Label at {address}\nFinish there, or press Ctrl-C here.", file=sys.stderr, flush=True
@@ -168,7 +183,7 @@ def label(
         api.write_labels()
     current, given = api.session.refit(), api.session.store.labels
     counts = len(api.session.data), len(given), len(current.held), dict(Counter(given.values()))
-    standing = api.saved.standing(current.classifier)
+    standing = api.saved.standing(current)
     saved, outdated = None if standing == "none" else folder, standing == "outdated"
     result = LabelResult(file, *counts, None, None, current.passed_over, saved, None, outdated)
     if current.assessment:

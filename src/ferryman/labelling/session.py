@@ -32,13 +32,19 @@ _AHEAD, _SUGGESTED = 2, 3
 
 
 def open_pool(
-    data: Any, encoder: Any, labels: Path, split: str | None, domain: str | None, settings: Settings
+    data: Any,
+    encoder: Any,
+    labels: Path,
+    split: str | None,
+    domain: str | None,
+    settings: Settings,
+    for_defects: bool = False,
 ) -> tuple[ImagesOrEmbeddings, ImageSet, dict[str, str]]:
     """The data without labels, its images, and the labels that it came with, by id."""
     check_writable(labels, flag="--labels")
     if is_stream(labels):
         raise FerrymanError(f"{labels} cannot be read back, as labelling must. Change --labels.")
-    source = Source(data, None, split, domain, label_use=LabelUse.UNREAD)
+    source = Source(data, None, split, domain, label_use=LabelUse.UNREAD, for_defects=for_defects)
     (opened,) = open_for(replace(settings, label_column=None), source, encoder=encoder)
     try:
         images = images_of(opened)
@@ -60,11 +66,10 @@ class Session:
         data: Embeddings,
         store: LabelStore,
         zero_shot: ZeroShot | None,
-        seed: int,
-        groups: str,
+        learner: ActiveLearner,
     ) -> None:
         self.data, self.store, self._zero_shot = data, store, zero_shot
-        self.learner = ActiveLearner(data, seed, groups, store.reserve)
+        self.learner = learner
         self.filter, self._refitting = Filter(data.samples), threading.Lock()
         self.reserved = set(store.reserve)
         self._queue, self._problem = Queue(len(data), store.reserve), ""
@@ -153,7 +158,6 @@ class Session:
                 "filter": self.filter.chosen,
                 "version": store.version,
                 "fitted": self.fitted,
-                "has_classifier": current.classifier is not None,
                 "assessment": plain(current.assessment),
                 "advice": plain(current.advice),
                 "passed_over": current.passed_over,

@@ -51,10 +51,13 @@ class LabelStore:
     """`lost` are labels that an outside edit removed or replaced. `version` grows with each change.
 
     The `reserve` are the images that measure accuracy, which are only ever shown without a
-    suggestion.
+    suggestion. A review for defects has none.
     """
 
-    def __init__(self, file: LabelFile, ids: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, file: LabelFile, ids: Sequence[str], seed: int, task: str = "classes"
+    ) -> None:
+        self._task = task
         self.file, self.lock, self.changed = file, threading.RLock(), threading.Event()
         self.ids, self._row_of = ids, {each: row for row, each in enumerate(ids)}
         self.version, self.lost = 0, dict[int, str]()
@@ -68,6 +71,8 @@ class LabelStore:
             notes.drawn = {row for row in order if row in self.labels and row not in training}
         self.reserve = [row for row in order if row not in notes.batches]
         self.reserve += sorted(notes.drawn - {*order})
+        if task == "defects":
+            self.reserve = []
 
     @property
     def labels(self) -> dict[int, str]:
@@ -176,6 +181,7 @@ class LabelStore:
             return
         self.notes.drawn = answers.random_sample(self.reserve)
         stored = self.notes.written(self._stored, self.ids, self._row_of)
+        stored["task"] = self._task
         chosen = (i for i in self._stored.get("ids", ()) if self._row_of.get(i) not in self.labels)
         waiting = {None, *self.file.blank}
         stored["ids"] = [each for each in chosen if self._row_of.get(each) in waiting]

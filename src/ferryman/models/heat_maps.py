@@ -8,30 +8,39 @@ import numpy as np
 import scipy
 from PIL import Image
 
+from ferryman.core.tiling import Tiling
+
 Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class CoarseMap:
-    """The `grid` divides an image of this width and height evenly."""
+    """The `grid` divides an image of this width and height evenly, but starts `shift` cells in."""
 
     grid: np.ndarray
     size: tuple[int, int]
+    shift: float = 0.0
+
+    @classmethod
+    def of(cls, scores: np.ndarray, size: tuple[int, int], tiling: Tiling) -> "CoarseMap":
+        return cls(scores.reshape(tiling.shape), size, tiling.offset / tiling.stride)
 
     def enlarged(self, size: tuple[int, int] | None = None) -> np.ndarray:
-        image = Image.fromarray(self.grid.astype(np.float32))
-        return np.array(image.resize(size or self.size, Image.Resampling.BILINEAR))
+        (rows, columns), border = self.grid.shape, 1 + int(abs(self.shift))
+        image = Image.fromarray(np.pad(self.grid.astype(np.float32), border, "edge"))
+        at = border - self.shift
+        box = at, at, at + columns, at + rows
+        return np.array(image.resize(size or self.size, Image.Resampling.BILINEAR, box))
 
     def boxes(self, threshold: float) -> list[Box]:
         """A large defect raises the scores all around it, so the level rises with the peak."""
         level = max(threshold, (1 + float(self.grid.max())) / 2)
         regions = scipy.ndimage.label(self.grid > level, np.ones((3, 3)))[0]
         spans = sorted(scipy.ndimage.find_objects(regions), key=lambda each: -self.grid[each].max())
-        x, y = np.divide(self.size, self.grid.shape[::-1]).tolist()
-        return [
-            (round(c.start * x), round(r.start * y), round(c.stop * x), round(r.stop * y))
-            for r, c in spans
-        ]
+        cells = np.reshape([(c.start, r.start, c.stop, r.stop) for r, c in spans], (-1, 4))
+        counts, sides = np.tile(self.grid.shape[::-1], 2), np.tile(self.size, 2)
+        corners = np.where(cells == counts, 1, (cells + self.shift) / counts).clip(0, 1) * sides
+        return [*map(tuple, corners.round().astype(int).tolist())]
 
 
 class HeatMaps(Sequence[np.ndarray]):

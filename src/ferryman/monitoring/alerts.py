@@ -183,6 +183,14 @@ class AlertRule:
         return replace(state, corrections=state.corrections | {cause: updated})
 
 
+def rate_has_risen(state: State, values: np.ndarray, limit: float) -> tuple[State, bool]:
+    """Continue the test that the mean of such `values`, which were observed, is within `limit`."""
+    e_values = log_e_values(values, min(1, limit), _RATES_ON_LABELS)
+    e_values *= min(1.0, _MOST_COUNTED / len(values))
+    martingales, rejected = _continued(state.log_martingales, change_prior(state.batches), e_values)
+    return replace(state, batches=state.batches + 1, log_martingales=martingales), rejected
+
+
 def _continued(
     before: tuple[float, ...], prior: float, e_values: np.ndarray
 ) -> tuple[tuple[float, ...], bool]:

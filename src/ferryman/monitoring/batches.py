@@ -14,6 +14,7 @@ from ferryman.drift.findings import Estimate, NovelShare
 from ferryman.monitoring.dates import shown
 from ferryman.stats.sampling_design import looks_random
 
+PASS_RATE = "pass_rate"
 _REASONS = {
     "broken": "Alert: the feed is broken.",
     "labels": "Alert: the labels show that accuracy has fallen.",
@@ -126,6 +127,12 @@ class BatchRecord:
         explanations = [Explanation(**each) for each in stored["explanations"]]
         estimate = Estimate(**stored["estimate"])
         return replace(cls(**stored), estimate=estimate, explanations=explanations)
+
+    @property
+    def figure(self) -> Estimate:
+        """What its monitor follows: the estimated accuracy, or for defects the pass rate."""
+        rate = self.intervals.get(PASS_RATE)
+        return Estimate(rate["value"], rate["low"], rate["high"]) if rate else self.estimate
 
     @property
     def status(self) -> str:

@@ -176,12 +176,12 @@ class History:
         )
         return {number: (shared, own) for number, shared, own in rows}
 
-    def batch(self, number: int, usual: Performance) -> Batch:
+    def batch(self, number: int, usual: Performance | None) -> Batch:
         """`usual` is the reference's, which a batch of layout 1 needs for its estimate."""
         query = "SELECT findings, arrays FROM readings WHERE batch = ?"
         text, content = self._run(query, (number,)).fetchone()
         found, arrays = json.loads(text), safetensors.numpy.load(content)
-        if "reading" in found:
+        if usual and "reading" in found:
             findings = findings_of_layout_1(found["reading"], arrays, usual)
         else:
             findings = _findings(found["findings"], arrays)

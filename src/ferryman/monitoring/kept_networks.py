@@ -19,7 +19,8 @@ from ferryman.embedding.embedder import Embedder
 from ferryman.embedding.network import AS_STATED, Network, NetworkSpec
 from ferryman.models.foreign import is_estimator
 from ferryman.models.model import Model
-from ferryman.models.predictors import Predictor, open_predictor
+from ferryman.models.predictor import Predictor
+from ferryman.models.predictors import open_predictor
 from ferryman.models.stored import OWN_FILES, is_model, model_meta, save_model
 
 MODEL_FOLDER, ENCODER_FOLDER, JUDGE_FOLDER = "model", "encoder", "judge"

@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import cast
 
+import numpy as np
 import safetensors
 
 from ferryman.core.atomic import atomic_folder, write_json
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
+from ferryman.core.groups import Grouping, Groups
 from ferryman.core.labels import class_name
 from ferryman.core.outputs import claim_folder, is_of_kind, json_with, refuse_to_replace_input
 from ferryman.core.samples import sample_rows
@@ -16,16 +20,21 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.groups.finding import grouped
-from ferryman.data.images import ImagesOrEmbeddings
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
 from ferryman.data.resizing import thumbnails
-from ferryman.drift.causes import NO_PIXELS
-from ferryman.drift.estimator import Estimator, with_prefix
+from ferryman.drift.causes import EXAMPLES, NO_PIXELS
+from ferryman.drift.estimator import Estimator
+from ferryman.drift.failures import FailureReference, with_good_groups
 from ferryman.drift.highlights import typical
 from ferryman.drift.judge import Audited, JudgeChoice
 from ferryman.drift.reference import Reference
 from ferryman.embedding.network import NetworkSpec
-from ferryman.models.predictors import Predictor, classifier_name
+from ferryman.models.defects.predictor import DefectPredictor
+from ferryman.models.predictor import Predictor
+from ferryman.models.predictors import classifier_name
+from ferryman.monitoring.class_monitor import ClassMonitor
+from ferryman.monitoring.defect_monitor import DefectMonitor
 from ferryman.monitoring.history import HISTORY_FILE, create_history
 from ferryman.monitoring.kept_networks import (
     ENCODER_FOLDER,
@@ -36,7 +45,7 @@ from ferryman.monitoring.kept_networks import (
     check_copy,
     keep_networks,
 )
-from ferryman.monitoring.migration import reference_of_layout_1
+from ferryman.monitoring.watching import Description, Monitor
 
 DESCRIPTION_FILE, _REFERENCE_FILE = "monitor.json", "reference.safetensors"
 PAGE_FILE, METRICS_FILE = "monitor.html", "metrics.prom"
@@ -65,36 +74,6 @@ class MonitorOptions:
     judge: JudgeChoice
 
 
-@dataclass(frozen=True)
-class Description:
-    """What a monitor watches. `classifier` is `model`, `logits` or `nearest-mean`."""
-
-    classifier: str
-    classifier_name: str
-    reference: str
-    n: int
-    class_names: list[str]
-    image_size: int | None
-    tolerance: float
-
-
-@dataclass(frozen=True)
-class Monitor:
-    """`estimator` is that of `reference`, which always has one here."""
-
-    folder: Path
-    description: Description
-    networks: KeptNetworks
-    reference: Reference
-    estimator: Estimator
-    judge: KeptJudge | None
-
-    @property
-    def accuracy(self) -> float:
-        """The classifier's accuracy on the reference."""
-        return self.estimator.performance.accuracy
-
-
 def claim_monitor(folder: Path, overwrite: bool, inputs: Iterable[object]) -> None:
     """Refuse a `folder` that holds anything. A history is work, so that includes a monitor."""
     is_monitor = is_of_kind(folder / DESCRIPTION_FILE, json_with("networks"))
@@ -119,36 +98,70 @@ def start_monitor(
     options: MonitorOptions,
     out: Path,
     settings: Settings,
-) -> Monitor:
+) -> tuple[Monitor, Grouping | None]:
     """Make the folder, whole or not at all. The stored networks read the reference too."""
     few = opened.take(sample_rows(len(opened), _TRIED, settings.seed))
     (tried,) = predictor.scored(few)
     with atomic_folder(out, (*_FILES, *_NETWORKS)) as folder:
         networks = keep_networks(predictor, options.model, options.has_encoder, tried, folder)
         check_copy(tried, networks.scored(folder, few, settings), predictor.name or "The encoder")
-        data = grouped(networks.scored(folder, opened, settings), options.groups)
+        data = networks.scored(folder, opened, settings)
         check_varied(data)
-        kind = "model" if options.model else "nearest-mean" if data.logits is None else "logits"
         images = images_if_any(opened, data.ids, NO_PIXELS)
-        reference = Reference(
-            data,
-            images,
-            uses_logits=kind != "nearest-mean",
-            seed=settings.seed,
-            record=predictor.record,
-        )
-        reference.warn_of_flaws(predictor.name)
+        kind = "model" if options.model else "nearest-mean" if data.logits is None else "logits"
         name, size = classifier_name(kind, predictor), predictor.image_size(data)
         description = Description(
-            kind, name, data.name, len(data), reference.names, size, options.tolerance
+            kind, name, data.name, len(data), data.logit_names, size, options.tolerance
         )
-        estimator = _checked_estimator(reference)
-        audited = Audited(reference.source, images, data.meta, predictor.independent)
-        judge = KeptJudge.of(options.judge(audited), folder)
-        monitor = Monitor(folder, description, networks, reference, estimator, judge)
+        learn = _for_defects if isinstance(predictor, DefectPredictor) else _for_classes
+        monitor, groups, shown = learn(
+            (folder, description, networks), data, images, predictor, options, settings.seed
+        )
         _save(monitor)
-        create_history(folder, thumbnails(images, typical(reference.source.side, data.ids)))
-    return replace(monitor, folder=out)
+        create_history(folder, thumbnails(images, shown))
+    return replace(monitor, folder=out), groups.grouping if groups else None
+
+
+_Common = tuple[Path, Description, KeptNetworks]
+_Learnt = tuple[Monitor, Groups | None, list[str]]  # With the ids of some typical images.
+
+
+def _for_classes(
+    common: _Common,
+    data: Embeddings,
+    images: ImageSet | None,
+    predictor: Predictor,
+    options: MonitorOptions,
+    seed: int,
+) -> _Learnt:
+    (folder, description, networks), data = common, grouped(data, options.groups)
+    uses_logits = description.classifier != "nearest-mean"
+    reference = Reference(data, images, uses_logits=uses_logits, seed=seed, record=predictor.record)
+    reference.warn_of_flaws(predictor.name)
+    description = replace(description, class_names=reference.names)
+    estimator = _checked_estimator(reference)
+    audited = Audited(reference.source, images, data.meta, predictor.independent)
+    judge = KeptJudge.of(options.judge(audited), folder)
+    monitor = ClassMonitor(folder, description, networks, reference, estimator, judge)
+    return monitor, data.samples.groups, typical(reference.source.side, data.ids)
+
+
+def _for_defects(
+    common: _Common,
+    data: Embeddings,
+    images: ImageSet | None,
+    predictor: Predictor,
+    options: MonitorOptions,
+    seed: int,
+) -> _Learnt:
+    model, data = cast(DefectPredictor, predictor).model, with_good_groups(data, options.groups)
+    reference = FailureReference.of(data, cast(ImageSet, images), model.record, model.held_out)
+    groups, good = data.samples.groups, data.take(np.flatnonzero(data.labels != 1))
+    folder, description, networks = common
+    description = replace(description, n=len(good))
+    rule = groups.rule if groups else None
+    monitor = DefectMonitor(folder, description, networks, reference, model.kinds, rule)
+    return monitor, groups, good.take(sample_rows(len(good), EXAMPLES, seed)).ids
 
 
 def _checked_estimator(reference: Reference) -> Estimator:
@@ -169,12 +182,9 @@ def _checked_estimator(reference: Reference) -> Estimator:
 
 
 def _save(monitor: Monitor) -> None:
-    fitted, arrays = monitor.reference.to_stored()
+    own, arrays = monitor.to_stored()
     document = {"format": FORMAT, "layout": _LAYOUT, **asdict(monitor.description)}
-    document |= {"networks": asdict(monitor.networks), "fitted": fitted}
-    if judge := monitor.judge:
-        document["judge"] = {"name": judge.name, "network": judge.network}
-        arrays |= {f"judge.{key}": each for key, each in judge.estimator.to_stored()[1].items()}
+    document |= {"networks": asdict(monitor.networks), **own}
     write_arrays(monitor.folder / _REFERENCE_FILE, arrays)
     write_json(monitor.folder / DESCRIPTION_FILE, document)
 
@@ -197,20 +207,9 @@ def load_monitor(folder: Path) -> Monitor:
         description = Description(
             **{each.name: document[each.name] for each in fields(Description)}
         )
-        stored = (
-            reference_of_layout_1(document, arrays) if layout == 1 else (document["fitted"], arrays)
-        )
-        reference = Reference.from_stored(*stored)
-        if reference.estimator is None:
-            raise KeyError("model")
+        kind = DefectMonitor if document.get("task") == "defects" else ClassMonitor
         networks = KeptNetworks(**document["networks"])
-        judge = None
-        if stated := document.get("judge"):
-            own = None, with_prefix("judge", arrays), reference.classes, reference.seed
-            if (estimator := Estimator.from_stored(*own)) is None:
-                raise KeyError("judge")
-            judge = KeptJudge(stated["name"], stated["network"], estimator)
-        return Monitor(folder, description, networks, reference, reference.estimator, judge)
+        return kind(folder, description, networks, *kind.own_fields(document, arrays))
     except (KeyError, TypeError, OSError, safetensors.SafetensorError) as error:
         raise FerrymanError(
             f"{folder}: {DESCRIPTION_FILE} or {_REFERENCE_FILE} is damaged ({error}). "

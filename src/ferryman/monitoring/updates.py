@@ -20,23 +20,20 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any, root_of
 from ferryman.data.resizing import thumbnails
 from ferryman.data.sources import Source, open_sources
-from ferryman.drift.assessment import Assessment
 from ferryman.drift.causes import EXAMPLES, NO_PIXELS
 from ferryman.drift.labelled_sample import fair_sample
-from ferryman.drift.performance import FEWEST, ClassScores
-from ferryman.monitoring.alerts import AlertRule
+from ferryman.drift.performance import FEWEST
 from ferryman.monitoring.batches import (
     Batch,
     BatchRecord,
     Findings,
     Labels,
-    record_of,
     stalled_record,
 )
 from ferryman.monitoring.dates import is_before, is_future, now_text, span_of
 from ferryman.monitoring.history import History, open_history
-from ferryman.monitoring.monitor import Monitor
 from ferryman.monitoring.repeats import aliases_of, fresh_rows, keys_of
+from ferryman.monitoring.watching import Monitor
 
 NOVEL = "novel"
 _RETRY = timedelta(minutes=30)  # Within this time, the same command again is not a new delivery.
@@ -67,7 +64,7 @@ def add_batch(
     names, pictured = monitor.description.class_names, isinstance(opened, ImageSet)
     if given.date and is_future(given.date):
         raise FerrymanError(f"--date {given.date} is in the future. Correct it.")
-    opened = _with_checked_labels(opened, names, label_file)
+    opened = _with_checked_labels(monitor.with_own_classes(opened), names, label_file)
     with open_history(monitor.folder) as history:
         latest = history.latest()  # Two that start together may finish in either order.
     data = monitor.networks.scored(monitor.folder, opened, settings)
@@ -82,7 +79,7 @@ def add_batch(
         _check_new(data, fresh, given, latest)
         some = data.take(fresh)
         images = images_if_any(opened, some.ids, NO_PIXELS)
-        found = _assessed(monitor, some, images, settings)
+        found = monitor.findings(some, images, settings)
         batch = _new_batch(some, found, keys[fresh], given, origin)
         shown = (image for each in batch.findings.explanations for image in each.examples)
         pictures = thumbnails(images, [*batch.examples, *shown])
@@ -113,13 +110,13 @@ def add_labels(
     names = monitor.description.class_names
     with open_history(monitor.folder, to_write=True) as history:
         number = _one_batch(monitor, history.records(), given, ", or give its images")
-        batch = history.batch(number, monitor.estimator.performance)
+        batch = history.batch(number, monitor.performance)
         n = len(batch.ids)
         bare = Embeddings(
             np.zeros((n, 1)), Samples.of(np.full(n, UNLABELLED), [], batch.ids), name=batch.name
         )
         (data,) = open_sources(Settings(settings.label_column), Source(bare, label_file))
-        data = _with_checked_labels(data, names, label_file)
+        data = _with_checked_labels(monitor.with_own_classes(data), names, label_file)
         labels = _labels_of(bare.with_labels(data.labels, data.class_names), names, label_file)
         return _apply_labels(monitor, history, {number: batch}, batch.keys, labels)[0]
 
@@ -141,20 +138,6 @@ def remove_batch(monitor: Monitor, given: BatchName) -> tuple[BatchRecord, bool]
         return removed, bool((standing := history.standing()) and standing.alert)
 
 
-def _assessed(
-    monitor: Monitor, data: Embeddings, images: ImageSet | None, settings: Settings
-) -> Findings:
-    reference, names = monitor.reference, monitor.reference.names
-    if reference.uses_logits and (data.logits is None or not set(data.logit_names) <= set(names)):
-        raise FerrymanError(
-            f"{data.name} has no logits for the classes {listed(names, 4)}, which this monitor "
-            "watches. Save them with the embeddings, as in the reference."
-        )
-    judge = monitor.judge.opened(monitor.folder, settings) if monitor.judge else None
-    assessment = cast(Assessment, reference.assess(data, images, judge))
-    return Findings.of(assessment, cast(ClassScores, assessment.target.scores).predicted)
-
-
 def _new_batch(
     data: Embeddings, findings: Findings, keys: np.ndarray, given: BatchName, origin: str | None
 ) -> Batch:
@@ -174,7 +157,7 @@ def _apply_labels(
         if not np.array_equal(labelled.labels.classes, batch.labels.classes):
             history.replace(number, labelled)
             changed.append(number)
-            if labelled.usable_labels() is None:
+            if monitor.usable_labels(labelled) is None:
                 warn(
                     f"The labelled images of {batch.name} differ from its other images more than a "
                     "random sample would. The labels are kept, but not used. Label a random sample."
@@ -185,14 +168,10 @@ def _apply_labels(
 
 
 def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:
-    usual, description = monitor.estimator.performance, monitor.description
-    rule = AlertRule(usual, description.tolerance, monitor.estimator.variation)
     state, numbers = history.onwards(changed)
     for number in numbers:
-        batch, before = history.batch(number, usual), history.record(number)
-        state, outcome = rule.step(state, batch.findings, batch.usable_labels())
-        alerted = before is not None and before.alerted
-        record = record_of(batch, outcome, alerted, description.class_names, usual.accuracy)
+        batch, before = history.batch(number, monitor.performance), history.record(number)
+        state, record = monitor.step(state, batch, before is not None and before.alerted)
         history.set_record(number, record, state)
 
 
@@ -255,7 +234,7 @@ def _earlier(
     """
     distinct, found = len(np.unique(keys)), {}
     for number, (shared, own) in history.overlaps(keys).items():
-        batch = history.batch(number, monitor.estimator.performance)
+        batch = history.batch(number, monitor.performance)
         frozen = shared == distinct and (batch.findings.broken_fraction or distinct < len(keys) / 2)
         if not frozen or (own == distinct and given.fits(batch)):
             found[number] = batch

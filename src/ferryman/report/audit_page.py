@@ -17,6 +17,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.resizing import thumbnails
 from ferryman.drift.findings import Sketch, SourceAudit, TargetAudit
 from ferryman.report import quantities, verdict
+from ferryman.report.heat_maps import Part
 from ferryman.report.next_steps import NOTHING, Commands, next_steps
 from ferryman.report.rendering import is_page, rendered
 
@@ -42,7 +43,25 @@ def write_audit(
     commands: list[Commands],
 ) -> None:
     """Write all three files or none. `document` is the whole result, as audit.json holds it."""
-    html = _page(document, source, targets, images, commands)
+    _write(folder, document, targets, _page(document, source, targets, images, commands))
+
+
+def write_defect_audit(
+    folder: Path,
+    document: Mapping[str, Any],
+    source: SourceAudit,
+    targets: list[TargetAudit],
+    worst: list[list[Part]],
+) -> None:
+    """The same files for a model for defects, with each target's `worst` parts."""
+    shown = [*zip(targets, worst, strict=True)]
+    html = rendered("defect_audit.html", document=document, source=source, targets=shown)
+    _write(folder, document, targets, html)
+
+
+def _write(
+    folder: Path, document: Mapping[str, Any], targets: list[TargetAudit], html: str
+) -> None:
     with atomic_folder(folder, AUDIT_FILES) as new:
         write_json(new / "audit.json", document)
         write_text(new / "report.html", html)

@@ -59,11 +59,10 @@ def overlaid(
 
 
 def worst_parts(
-    model: "DefectModel", images: ImageSet, found: Predictions, most: int = _SHOWN
+    model: "DefectModel", images: ImageSet, scores: np.ndarray, most: int = _SHOWN
 ) -> list[Part]:
     """The highest score first. `model` must have its encoder loaded, since it sees them again."""
-    scores, parts = np.asarray(found.scores), []
-    shown = images.with_ids(found.ids[row] for row in np.argsort(-scores, kind="stable")[:most])
+    shown, parts = images.take(np.sort(np.argsort(-scores, kind="stable")[:most])), []
     for row, each in enumerate(model._inspected(shown)):
         image = decode(shown._to_decode(row), _SIDE)
         size = np.multiply(image.size, _SIDE / max(image.size)).round().clip(1).astype(int)
@@ -110,7 +109,7 @@ class MapFolder:
             name=images.name,
             n=len(found),
             n_failed=len(found) - found.labels.count(model.normal),
-            worst=worst_parts(model, images, found),
+            worst=worst_parts(model, images.with_ids(found.ids), np.asarray(found.scores)),
         )
         write_text(self.folder / PAGE_FILE, page)
 

@@ -8,7 +8,7 @@ from ferryman.report import trend
 from ferryman.report.rendering import rendered
 
 if TYPE_CHECKING:
-    from ferryman.monitoring.monitor import Monitor
+    from ferryman.monitoring.watching import Monitor
 
 _MOST_PICTURED = 40  # Of the latest batches, and of the latest alerts. More would bloat the file.
 _MOST_CLASSES, _RECENT = 12, 30
@@ -20,7 +20,6 @@ def render(monitor: "Monitor", history: History) -> str:
     pictured = {*[*records][-_MOST_PICTURED:], *alerts[-_MOST_PICTURED:]}
     latest, newest_first = history.standing(), [*records.items()][::-1]
     before = [pair for pair in newest_first if pair[1] != latest][:_RECENT]
-    names = [monitor.reference.names[label] for label in monitor.reference.classes]
     return rendered(
         "monitor.html",
         description=monitor.description,
@@ -28,12 +27,13 @@ def render(monitor: "Monitor", history: History) -> str:
         recent=[pair for pair in before if pair[1].alert],
         n_recent=len(before),
         latest_date=latest and shown(latest.date),
-        accuracy=monitor.accuracy,
-        proportions=dict(zip(names, monitor.estimator.model.priors.tolist(), strict=True)),
+        measure=monitor.measure,
+        level=monitor.level,
+        proportions=monitor.proportions,
         most_classes=_MOST_CLASSES,
         records=newest_first,
         alerts=[pair for pair in newest_first if pair[1].alerted],
-        trend=trend.lay_out(records, monitor.accuracy) if records else None,
+        trend=trend.lay_out(records, monitor.level) if records else None,
         usual=[*history.thumbnails(REFERENCE).values()],
         pictures={number: history.thumbnails(number) for number in pictured},
     )

@@ -13,7 +13,7 @@ from ferryman.monitoring.history import History, open_history
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
-def refresh_metrics(path: Path, reference_accuracy: float) -> None:
+def refresh_metrics(path: Path, reference_accuracy: float | None) -> None:
     """Rewrite the metrics at `path`, which lies in the monitor's folder."""
     try:
         with open_history(path.parent, to_write=True) as history:  # So the last writer's is last.
@@ -22,7 +22,7 @@ def refresh_metrics(path: Path, reference_accuracy: float) -> None:
         warn(f"The history is up to date, but the metrics could not be written. {error}")
 
 
-def metrics_text(folder: Path, reference_accuracy: float, history: History) -> str:
+def metrics_text(folder: Path, reference_accuracy: float | None, history: History) -> str:
     """The metrics file. A value that is unknown has no sample."""
     own, lines = {"monitor": folder.resolve().name}, list[str]()
 
@@ -46,6 +46,8 @@ def metrics_text(folder: Path, reference_accuracy: float, history: History) -> s
         add("accuracy", "The estimated accuracy on the latest batch.", last.estimate.accuracy)
         add("accuracy_low", "The low end of that estimate's range.", last.estimate.low)
         add("accuracy_high", "The high end of that estimate's range.", last.estimate.high)
+        if reference_accuracy is None:
+            add("pass_rate", "The fraction of the latest batch that passed.", last.figure.accuracy)
         add("novel_share", "The estimated fraction that fits no known class.", last.novel_share)
         add(
             "cause",

@@ -32,7 +32,7 @@ class Trend:
 
 
 def lay_out(records: dict[int, BatchRecord], usual: float) -> Trend:
-    ends = [end for r in records.values() for end in (r.estimate.low, r.estimate.high)]
+    ends = [end for r in records.values() for end in (r.figure.low, r.figure.high)]
     known = [usual - 0.1, usual + 0.03, *(end for end in ends if end is not None)]
     step = next(s for s in (5, 10, 20) if 100 * (max(known) - min(known)) <= s * _MOST_TICKS)
     low = max(0, math.floor(100 * min(known) / step) * step)
@@ -43,18 +43,18 @@ def lay_out(records: dict[int, BatchRecord], usual: float) -> Trend:
         return 100.0 if accuracy is None else round(100 * (high - 100 * accuracy) / (high - low), 2)
 
     spots = [
-        Spot(number, record, round(width * (place + 0.5), 3), height(record.estimate.accuracy))
+        Spot(number, record, round(width * (place + 0.5), 3), height(record.figure.accuracy))
         for place, (number, record) in enumerate(records.items())
     ]
     bands, curves = [], []
-    for blank, group in groupby(spots, lambda spot: spot.record.estimate.accuracy is None):
+    for blank, group in groupby(spots, lambda spot: spot.record.figure.accuracy is None):
         if not blank:
             run = [*group]
             # The band reaches a little past its ends, so that a lone batch has one too.
             edge = [(run[0].x - width / 4, run[0]), *((s.x, s) for s in run)]
             edge.append((run[-1].x + width / 4, run[-1]))
-            upper = [f"{x:.3f},{height(s.record.estimate.high)}" for x, s in edge]
-            lower = [f"{x:.3f},{height(s.record.estimate.low)}" for x, s in edge[::-1]]
+            upper = [f"{x:.3f},{height(s.record.figure.high)}" for x, s in edge]
+            lower = [f"{x:.3f},{height(s.record.figure.low)}" for x, s in edge[::-1]]
             bands.append(" ".join([*upper, *lower]))
             curves.append(" ".join(f"{spot.x},{spot.y}" for spot in run))
     ticks = [(tick / 100, height(tick / 100)) for tick in range(low, high + 1, step)]

@@ -27,5 +27,5 @@ def conformal_threshold(scores: np.ndarray, groups: np.ndarray, rate: float) -> 
     sizes = np.bincount(groups)
     if (allowed := rate * (len(sizes) + 1) - 1 + _ROUNDING) < 0:
         return math.inf
-    above = np.searchsorted((1 / sizes[groups[order]]).cumsum(), allowed, side="right")
+    above = int(((1 / sizes[groups[order]]).cumsum() <= allowed).sum())
     return float(scores[order[min(above, len(order) - 1)]])

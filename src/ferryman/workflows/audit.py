@@ -2,115 +2,23 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from ferryman.core.errors import counted
-from ferryman.core.formats import FORMAT
 from ferryman.core.options import Option, PathLike
 from ferryman.core.outputs import claim_folder
-from ferryman.core.results import Result, Table, number, percent
 from ferryman.core.settings import FastOptions, Settings
 from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
+from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.verb import verb
 
 if TYPE_CHECKING:
     from ferryman.data.sources import Source
-    from ferryman.drift.findings import SourceAudit, TargetAudit
 
 _EACH = "Give it once, or once for each target."
-
-
-@dataclass
-class AuditResult(Result):
-    """What `audit` found.
-
-    Attributes
-    ----------
-    classifier_name : str
-        The classifier that was audited.
-    source : SourceAudit
-        The source's `name`, `n` and `classes`, and the classifier's `accuracy` on it.
-    targets : list of TargetAudit
-        For each target, its `estimate`, `verdict`, `passed`, `causes`, and all other entries of
-        audit.json.
-    classifier : {'model', 'logits', 'nearest-mean', 'none'}
-        Which kind of classifier that was.
-    encoder : str or None
-        The network that computed the features, where that is known.
-    passed : bool or None
-        Whether every target reaches `fail_under`, or None without one.
-    date : str
-        The day of the audit.
-    image_size : int or None
-        The side of the images that the classifier saw, where that is known.
-    engine : str
-        The arithmetic behind the features: float32, int8 or float16, or several if they differ.
-    normalized, negatives, seed, fail_under, out
-        As given.
-    """
-
-    classifier_name: str
-    source: "SourceAudit"
-    targets: "list[TargetAudit]"
-    classifier: str
-    encoder: str | None
-    normalized: bool
-    negatives: int
-    seed: int
-    fail_under: float | None
-    passed: bool | None
-    out: Path | None
-    format: int = FORMAT
-    date: str = ""
-    image_size: int | None = None
-    engine: str = "float32"
-
-    def summary(self) -> list[str | Table]:
-        header = ["target", "images", "accuracy", "estimate", "class-mean shift", "noise level"]
-        measure = "cross-validated accuracy" if self.source.cross_validated else "accuracy"
-        in_groups = f", in {self.source.groups}" if self.source.groups else ""
-        parts: list[str | Table] = [
-            f"Classifier: {self.classifier_name}",
-            f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
-            f"{counted(len(self.source.classes), 'class', 'classes')}, "
-            f"{measure} {percent(self.source.accuracy)}{in_groups}",
-            Table([*header, "drift p-value", "novel"], [_row(target) for target in self.targets]),
-        ]
-        for target in self.targets:
-            parts.append(f"{target.name}: {target.verdict}")
-            parts += [f"  The estimate includes a second opinion from {target.judge}."] * bool(
-                target.judge
-            )
-            parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
-            if (unseen := target.unseen_share or 0) >= 0.005:
-                parts.append(
-                    f"  The classifier never sees {unseen:.0%} of the pixels, at the edges."
-                )
-        if self.passed is not None:
-            parts.append(f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}.")
-        return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
-
-
-def _row(target: "TargetAudit") -> list[str]:
-    from ferryman.report.verdict import is_uninformative, novel_in_words
-
-    estimate = target.estimate if 0 < target.n_labelled < target.n else target.label_free_estimate
-    span = "" if estimate.accuracy is None else f" ({estimate.low:.0%} to {estimate.high:.0%})"
-    return [
-        target.name,
-        f"{target.n:,}",
-        percent(target.accuracy),
-        ("cannot tell" if is_uninformative(estimate) else percent(estimate.accuracy)) + span,
-        "~" * ("mean_shift" in target.estimated) + number(target.mean_shift),
-        number(target.mean_shift_floor),
-        number(target.drift.p_value),
-        novel_in_words(target),
-    ]
 
 
 def _is_chosen(name: str, value: Any) -> bool:
@@ -217,6 +125,7 @@ def audit(
 
     A target may have all, some or none of its labels. If it has only some, they must be a random
     sample, such as `select --for audit` draws. Labels that the model was fitted on are left out.
+    For a model for defects, it tells whether more parts fail than in the source, and why.
 
     Returns
     -------
@@ -234,6 +143,7 @@ def audit(
     from ferryman.data.sources import LabelUse, Source, target_sources
     from ferryman.drift.auditing import AuditOptions, check_sets, run_audit
     from ferryman.embedding.provenance import open_for
+    from ferryman.models.defects.predictor import DefectPredictor, defect_model
     from ferryman.models.predictors import (
         classifier_name,
         first_labelled,
@@ -243,6 +153,7 @@ def audit(
     from ferryman.report.audit_page import AUDIT_FILES, write_audit
     from ferryman.report.next_steps import Commands
     from ferryman.report.verdict import verdict
+    from ferryman.workflows.audit_defects import audit_defects
     from ferryman.workflows.judge_choice import choose_judge
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
@@ -275,6 +186,9 @@ def audit(
         partial(choose_judge, judge, settings),
         settings,
     )
+    if detector := defect_model(spec):
+        inspecting = DefectPredictor(detector, encoder, settings, image_size)
+        return audit_defects(opened, inspecting, options, fail_under, folder)
     check_sets(opened, options)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
     done = run_audit(opened, predictor, options)

@@ -47,6 +47,7 @@ const draw = whenChanged(({ assessment, advice, to_measure: missing, can_measure
   const measured = assessment && !missing;
   [fold.hidden, measure.hidden] = [!measured, !canMeasure];
   fill(verdict, h("strong", {}, advice.stop ? "Stop. " : "Keep going. "), advice.reason);
+  if (page.state.task === "defects") return;
   if (!measured) {
     const wait = missing ? `after ${some(missing, "more random image")}, which will come between the others.` : "once two classes have labels.";
     return fill(figures, note(canMeasure || !missing ? `Accuracy is shown ${wait}` : "Too few images are held out to tell the accuracy.",

@@ -24,17 +24,18 @@ export function finish(root) {
     update(page.state);
   }
 
-  const draw = whenChanged(({ labels, labelled, n, out, warnings, file_gone, has_classifier }, standing, asks) => {
+  const draw = whenChanged(({ labels, labelled, n, out, warnings, file_gone, can_save }, standing, asks) => {
     const inFile = labelled ? `${labels} already has your ${some(labelled, "label")}.` : "There are no labels yet.";
-    const unsaved = has_classifier && standing !== "current";
+    const unsaved = can_save && standing !== "current";
     const disabled = standing === "working";
     fill(root,
       h("h2", {}, "Labels"),
       h("p", {}, file_gone ? `${labels} is gone or empty. It will be written again when you stop.` : inFile, " To continue later, run the same command again."),
       h("h2", {}, "Model"),
-      h("p", {}, `The classifier goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, STANDING[standing])),
+      h("p", {}, `The model goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, STANDING[standing])),
+      page.state.task === "defects" && labelled < n && note("It takes the images without a label to be good."),
       asks && unsaved
-        ? [h("p", { role: "alert" }, "Save the present classifier before you stop?"),
+        ? [h("p", { role: "alert" }, "Save the present model before you stop?"),
           row(button("Cancel", () => ask(false)), button("Save and stop", async () => (await save()) && close(), { class: "first", disabled }), button("Stop without saving", close, { disabled }))]
         : row(button("Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", unsaved ? () => ask(true) : close)),
       note("For new images: ", h("code", {}, `ferryman predict IMAGES --model ${out} --out predictions.csv`)),
@@ -42,8 +43,8 @@ export function finish(root) {
     if (document.activeElement === document.body) root.focus({ preventScroll: true });
   });
 
-  function update({ labels, labelled, n, out, warnings, file_gone, has_classifier, model, fitted, version }) {
-    draw({ labels, labelled, n, out, warnings, file_gone, has_classifier }, page.busy || fitted !== version ? "working" : model, asking);
+  function update({ labels, labelled, n, out, warnings, file_gone, can_save, model, fitted, version }) {
+    draw({ labels, labelled, n, out, warnings, file_gone, can_save }, page.busy || fitted !== version ? "working" : model, asking);
   }
   return { update, keys: { Enter: save } };
 }

@@ -7,22 +7,25 @@ import { button, byId, count, fill, h, some, whenChanged } from "./dom.js";
 import * as filter from "./filter.js";
 import { finish } from "./finish.js";
 import { map } from "./map.js";
-import { alike, duplicates, gallery, suspects, unknown } from "./review.js";
+import { alike, duplicates, gallery, suspects, unknown, unusual } from "./review.js";
 import { act, changed, onChange, page, poll } from "./server.js";
 import { single } from "./single.js";
 
 // A view fills its element. It gives its `keys`, and may `choose` a class (and tell whether it did), `update` and hear of what was `undone`.
-const VIEWS = { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unknown, Map: map, Classes: classes, Finish: finish };
-const TITLES = Object.keys(VIEWS);
+const VIEWS = {
+  classes: { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unknown, Map: map, Classes: classes, Finish: finish },
+  defects: { Label: single, Unusual: unusual, Classes: classes, Finish: finish },
+};
+const titles = () => Object.keys(VIEWS[page.state.task]);
 const hashOf = (title) => `#${title.toLowerCase()}`;
-const title = () => TITLES.find((each) => hashOf(each) === location.hash) ?? TITLES[0];
+const title = () => titles().find((each) => hashOf(each) === location.hash) ?? titles()[0];
 let view = null;
 
 function open() {
   if (!page.state?.next) return;
-  fill(byId("views"), TITLES.map((each) => h("a", { href: hashOf(each), "aria-current": each === title() && "page", onclick: () => setTimeout(focus) }, each)));
+  fill(byId("views"), titles().map((each) => h("a", { href: hashOf(each), "aria-current": each === title() && "page", onclick: () => setTimeout(focus) }, each)));
   scrollTo(0, 0);
-  view = VIEWS[title()](byId("view"));
+  view = VIEWS[page.state.task][title()](byId("view"));
   view.update?.(page.state);
   focus();
 }
@@ -88,7 +91,7 @@ function pressed(event) {
   if (chooser.isTyping() && !command && key !== " " && !key.startsWith("Arrow")) {
     return key === "Enter" ? chooser.submit(event) : key !== "Tab" && chooser.startTyping();
   }
-  const turn = (step) => () => (location.hash = hashOf(TITLES.at((TITLES.indexOf(title()) + step) % TITLES.length)));
+  const turn = (step) => () => (location.hash = hashOf(titles().at((titles().indexOf(title()) + step) % titles().length)));
   const own = { Backspace: undoLast, "[": turn(-1), "]": turn(1), "/": chooser.startTyping };
   const name = chooser.nameOfKey(key);
   const action = command ? undoLast : (own[key] ?? view.keys[key] ?? (name && (() => view.choose?.(name))));

@@ -53,6 +53,13 @@ export const suspects = (root) =>
     empty: "There are none. A class needs a few labels before any of them can be suspected, and not every wrong one is found.",
   }));
 
+export const unusual = (root) =>
+  withMenus(root, [["Show", [["", "Without a label"], ...names().map((name) => [name, `Labelled as ${name}`])]]], (values) => ({
+    asked: () => ({ kind: "unusual", name: values()[0] }),
+    describe: ({ total }) => `${some(total, "image")}, starting with the most unusual. Colour marks where each differs from the good ones.`,
+    empty: "There are no such images.",
+  }));
+
 export const gallery = (root) =>
   withMenus(root, [["Show", [["gallery", "Predicted as"], ["labelled", "Labelled as"]]], ["Class to show", names().map((name) => [name, name])]], (values) => ({
     asked: () => ({ kind: values()[0], name: values()[1] }),

@@ -47,7 +47,9 @@ export function single(root) {
     }
     const suggestion = ([name, probability], i) =>
       button([name, " ", h("span", { class: "note" }, odds(probability))], () => choose(name), i ? {} : { class: "first", key: "Enter" });
-    const hint = card.blind
+    const hint = page.state.task === "defects"
+      ? "Colour marks where this part differs from the good ones. Choose its class, or type a kind of defect."
+      : card.blind
       ? "This one was drawn at random to measure accuracy, so nothing is suggested."
       : !card.suggestions.length && (started ? "Suggestions start once two classes have a label." : "Type what this image shows, and press Enter.");
     fill(below, row(card.suggestions.map(suggestion), button("Skip", skip, { key: "→" })), hint && h("p", {}, hint), note(card.id));

@@ -126,8 +126,15 @@ class DefectFitter:
         vectors = self._vectors(found, recorded)
         named = sorted({*kinds[bad]})
         model = DefectModel(
-            *(name, [self.normal, DEFECT], "patch-gaussian", model_meta(store.means)),
-            *(found.detector, store.tiling, threshold, rate, named),
+            name,
+            [self.normal, DEFECT],
+            "patch-gaussian",
+            model_meta(store.means),
+            found.detector,
+            store.tiling,
+            threshold,
+            rate,
+            named,
             self._examples(recorded[good[recorded]], vectors[good[recorded]]),
             np.c_[found.scores[recorded], norms(found.vectors[recorded])],
             record=TrainingRecord.of(vectors, np.arange(len(recorded))),

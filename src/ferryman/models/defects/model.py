@@ -88,8 +88,8 @@ class DefectModel(Model):
                     "folder, or fit the model again."
                 )
             residuals = self.detector.residuals(patches.vectors)
-            grid = self.detector.scores(residuals).reshape(self.tiling.shape)
-            yield Inspection(CoarseMap(grid, patches.size), residuals.mean(axis=0))
+            found = CoarseMap.of(self.detector.scores(residuals), patches.size, self.tiling)
+            yield Inspection(found, residuals.mean(axis=0))
 
     def _judged(self, ids: list[str], found: list[Inspection]) -> Predictions:
         scores, maps = np.array([each.score for each in found]), [each.map for each in found]

@@ -10,10 +10,12 @@ import numpy as np
 
 from ferryman.core.embeddings import EXACT_ENGINE, Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import CROP
 from ferryman.core.progress import progress
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
+from ferryman.data.classes import classes_of
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of
 from ferryman.data.parallel import readable
@@ -22,7 +24,6 @@ from ferryman.embedding.network import NetworkSpec
 from ferryman.models.defects.model import DefectModel, Inspection
 from ferryman.models.defects.patch_store import FULL_PRECISION
 from ferryman.models.defects.targets import as_good_or_defect
-from ferryman.models.predictions import Predictions
 from ferryman.models.predictor import Batch, Predictor
 from ferryman.models.stored import stored_model
 from ferryman.models.training_record import UNSEEN
@@ -45,17 +46,18 @@ class DefectPredictor(Predictor):
             warn(FULL_PRECISION)
         super().__init__(Embedder(None, replace(settings, fast=False)), model.name)
         self.model, self.record = model, model.record
-        self.latest: list[Predictions] = []  # Of the sets that were last scored.
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
-        model, scored, self.latest = self.model, [], []
+        model, scored = self.model, []
         for images in map(self._images, opened):
             found = [*self._inspected(images)]
-            self.latest.append(model._judged(images.ids, found))
             arrays = {"embeddings": np.array([each.vector for each in found]), "meta": model.meta}
             data = replace(from_arrays(arrays, images.name), samples=images.samples)
             logits = np.array([(model.threshold, each.score) for each in found])
-            scored.append(self.with_own_classes(data, []).with_logits(logits, model.classes))
+            data = self.with_own_classes(data, model.classes)
+            if not {*classes_of(data)} <= {*model.classes}:  # Its folders are no labels.
+                data = data.with_labels(np.full(len(data), UNLABELLED), [])
+            scored.append(data.with_logits(logits, model.classes))
         return scored
 
     def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:

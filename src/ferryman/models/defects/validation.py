@@ -82,7 +82,9 @@ def _held_out(
     with progress("Fitting", _FOLDS + 1) as report:
         for fold in (*np.unique(fold_of[dealt]), _FOLDS):  # The last leaves nothing out.
             usual = [patches[row] for row in np.flatnonzero(good & (folds != fold))]
-            defects = ((patches[row], masks(row)) for row in np.flatnonzero(bad & (folds != fold)))
+            defects = (
+                (patches[row], masks(int(row))) for row in np.flatnonzero(bad & (folds != fold))
+            )
             detector = PatchDetector.around(usual).with_defects(usual, defects)
             for row in np.flatnonzero(folds == fold):
                 residuals = detector.residuals(patches[row])

@@ -46,7 +46,8 @@ class ExportedDetector(Exported):
         scores = found.topk(min(WORST, found.shape[1]), dim=1).values.mean(dim=1)
         grids = found.unflatten(1, (1, *self._tiling.shape))
         maps = functional.interpolate(grids, self._tiling.input_shape, mode="bilinear")
-        return scores, scores > self._threshold, maps[:, 0]
+        y, x = ((torch.arange(n) - self._tiling.offset).clamp(0, n - 1) for n in maps.shape[2:])
+        return scores, scores > self._threshold, maps[:, 0, y][:, :, x]
 
     def _grids(self, windows: Tensor) -> Tensor:
         levels = self._levels

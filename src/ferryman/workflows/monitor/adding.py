@@ -24,7 +24,7 @@ class AddResult(Result):
     ----------
     alert : bool
         Whether accuracy has clearly fallen, or the feed is broken or has stalled. `passed` is its
-        opposite.
+        opposite. For defects, it is whether clearly more parts fail than usual.
     verdict : str
         The alert and the accuracy in words.
     causes : list of str

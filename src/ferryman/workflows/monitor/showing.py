@@ -27,8 +27,8 @@ class ShowResult(Result):
     ----------
     classifier_name : str
         The classifier that is watched.
-    reference_accuracy : float
-        Its accuracy on the reference.
+    reference_accuracy, reference_pass_rate : float or None
+        Its accuracy on the reference, or for defects the fraction of the reference that passes.
     tolerance : float
         The loss of accuracy that is tolerated without an alert.
     alert : bool
@@ -42,24 +42,27 @@ class ShowResult(Result):
     """
 
     classifier_name: str
-    reference_accuracy: float
+    reference_accuracy: float | None
     tolerance: float
     alert: bool
     batches: "list[BatchRecord]"
     out: Path
     prometheus: Path
     stall: "BatchRecord | None" = None
+    reference_pass_rate: float | None = None
 
     def summary(self) -> list[str | Table]:
+        level, column = f"an accuracy of {percent(self.reference_accuracy)}", "estimate"
+        if self.reference_pass_rate is not None:
+            level, column = f"a pass rate of {percent(self.reference_pass_rate)}", "pass rate"
         parts: list[str | Table] = [
-            f"Classifier: {self.classifier_name}, with an accuracy of "
-            f"{percent(self.reference_accuracy)} on the reference"
+            f"Classifier: {self.classifier_name}, with {level} on the reference"
         ]
         if earlier := self.batches[:-_PRINTED]:
             alerts = sum(batch.alert for batch in earlier)
             batches = counted(len(earlier), "earlier batch", "earlier batches")
             parts.append(f"The table leaves out {batches}, with {counted(alerts, 'alert')}.")
-        header = ["date", "batch", "images", "labelled", "estimate", "status", "causes"]
+        header = ["date", "batch", "images", "labelled", column, "status", "causes"]
         rows = [_row(batch) for batch in (*self.batches[-_PRINTED:], self.stall) if batch]
         parts.append(Table(header, rows) if rows else "No batch has been added yet.")
         return [*parts, f"The page is {self.out}."]
@@ -68,7 +71,7 @@ class ShowResult(Result):
 def _row(batch: "BatchRecord") -> list[str]:
     from ferryman.monitoring.dates import shown
 
-    found = batch.estimate
+    found = batch.figure
     span = "" if found.accuracy is None else f" ({found.low:.0%} to {found.high:.0%})"
     return [
         shown(batch.date),
@@ -137,4 +140,5 @@ def show(
     description, alert = monitor.description, bool(standing and standing.alert)
     stall = standing if standing and standing not in batches else None
     figures = description.classifier_name, monitor.accuracy, description.tolerance
-    return ShowResult(*figures, alert, batches, page, metrics, stall)
+    pass_rate = monitor.level if monitor.accuracy is None else None
+    return ShowResult(*figures, alert, batches, page, metrics, stall, pass_rate)

@@ -29,8 +29,9 @@ class StartResult(Result):
         The number of reference images.
     classes : list of str
         The classes that labels may name.
-    accuracy : float
-        The classifier's accuracy on the reference, with which batches are compared.
+    accuracy, pass_rate : float or None
+        The classifier's accuracy on the reference, with which batches are compared. For defects,
+        that is the fraction of the reference that passes.
     groups : Grouping or None
         What the reference was grouped `by`, and the number `n` of groups. A batch may then differ
         from it as much as those groups differ from each other.
@@ -40,14 +41,18 @@ class StartResult(Result):
     classifier_name: str
     n: int
     classes: list[str]
-    accuracy: float
+    accuracy: float | None
     groups: "Grouping | None" = None
+    pass_rate: float | None = None
 
     def summary(self) -> list[str | Table]:
+        level = f"{len(self.classes):,} classes, accuracy {percent(self.accuracy)}"
+        if self.pass_rate is not None:
+            level = f"of which {percent(self.pass_rate)} pass"
         return [
             f"Classifier: {self.classifier_name}",
-            f"Reference: {self.n:,} images, {len(self.classes):,} classes, "
-            f"accuracy {percent(self.accuracy)}" + (f", in {self.groups}" if self.groups else ""),
+            f"Reference: {self.n:,} images, {level}"
+            + (f", in {self.groups}" if self.groups else ""),
             f"Add each batch with: ferryman monitor add {self.out} BATCH",
         ]
 
@@ -63,7 +68,12 @@ def start(
     encoder: o.ModelEncoder = None,
     tolerance: Annotated[
         float,
-        Option("The loss of accuracy to tolerate without an alert.", "FRACTION", least=0, most=0.5),
+        Option(
+            "The loss of accuracy, or for defects of the pass rate, to tolerate without an alert.",
+            "FRACTION",
+            least=0,
+            most=0.5,
+        ),
     ] = 0.02,
     groups: o.Groups = "auto",
     judge: o.Judge = "auto",
@@ -82,6 +92,7 @@ def start(
     """Learn what is normal from a reference, and store that with the classifier.
 
     The best reference is a few hundred labelled images that the classifier was not trained on.
+    For a model for defects, it is good parts, which need no labels.
     The folder can be moved, and needs neither the reference nor a network connection afterwards.
 
     Returns
@@ -98,6 +109,7 @@ def start(
     from ferryman.data.sources import LabelUse, Source
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
+    from ferryman.models.defects.predictor import defect_model
     from ferryman.models.predictors import model_spec, open_predictor
     from ferryman.monitoring.kept_networks import refuse_unstorable
     from ferryman.monitoring.monitor import MonitorOptions, claim_monitor, start_monitor
@@ -107,20 +119,24 @@ def start(
     claim_monitor(folder, overwrite, [reference, model, encoder, judge, weights, classes, labels])
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     refuse_unstorable(spec)
-    source = Source(reference, labels, split, domain, label_use=LabelUse.REQUIRED)
+    for_defects = defect_model(spec) is not None
+    use = LabelUse.AS_FOUND if for_defects else LabelUse.REQUIRED
+    source = Source(reference, labels, split, domain, label_use=use, for_defects=for_defects)
     (opened,) = open_for(settings, source, model=spec, encoder=encoder)
-    check_classes(opened)
+    if not for_defects:
+        check_classes(opened)
     check_groups(groups, opened.samples, opened.name)
     predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
     chosen = partial(choose_judge, judge, settings)
     options = MonitorOptions(spec, encoder is not None, tolerance, groups, chosen)
-    made = start_monitor(opened, predictor, options, folder, settings)
-    description, found = made.description, made.reference.source.samples.groups
+    made, found = start_monitor(opened, predictor, options, folder, settings)
+    description = made.description
     return StartResult(
         folder,
         description.classifier_name,
         description.n,
         description.class_names,
         made.accuracy,
-        found.grouping if found else None,
+        found,
+        made.level if for_defects else None,
     )
