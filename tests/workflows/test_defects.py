@@ -41,7 +41,10 @@ def test_good_parts_pass_and_defects_fail_where_they_are(detector):
     found = pickle.loads(pickle.dumps(model)).predict(bad)
     assert found.labels == ["defect"] * 12 and (found.scores > model.threshold).all()
     for heat, drawn, true in zip(found.maps, found.boxes, boxes, strict=True):
-        assert heat.shape == (32, 32) and contains(drawn[0], *centre(true))
+        assert (
+            heat.shape == (32, 32)
+            and np.abs(np.subtract(centre(drawn[0]), centre(true))).max() <= 4
+        )
         assert heat[centre(true)[::-1]] > np.quantile(heat, 0.85)
     assert model.predict(bad[3]).scores == pytest.approx(found.scores[3:4], rel=1e-4)
 

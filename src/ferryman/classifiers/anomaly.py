@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ferryman.core.samples import sample_rows
-from ferryman.stats.vectors import norms
+from ferryman.stats.vectors import normalised, norms
 from ferryman.stats.whitening import inverse_sqrt
 
 WORST = 3  # An image's score is the mean of so many patches.
@@ -19,7 +19,8 @@ _OWN_SCALE, _IMAGES_TO_HALVE_IT = 0.8, 4
 _PER_DEFECT, _PER_GOOD = 3, 8
 _MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES = 384, 512
 _COVERED = 0.2  # Of the cell that a mask covers most.
-_PENALTY, _MARGIN, _GAIN = 1.0, 0.1, 2.0
+_PENALTY, _GAIN = 1.0, 2.0
+_UNCHANGED, _MOST_MEASURED = 0.75, 64  # The fraction of good images whose scores stay as they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,8 @@ class PatchDetector:
     """A Gaussian with a mean and a scale for each cell, and one covariance for all of them.
 
     A patch's score is its Mahalanobis distance, which is about 1 in a good image. Kernel ridge
-    regression on the `examples` raises it where it resembles a known defect, and never lowers it.
+    regression on the `examples` raises it where it resembles a known defect by more than the
+    `margin` that good images reach, and never lowers it. So unseen kinds are found as before.
     The methods that score also work on torch tensors, for export.
     """
 
@@ -36,6 +38,7 @@ class PatchDetector:
     scales: Any
     examples: Any = None
     weights: Any = None
+    margin: Any = None
 
     @classmethod
     def around(cls, good: Sequence[np.ndarray]) -> Self:
@@ -57,7 +60,7 @@ class PatchDetector:
         return replace(plain, scales=(usual**own * usual.mean() ** (1 - own))[:, None])
 
     def with_defects(
-        self, good: Iterable[np.ndarray], defects: Iterable[tuple[np.ndarray, np.ndarray | None]]
+        self, good: Sequence[np.ndarray], defects: Iterable[tuple[np.ndarray, np.ndarray | None]]
     ) -> Self:
         """Each defect comes with the fraction of every cell that its mask covers, or None.
 
@@ -73,8 +76,14 @@ class PatchDetector:
         examples = np.concatenate([positive, negative])
         targets = np.arange(len(examples)) < len(positive)
         system = _kernel(examples, examples) + _PENALTY * np.eye(len(examples))
-        (weights,) = _float32(np.linalg.solve(system, targets))
-        return replace(self, examples=examples, weights=weights)
+        weights = np.linalg.solve(system, targets).astype(np.float32)
+        some = (
+            normalised(self.residuals(good[row]))
+            for row in sample_rows(len(good), _MOST_MEASURED, 0)
+        )
+        reached = [(_kernel(units, examples) @ weights).max() for units in some]
+        margin = np.array([np.quantile(reached, _UNCHANGED)], np.float32)
+        return replace(self, examples=examples, weights=weights, margin=margin)
 
     def residuals(self, patches: Any) -> Any:
         return (patches - self.means) @ self.axes / self.scales
@@ -87,7 +96,7 @@ class PatchDetector:
         likeness = (
             _kernel(residuals / distances[..., None].clip(1e-6), self.examples) @ self.weights
         )
-        return distances * (1 + _GAIN * (likeness - _MARGIN).clip(0))
+        return distances * (1 + _GAIN * (likeness - self.margin).clip(0))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: each for name, each in vars(self).items() if each is not None}
