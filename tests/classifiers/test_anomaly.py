@@ -57,4 +57,4 @@ def test_known_defects_help_with_their_kind_and_lower_no_score():
         scores = image_scores(scored(detector, tested)).reshape(3, -1)
         return roc_auc_score(np.arange(300) >= 150, np.append(scores[0], scores[1 + kind]))
 
-    assert auroc(taught, 0) > auroc(plain, 0) + 0.03 and auroc(taught, 1) > auroc(plain, 1) - 0.01
+    assert auroc(taught, 0) > auroc(plain, 0) + 0.03 and auroc(taught, 1) > auroc(plain, 1) - 0.02

@@ -59,7 +59,20 @@ def test_no_step_holds_many_scores_for_every_image_and_class(fit, tmp_path):
     assert peak < 40_000 * 2000 * 8
 
 
-@pytest.mark.parametrize("probe", [None, "linear", "knn"])
+@pytest.mark.parametrize(("k", "gap"), [(2, 2.8), (8, 4.5)])
+def test_a_class_of_one_percent_is_found_by_default(fit, k, gap):
+    shares = [*[0.99 / (k - 1)] * (k - 1), 0.01]
+    (result, predict), test = (
+        fit(classes(3000, k, gap, shares=shares)),
+        classes(4000, k, gap, seed=1),
+    )
+    right = predict(test[0]) == test[1]
+    assert right[test[1] == k - 1].mean() > 0.7 and right[test[1] < k - 1].mean() > 0.88
+    natural = np.average(right, weights=np.array(shares)[test[1]])
+    assert result.cross_validation[result.method] == pytest.approx(natural, abs=0.025)
+
+
+@pytest.mark.parametrize("probe", ["linear", "knn"])
 def test_a_rare_class_gets_a_warning_and_balancing_finds_it(fit, probe):
     data, test = classes(3000, 2, 2.8, shares=[0.985, 0.015]), classes(1000, 2, 2.8, seed=1)
     result, predict = fit(data, probe=probe)

@@ -20,7 +20,7 @@ _PER_DEFECT, _PER_GOOD = 3, 8
 _MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES = 384, 512
 _COVERED = 0.2  # Of the cell that a mask covers most.
 _PENALTY, _GAIN = 1.0, 2.0
-_UNCHANGED, _MOST_MEASURED = 0.75, 64  # The fraction of good images whose scores stay as they are.
+_UNCHANGED, _MOST_MEASURED = 0.9, 64  # The fraction of good images whose scores stay as they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,9 @@ class PatchDetector:
         """
         if not (bad := [self._worst(patches, _PER_DEFECT, mask) for patches, mask in defects]):
             return self
-        sides = np.concatenate(bad), np.concatenate([self._worst(p, _PER_GOOD) for p in good])
+        # Every third good image is kept aside, to measure the margin on.
+        taught, aside = [p for row, p in enumerate(good) if row % 3 < 2], [*good[2::3]] or good
+        sides = np.concatenate(bad), np.concatenate([self._worst(p, _PER_GOOD) for p in taught])
         positive, negative = (
             side[sample_rows(len(side), most, 0)]
             for side, most in zip(sides, (_MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES), strict=True)
@@ -77,10 +79,7 @@ class PatchDetector:
         targets = np.arange(len(examples)) < len(positive)
         system = _kernel(examples, examples) + _PENALTY * np.eye(len(examples))
         weights = np.linalg.solve(system, targets).astype(np.float32)
-        some = (
-            normalised(self.residuals(good[row]))
-            for row in sample_rows(len(good), _MOST_MEASURED, 0)
-        )
+        some = (normalised(self.residuals(patches)) for patches in aside[:_MOST_MEASURED])
         reached = [(_kernel(units, examples) @ weights).max() for units in some]
         margin = np.array([np.quantile(reached, _UNCHANGED)], np.float32)
         return replace(self, examples=examples, weights=weights, margin=margin)

@@ -32,6 +32,7 @@ from ferryman.stats.whitening import directions
 _FOLDS, _MOST_ROWS, _MOST_SCORES = 5, 5_000, 10_000_000
 _FEWEST_TO_ADAPT_TO = 10
 _LABELS_PER_CLASS_FOR_LINEAR = 20  # Among very many classes, fewer do not repay its time.
+_RARE, _RARE_SLOPE = 0.25, 2.5  # Below this part of the mean size, a class gains weight gradually.
 _NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
 
 
@@ -58,7 +59,8 @@ class FewLabelClassifier(Classifier):
     probe : {'mean', 'nearest-mean', 'augmented-mean', 'knn', 'linear'}, optional
         Fit only this probe, on the labelled rows.
     balanced : bool, default=False
-        Give every class the same weight, however rare it is.
+        Give every class the same weight. By default, only classes with under a quarter of the mean
+        number of labels gain weight.
     random_state : int or None, default=0
         The seed for the folds and for any subsampling.
 
@@ -161,7 +163,13 @@ class FewLabelClassifier(Classifier):
         return np.random.default_rng(self.random_state)
 
     def _weights(self, labels: np.ndarray) -> np.ndarray:
-        return 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
+        """Each label's weight in the decision. A rare class has as much as an average class."""
+        counts = np.bincount(labels)
+        if self.balanced:
+            return 1 / counts[labels]
+        sizes = counts[labels] / counts[counts > 0].mean()
+        lifted = np.minimum(1 / sizes, (_RARE / sizes) ** _RARE_SLOPE).clip(1)
+        return np.ones(len(labels)) if self.probe else lifted
 
     def _candidates(
         self, data: Labelled, source: Labelled | None, views: np.ndarray | None
@@ -211,8 +219,9 @@ class FewLabelClassifier(Classifier):
             function, counts = probe.function_, np.bincount(labels)[probe.classes_]
             if self.balanced and name == "knn":
                 function = replace(function, weights=np.diag(counts.min() / counts))
-            elif self.balanced and name == "linear":  # The means do not depend on the priors.
-                function = replace(function, offsets=function.offsets - np.log(counts))
+            elif name == "linear":  # The means do not depend on the priors.
+                totals = np.bincount(labels, self._weights(labels))[probe.classes_]
+                function = replace(function, offsets=function.offsets + np.log(totals / counts))
             return function.among(probe.classes_, len(self.classes_))
 
         def on_rows(rows: np.ndarray, _: np.ndarray) -> DecisionFunction:
@@ -234,7 +243,9 @@ class FewLabelClassifier(Classifier):
             for train, held in labelled.folds(_FOLDS, rng, _MOST_ROWS)
         ]
         rows = np.concatenate([held for _, held in folds] or [[]]).astype(int)
-        truth, weights = labels[rows], self._weights(labels[rows])
+        truth = labels[rows]
+        weights = self._weights(truth) if folds else np.ones(0)
+        counted = weights if self.balanced else np.ones(len(rows))
         groups = None if labelled.groups is None else labelled.groups[rows]
         chosen, factors, losses, validations = next(iter(candidates)), {}, {}, {}
         for name, candidate in candidates.items() if folds else ():
@@ -246,7 +257,7 @@ class FewLabelClassifier(Classifier):
             probabilities = calibrated(scores, factors[name])
             losses[name], confidence = brier_scores(probabilities, truth), probabilities.max(axis=1)
             validations[name] = Validation(
-                rows, truth, scores.argmax(axis=1), confidence, weights, groups
+                rows, truth, scores.argmax(axis=1), confidence, counted, groups
             )
             if _is_clear_gain(losses[chosen] - losses[name], weights, groups):
                 chosen = name
@@ -279,9 +290,8 @@ class FewLabelClassifier(Classifier):
             self.detector_ = NoveltyDetector.around(target, self.function_.predict(target))
         held_out = softmax(model.held_out + (0 if self.balanced else np.log(model.priors)))
         answers = held_out.argmax(axis=1), held_out.max(axis=1)
-        self.validation_ = Validation(
-            model.rows, model.labels, *answers, self._weights(model.labels)
-        )
+        counted = self._weights(model.labels) if self.balanced else np.ones(len(model.labels))
+        self.validation_ = Validation(model.rows, model.labels, *answers, counted)
 
 
 def _is_clear_gain(gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> bool:

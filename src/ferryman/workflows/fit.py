@@ -31,7 +31,7 @@ def fit(
         str | None, Option(f"Fit only this probe: one of {o.PROBE_NAMES}.", "NAME")
     ] = None,
     balanced: Annotated[
-        bool, Option("Give rare classes, such as defects, the same weight as common ones.")
+        bool, Option("Give all classes the same weight. By default, only rare ones gain weight.")
     ] = False,
     groups: o.Groups = "auto",
     max_error: Annotated[
