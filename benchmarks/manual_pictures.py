@@ -1,4 +1,4 @@
-"""The manual's pictures of pages, from real runs with ResNet-18 at 64 px."""
+"""The manual's pictures of pages, from real runs, mostly with ResNet-18 at 64 px."""
 
 import argparse
 import shutil
@@ -14,6 +14,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import ferryman
 from benchmarks import common
+from benchmarks.datasets import defect_sets
 from benchmarks.datasets.camera_faults import FAULTS
 from benchmarks.transfer.page_latency import opened
 from ferryman.data.memory import from_memory
@@ -85,6 +86,22 @@ def label(args: argparse.Namespace, page: Page) -> Iterator[str]:
         yield "aside"
 
 
+@contextmanager
+def defects(args: argparse.Namespace, page: Page) -> Iterator[str]:
+    """With the default encoder, on one exposure of each of some magnetic tiles."""
+    parts = defect_sets.load(args.data, "tiles", tuning=True)
+    train, test = defect_sets.draw(parts, 0)
+    test = test[np.unique(parts.groups[test], return_index=True)[1]]
+    for folder, rows in (("good", train), ("today", test)):
+        Path(folder).mkdir()
+        for row in rows:
+            Path(f"{folder}/part{parts.groups[row]}_{row}.jpg").write_bytes(parts.images[row])
+    model = ferryman.fit("good", normal="good", out="model")
+    ferryman.predict("today", model=model, maps="maps")
+    page.goto(Path("maps/index.html").absolute().as_uri())
+    yield ".part:nth-child(6)"
+
+
 def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
     """Each part opens its page, and says down to which element the picture reaches."""
     file = common.ROOT / f"docs/images/{name}.png"
@@ -94,7 +111,7 @@ def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
         page.screenshot(path=file, full_page=True, clip=top)
 
 
-PARTS = {"report": report, "monitor": monitor, "label": label}
+PARTS = {"report": report, "monitor": monitor, "label": label, "defects": defects}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

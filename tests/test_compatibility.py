@@ -11,6 +11,7 @@ import ferryman
 from ferryman.models.stored import read_model
 from tests.helpers import ROOT, assert_same_weights, metrics_of
 from tests.interface import interface
+from tests.networks import predictions
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -166,3 +167,16 @@ def test_flags_keep_their_meaning_type_and_default(name, then):
         assert now[flag][0] in (kind, f"list[{kind}]"), flag  # A flag may come to be repeated.
         assert now[flag][1] == meaning and default in (now[flag][2], "required"), flag
     assert all(now[flag][-1] != "required" for flag in now.keys() - then.keys())
+
+
+def test_a_stored_detector_and_its_monitor_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "defects-1", tmp_path / "stored"))
+    ferryman.predict("batch.npz", model="watch/model", out="now.csv", maps="maps")
+    now, then = (predictions(Path(name)).values() for name in ("now.csv", "predictions.csv"))
+    for new, old in zip(now, then, strict=True):
+        assert (new["label"], new["boxes"]) == (old["label"], old["boxes"])
+        assert float(new["score"]) == pytest.approx(float(old["score"]), rel=1e-3)
+    (stored,) = ferryman.monitor.show("watch").batches
+    assert stored.alert and stored.causes == ["defects"]
+    darker = ferryman.monitor.add("watch", np.load("batch.npz")["images"] // 3)
+    assert darker.alert and "dark" in darker.causes

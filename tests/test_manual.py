@@ -49,9 +49,8 @@ def example_files(tmp_path, monkeypatch, photos, other_photos):
     monkeypatch.chdir(tmp_path)
     for name in ("photos", "studio", "train", "parts", "chips"):
         shutil.copytree(photos, name)
-    for name in ("test", "other_parts"):
-        shutil.copytree(other_photos, name)
-    unlabelled = dict.fromkeys(("tiles", "today"), photos)
+    shutil.copytree(other_photos, "test")
+    unlabelled = dict.fromkeys(("tiles", "today", "good"), photos)
     unlabelled |= dict.fromkeys(("field", "other_slides", "new_region"), other_photos)
     for name, origin in unlabelled.items():
         Path(name).mkdir()
@@ -89,8 +88,8 @@ def test_the_production_walkthrough_ends_with_a_model_in_a_program(example_files
     run_commands(PRODUCTION, run)
     names = {}
     exec(blocks(PRODUCTION, "python")[0], names)
-    assert names["model"].classes == list(NAMES)
-    assert names["should_reject"](names["frame"]) is True  # No class is called "good" here.
+    names["frame"][200:300, 200:300] = 255
+    assert names["should_reject"](names["frame"]) and not names["should_reject"]("good/000.png")
 
 
 def test_python_examples(example_files, run):

@@ -152,10 +152,9 @@ class FailureReference:
 
 
 _SENTENCES = {
-    "defects": "There seem to be more defects: the failed parts are each unusual in one place, "
-    "and the others look as usual.",
-    "false-alarms": "Good parts seem to fail because the images have changed as a whole, as after "
-    "a change of light.",
+    "defects": "The failed parts are each unusual in one place, and the others look as usual.",
+    "false-alarms": "The images have changed as a whole, as after a change of light, which makes "
+    "good parts fail.",
     "unclear": "The images have changed, and the failed parts are each unusual in one place. They "
     "may be defective, or fail because of the change.",
 }

@@ -35,7 +35,7 @@ class Part:
     id: str
     score: float
     failed: bool
-    pictures: tuple[bytes, bytes, bytes]
+    pictures: list[bytes]
 
 
 def grey_levels(scores: np.ndarray, threshold: float) -> np.ndarray:
@@ -68,8 +68,8 @@ def worst_parts(
         size = np.multiply(image.size, _SIDE / max(image.size)).round().clip(1).astype(int)
         image, failed = image.resize(tuple(size)), each.score > model.threshold
         boxes = each.map.boxes(model.threshold) if failed else []
-        own = map(_jpeg, (image, overlaid(image, each.map, model.threshold, boxes)))
-        pictures = (next(own), next(own), model.examples.nearest_to(each.vector))
+        good = decode(model.examples.nearest_to(each.vector)).resize(image.size)
+        pictures = [*map(_jpeg, (image, overlaid(image, each.map, model.threshold, boxes), good))]
         parts.append(Part(shown.ids[row], each.score, failed, pictures))
     return sorted(parts, key=lambda part: -part.score)
 

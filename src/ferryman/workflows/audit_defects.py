@@ -21,6 +21,11 @@ from ferryman.report.heat_maps import worst_parts
 from ferryman.workflows.audit_result import DefectAuditResult
 
 _PICTURED = 8
+_BECAUSE = {
+    "defects": ", and there seem to be more defects",
+    "false-alarms": ", and they seem to be good ones",
+    "unclear": "",
+}
 
 
 def audit_defects(
@@ -76,7 +81,7 @@ def _audited(reference: FailureReference, data: Embeddings, images: ImageSet) ->
     explanations, opening = found.changes, "No more parts fail than usual."
     if found.diagnosis and found.rate.low > reference.limit:
         explanations = [checked(found.diagnosis, found.failed, data.labels), *explanations]
-        opening = "More parts fail than usual."
+        opening = f"More parts fail than usual{_BECAUSE[explanations[0].cause]}."
     elif found.rate.value > reference.limit:
         opening = "There are too few images to tell whether more parts fail than usual."
     return TargetAudit(

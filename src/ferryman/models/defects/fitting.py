@@ -27,7 +27,7 @@ from ferryman.stats.intervals import Rate
 from ferryman.stats.vectors import norms
 
 LOWEST_DEFAULT = 0.01
-_MOST_GOOD, _SPARE = 2_000, 4  # More are read only if the rate needs them, times this factor.
+_MOST_GOOD, _SPARE = 1_000, 4  # More are read only if the rate needs them, times this factor.
 _MOST_RECORDED, _EXAMPLES, _EXAMPLE_SIDE = 500, 32, 224
 _ROUNDING = 1e-4  # Another batch size or device moves a score by less.
 
