@@ -8,7 +8,6 @@ to the Gaussian's score.
 from collections import defaultdict
 from itertools import product
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -47,7 +46,9 @@ def compared(data: detection.Inspected, seeds: int) -> dict:
         scores = {"Gaussian": own}
         # Centred as a whole, since what the cells have in common is what DM can group.
         good, new = (
-            functional.normalize(torch.tensor((each - gaussian.means.mean(0)) @ gaussian.axes), dim=2)
+            functional.normalize(
+                torch.tensor((each - gaussian.means.mean(0)) @ gaussian.axes), dim=2
+            )
             for each in (patches[train], patches[test])
         )
         for dim, neighbours in product(WIDTHS, (False, True)):
@@ -55,13 +56,19 @@ def compared(data: detection.Inspected, seeds: int) -> dict:
             usual, outputs = (head(x.flatten(0, 1)).unflatten(0, x.shape[:2]) for x in (good, new))
             second = PatchDetector.around(usual.numpy())
             for kind, each in {
-                "nearest part": 1 - (functional.normalize(outputs, dim=2) @ centres.T).amax(2).numpy(),
+                "nearest part": 1
+                - (functional.normalize(outputs, dim=2) @ centres.T).amax(2).numpy(),
                 "Mahalanobis": second.scores(second.residuals(outputs.numpy())),
             }.items():
                 name = f"{kind}, {dim} wide{', neighbours' * neighbours}"
-                scores[name], scores[f"{name}, added"] = each, own / own.std() + ADDED * each / each.std()
+                scores[name], scores[f"{name}, added"] = (
+                    each,
+                    own / own.std() + ADDED * each / each.std(),
+                )
         for name, each in scores.items():
-            found[name].append(measures.of_images(data.parts.kinds[test] > 0, image_scores(each))["auroc"])
+            found[name].append(
+                measures.of_images(data.parts.kinds[test] > 0, image_scores(each))["auroc"]
+            )
     return {name: common.spread(values) for name, values in found.items()}
 
 

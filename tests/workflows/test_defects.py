@@ -224,5 +224,7 @@ def test_one_onnx_file_gives_the_scores_the_decision_and_the_map(run):
     np.testing.assert_allclose(scores, expected.scores, rtol=1e-3)
     np.testing.assert_allclose(maps, [*expected.maps], rtol=1e-3)
     assert failed.tolist() == [label == "defect" for label in expected.labels]
+    with pytest.raises(FerrymanError, match="exported model for defects"):
+        ferryman.predict(pixels, model="m.onnx")
     with pytest.raises(FerrymanError, match="without --int8"):
         ferryman.export("m", out="m8.onnx", int8=True, calibration=good)

@@ -50,6 +50,11 @@ def exported_format(
 def exported_classes(
     spec: NetworkSpec, metadata: Mapping[str, Any], role: Role
 ) -> list[str] | None:
+    if "format" in metadata and metadata.get("task") == "defects":
+        raise FerrymanError(
+            f"{spec.name} is an exported model for defects, which is meant for other programs. "
+            "Pass the model's folder."
+        )
     stated = [metadata[key] for key in _CLASS_KEYS if isinstance(metadata.get(key), list | dict)]
     if role is Role.MODEL and _is_ours(metadata) and not stated:
         raise NoClassifierError(spec.name)

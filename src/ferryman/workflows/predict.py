@@ -126,10 +126,13 @@ class PredictResult(Result):
                 if each.share >= 0.005
             )
 
-        rows = [[each.name, f"{each.n:,}", largest(each)] for each in self.by_group[:_ROWS_SHOWN]]
+        heading, shown = "largest classes, with 95% intervals", largest
+        if self.threshold is not None:
+            heading, shown = "label", lambda group: group.label
+        rows = [[each.name, f"{each.n:,}", shown(each)] for each in self.by_group[:_ROWS_SHOWN]]
         where = f"{self.out} has" if self.out else "--out and --json give"
         return [
-            Table(["group", "images", "largest classes, with 95% intervals"], rows),
+            Table(["group", "images", heading], rows),
             f"{where} every class of every group.",
         ]
 

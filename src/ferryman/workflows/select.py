@@ -112,11 +112,13 @@ def select(
     from ferryman.data.tables.templates import LabelTemplate, claim_template, remove_notes
     from ferryman.drift.labelled_sample import draw_audit_sample
     from ferryman.embedding.provenance import open_for
+    from ferryman.models.defects.predictor import refuse_defect_model
     from ferryman.models.predictors import first_labelled, model_spec, open_predictor
     from ferryman.report.pictures import claim_pictures, write_pictures
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
+    refuse_defect_model(spec, "select")
     if purpose == "training" and (source is not None or spec):
         raise FerrymanError("--source and --model guide a sample for an audit. Add --for audit.")
     inputs = [data, source, encoder, model, weights, classes, labels, source_labels]

@@ -98,3 +98,11 @@ def defect_model(spec: NetworkSpec | None) -> DefectModel | None:
     """The model for defects that `--model` names, if it is one."""
     found = stored_model(spec.what) if spec else None
     return found if isinstance(found, DefectModel) else None
+
+
+def refuse_defect_model(spec: NetworkSpec | None, verb: str) -> None:
+    if found := defect_model(spec):
+        raise FerrymanError(
+            f"{found.name} finds defects, and `{verb}` needs a classifier. To check it on other "
+            "images, use `ferryman audit`."
+        )
