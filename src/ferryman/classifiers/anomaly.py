@@ -20,7 +20,8 @@ _PER_DEFECT, _PER_GOOD = 3, 8
 _MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES = 384, 512
 _COVERED = 0.2  # Of the cell that a mask covers most.
 _PENALTY, _GAIN = 1.0, 2.0
-_UNCHANGED, _MOST_MEASURED = 0.9, 64  # The fraction of good images whose scores stay as they are.
+_MOST_MEASURED = 64
+_UNCHANGED = 0.9  # The fraction of good images whose scores stay as they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class PatchDetector:
         trust = max(0.0, 1 - noise / max(np.trace(between), 1e-12)) * n / (n + 1)
         axes = inverse_sqrt(total - trust * (2 - trust) * between, _SHRINKAGE, symmetric=False)
         plain = cls(*_float32(centre + trust * moves, axes, np.ones((cells, 1))))
-        usual = np.mean([norms(plain.residuals(patches)) for patches in good], axis=0).clip(1e-6)
+        usual = np.mean([norms(plain.residuals(each)) for each in _some(good)], axis=0).clip(1e-6)
         own = _OWN_SCALE * n / (n + _IMAGES_TO_HALVE_IT)
         return replace(plain, scales=(usual**own * usual.mean() ** (1 - own))[:, None])
 
@@ -70,7 +71,10 @@ class PatchDetector:
             return self
         # Every third good image is kept aside, to measure the margin on.
         taught, aside = [p for row, p in enumerate(good) if row % 3 < 2], [*good[2::3]] or good
-        sides = np.concatenate(bad), np.concatenate([self._worst(p, _PER_GOOD) for p in taught])
+        sides = (
+            np.concatenate(bad),
+            np.concatenate([self._worst(p, _PER_GOOD) for p in _some(taught)]),
+        )
         positive, negative = (
             side[sample_rows(len(side), most, 0)]
             for side, most in zip(sides, (_MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES), strict=True)
@@ -79,7 +83,7 @@ class PatchDetector:
         targets = np.arange(len(examples)) < len(positive)
         system = _kernel(examples, examples) + _PENALTY * np.eye(len(examples))
         weights = np.linalg.solve(system, targets).astype(np.float32)
-        some = (normalised(self.residuals(patches)) for patches in aside[:_MOST_MEASURED])
+        some = (normalised(self.residuals(patches)) for patches in _some(aside))
         reached = [(_kernel(units, examples) @ weights).max() for units in some]
         margin = np.array([np.quantile(reached, _UNCHANGED)], np.float32)
         return replace(self, examples=examples, weights=weights, margin=margin)
@@ -110,6 +114,10 @@ class PatchDetector:
 
 def image_scores(patch_scores: np.ndarray) -> np.ndarray:
     return np.sort(patch_scores, axis=-1)[..., -WORST:].mean(axis=-1)
+
+
+def _some(images: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [images[row] for row in sample_rows(len(images), _MOST_MEASURED, 0)]
 
 
 def _kernel(units: Any, examples: Any) -> Any:

@@ -13,7 +13,7 @@ from ferryman.stats.dependence import renumbered
 
 _FOLDS = 8
 # A Gaussian gains little from more, so the other good images only calibrate the threshold.
-_MOST_GROUPS, _MOST_PATCHES, _FEWEST_IMAGES = 100, 100_000, 32
+_MOST_GROUPS, _MOST_PATCHES, _FEWEST_IMAGES = 100, 40_000, 32
 _MOST_DEFECTS = 128
 # In robust deviations of the logarithm of the score. Good parts reach about 4.
 _DOUBTFUL, _OUTLYING = 3.0, 4.5
