@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from tests.helpers import ROOT, encoded, pictures
 
 
+@pytest.mark.slow
 def test_it_runs_from_the_bare_tree(tmp_path):
     pixels, labels = pictures(60, size=32)
     table = pa.table({"image": [{"bytes": encoded(each)} for each in pixels], "label": labels})

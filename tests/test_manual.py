@@ -24,6 +24,7 @@ from tests.networks import predictions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRODUCTION = ROOT / "docs/production.md"
+TRAINING = ("pretrain", "scaling")
 NAMES = ("ant", "bee", "cat")
 
 
@@ -78,7 +79,12 @@ def run_commands(page, run):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "sh") and p != PRODUCTION], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in TRAINING))
+        for page in PAGES
+        if blocks(page, "sh") and page != PRODUCTION
+    ],
 )
 def test_shell_examples(page, example_files, run):
     run_commands(page, run)

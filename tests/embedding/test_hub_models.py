@@ -236,6 +236,7 @@ def test_a_timm_folder_takes_another_size_and_its_run_outlives_it(tmp_path):
 @pytest.mark.parametrize(
     ("family", "size"), [("vit", 48), ("dinov2", None), ("mobilevit", None), ("resnet", None)]
 )
+@pytest.mark.slow
 def test_transformers_loads_an_export_unaided(family, size, tmp_path):
     saved(tmp_path / "source", family)
     run = ferryman.pretrain(

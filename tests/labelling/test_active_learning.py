@@ -71,7 +71,7 @@ def test_the_held_out_images_follow_from_the_ids_alone():
 
 def test_confirmed_predictions_are_no_evidence_that_learning_is_over():
     points, truth = classes(900, 8, 3, seed=1)
-    learner, current = session(points, truth, 40)
+    learner, current = session(points, truth, 50)
     predicted, confidence = current.classifier.predict(learner.pool.points)
     taken = {*current.training, *learner.reserve}
     rows = [r for r in np.argsort(-confidence).tolist() if r not in taken and predicted[r] == "0"]
@@ -143,6 +143,7 @@ def test_names_suggest_before_any_label_and_labels_overrule_them():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_siglip_knows_a_flower_from_a_temple_by_name():
     pytest.importorskip("transformers")
     from sklearn.datasets import load_sample_image

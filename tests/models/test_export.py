@@ -19,6 +19,7 @@ def trained(out, arch, size=32):
 
 
 @pytest.mark.parametrize("arch", ["smallnet", "convnet", "resnet18", "test_vit"])
+@pytest.mark.slow
 def test_a_program_takes_any_batch_of_plain_pixels(arch, tmp_path):
     run, out = trained(tmp_path / "run", arch), tmp_path / "a.pt2"
     assert not ferryman.export(run, out=out, format="torch").warnings

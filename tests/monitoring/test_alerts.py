@@ -42,6 +42,7 @@ def test_normal_days_are_quiet(watch):
 
 
 @pytest.mark.parametrize("n", [10, 30, 3000])
+@pytest.mark.slow
 def test_so_are_small_and_large_batches(watch, n):
     results = stream(watch, [drawn(seed, n)[0] for seed in range(10, 50 if n < 100 else 16)])
     assert not any(each.alert for each in results)

@@ -72,6 +72,7 @@ def two_nodes(tmp_path_factory, photos, run):
 
 @linux_only
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.slow
 def test_two_nodes_give_the_loss_and_gradients_of_one_process(two_nodes, photos, tmp_path, name):
     alone = ferryman.pretrain(photos, out=tmp_path, **OPTIONS | VARIANTS[name])
     assert metrics_of(two_nodes / "0" / name)[-1]["loss"] == pytest.approx(
@@ -82,6 +83,7 @@ def test_two_nodes_give_the_loss_and_gradients_of_one_process(two_nodes, photos,
 
 
 @linux_only
+@pytest.mark.slow
 def test_embedding_is_sharded_and_only_the_first_node_writes(two_nodes, photos, run):
     alone, shared = ferryman.embed(photos, encoder=run).data, np.load(two_nodes / "0/embedded.npz")
     assert shared["ids"].tolist() == alone.ids

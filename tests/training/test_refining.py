@@ -243,6 +243,7 @@ def test_it_embeds_the_images_at_most_six_times_and_only_a_sample_of_many(
     assert result.n == 150 and sum(seen) <= 6 * 150 and "150 of the 400" in result.warnings[0]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_with_its_own_options(run, tmp_path):
     np.save(data := tmp_path / "a.npy", pictures(2500)[0])
     options = {"encoder": run, "method": "whitening", "views": "upright", "seed": 4}

@@ -68,6 +68,7 @@ def before_step(monkeypatch):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.slow
 def test_a_run_stopped_in_mid_epoch_ends_bit_identical(tmp_path, before_step, name):
     train(tmp_path / "whole", **VARIANTS[name])
     stop = signal.SIGTERM if len(name) % 2 else signal.SIGINT
@@ -190,6 +191,7 @@ def test_running_out_of_memory_gives_advice(tmp_path, before_step):
         train(tmp_path)
 
 
+@pytest.mark.slow
 def test_omitted_options_come_from_the_run(tmp_path):
     for split, seed in (("train", 0), ("test", 1)):
         write_files(tmp_path / "data" / split, class_files(*pictures(seed=seed)))

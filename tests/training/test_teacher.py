@@ -96,6 +96,7 @@ def test_an_interrupted_pass_of_the_teacher_goes_on(run, tmp_path, seen):
     assert sum(seen) == 40 and not list((tmp_path / "run").glob(".ferryman-views"))
 
 
+@pytest.mark.slow
 def test_the_teacher_stays_on_record_through_later_runs(run, photos, tmp_path):
     options = ("--teacher", run, "--steps", 2, "--device", "cpu")
     summary = ferryman_command("pretrain", photos, "--out", tmp_path / "a", *options).stdout

@@ -59,6 +59,7 @@ def test_the_last_band_counts(run, tmp_path, bands):
     assert accuracy(model, cubes(bands=bands, seed=1)) > 0.9 and not model.warnings
 
 
+@pytest.mark.slow
 def test_so_it_does_after_refining_pretraining_and_teaching(run, tmp_path):
     options = {"steps": 2, "recipe": SMALL_HEAD, **TINY}
     refined = ferryman.refine("train", encoder=run, out=tmp_path / "refined")
@@ -83,6 +84,7 @@ def test_audit_sweep_and_monitor(tmp_path):
 
 @pytest.mark.parametrize("ending", ["pt2", "onnx"])
 @pytest.mark.parametrize("refined", [False, True])
+@pytest.mark.slow
 def test_an_export_takes_every_band(run, tmp_path, ending, refined):
     pytest.importorskip("onnxscript")
     encoder = ferryman.refine("train", encoder=run, out=tmp_path / "run") if refined else run

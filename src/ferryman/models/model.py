@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ferryman.core.composite import Composite
 from ferryman.core.embedding_files import holds_embeddings
@@ -18,6 +18,9 @@ from ferryman.data.sources import LabelUse, Source, open_sources
 from ferryman.embedding.features import FeatureExtractor
 from ferryman.models.predictions import Predictions
 from ferryman.models.training_record import TrainingRecord
+
+if TYPE_CHECKING:
+    from ferryman.classifiers.few_labels import FewLabelClassifier
 
 Arrays = dict[str, Any]
 
@@ -38,7 +41,7 @@ class Model(ABC):
         The method that `fit` chose.
     estimator : FewLabelClassifier
         For classes, the classifier alone, as a scikit-learn estimator that takes embeddings.
-    threshold : float
+    threshold : float or None
         For defects, the score above which an image fails.
 
     Examples
@@ -58,6 +61,7 @@ class Model(ABC):
     # The folder that holds its encoder, and that encoder once it is loaded.
     encoder_folder: Path | None = None
     extractor: FeatureExtractor | None = None
+    threshold: float | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.classes):,} classes)"
@@ -84,6 +88,10 @@ class Model(ABC):
         (1, 3)
         """
         return self._predicted(self._opened(images))
+
+    @property
+    def estimator(self) -> "FewLabelClassifier":
+        raise AttributeError(f"{self.name} is for {self.task}, and has no scikit-learn estimator.")
 
     @property
     def layer(self) -> str:

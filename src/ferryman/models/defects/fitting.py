@@ -132,11 +132,11 @@ class DefectFitter:
             model_meta(store.means),
             found.detector,
             store.tiling,
-            threshold,
             rate,
             named,
             self._examples(recorded[good[recorded]], vectors[good[recorded]]),
             np.c_[found.scores[recorded], norms(found.vectors[recorded])],
+            threshold=threshold,
             record=TrainingRecord.of(vectors, np.arange(len(recorded))),
         )
         caught = found.scores > threshold

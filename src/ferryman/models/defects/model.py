@@ -1,7 +1,7 @@
 """The model that passes or fails each image, and maps how unusual its regions are."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,7 +58,7 @@ class DefectModel(Model):
     task: ClassVar[str] = "defects"
     detector: PatchDetector
     tiling: Tiling
-    threshold: float
+    threshold: float = field(kw_only=True)
     false_alarms: float
     kinds: list[str]
     examples: GoodExamples
