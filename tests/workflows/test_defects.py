@@ -82,7 +82,9 @@ def test_the_false_alarm_rate_is_the_one_that_was_asked_for(run):
 
 
 def test_too_few_good_parts_for_the_rate_are_refused_with_the_number_needed(run):
-    with pytest.raises(FerrymanError, match=r"30 good images, but .* needs 49\. Add 19 more"):
+    with pytest.raises(
+        FerrymanError, match=r"30 distinct good images, but .* needs 49\. Add 19 more"
+    ):
         ferryman.fit(parts(30)[0], normal="good", false_alarms=0.02, encoder=run, out="m")
     names = {f"p{row // 3}_{row}.png": encoded(each) for row, each in enumerate(parts(60)[0])}
     options = {"normal": "good", "groups": r"^(p\d+)", "encoder": run, "out": "m"}
@@ -228,3 +230,18 @@ def test_one_onnx_file_gives_the_scores_the_decision_and_the_map(run):
         ferryman.predict(pixels, model="m.onnx")
     with pytest.raises(FerrymanError, match="without --int8"):
         ferryman.export("m", out="m8.onnx", int8=True, calibration=good)
+
+
+def test_parts_that_look_alike_each_count_towards_the_rate_but_copies_do_not(run, monkeypatch):
+    monkeypatch.setattr(
+        "ferryman.data.groups.finding.similar_groups", lambda p, _: np.arange(len(p)) // 5 * 5
+    )
+    options = {"normal": "good", "false_alarms": 0.03, "encoder": run, "out": "m"}
+    found = ferryman.fit(parts(60)[0], **options)
+    assert (found.groups.by, found.groups.n, found.detection.n_calibration) == (
+        "similarity",
+        12,
+        60,
+    )
+    with pytest.raises(FerrymanError, match="20 distinct good images"):
+        ferryman.fit(parts(20)[0].repeat(3, axis=0), **options)

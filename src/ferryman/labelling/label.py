@@ -165,8 +165,8 @@ def label(
     embedder = Embedder(encoder, settings, image_size)
     chosen: Task = ClassTask(embedder)
     if task == DEFECTS:
-        given = LabelFile(file, images.ids, settings.label_column, root_of(images))
-        chosen = DefectTask(embedder, normal_for(images, given, normal), false_alarms)
+        earlier = LabelFile(file, images.ids, settings.label_column, root_of(images))
+        chosen = DefectTask(embedder, normal_for(images, earlier, normal), false_alarms)
     check_groups(groups, opened.samples, opened.name)
     claim_notes(file, overwrite, "--labels")
     api = PageApi(opened.name, file, folder, chosen, overwrite)

@@ -191,9 +191,9 @@ class DefectFitResult(FitResult):
     detection: "Detection" = field(kw_only=True)
 
     def summary(self) -> list[str | Table]:
-        found, units = self.detection, "good images"
-        if self.groups and not self.groups.too_few:
-            units = "groups of good images"
+        from ferryman.models.defects.fitting import counts_groups
+
+        found, units = self.detection, "groups of " * counts_groups(self.groups) + "good images"
         defects = f" and {counted(found.n_defects, 'defective one')}" * bool(found.n_defects)
         parts: list[str | Table] = [
             f"Fitted a detector from {counted(found.n_good, 'good image')}{defects}.",

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferryman.classifiers.label_noise import Suspect
 from ferryman.core.errors import FerrymanError, counted
-from ferryman.core.groups import Grouping, Groups, usable_codes
+from ferryman.core.groups import SIMILARITY, Grouping, Groups, usable_codes
 from ferryman.core.samples import sample_rows
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
@@ -29,6 +29,7 @@ from ferryman.stats.vectors import norms
 LOWEST_DEFAULT = 0.01
 _MOST_GOOD, _SPARE = 1_000, 4  # More are read only if the rate needs them, times this factor.
 _MOST_RECORDED, _EXAMPLES, _EXAMPLE_SIDE = 500, 32, 224
+_MOSTLY_DISTINCT = 0.75
 _ROUNDING = 1e-4  # Another batch size or device moves a score by less.
 
 
@@ -65,7 +66,7 @@ def images_to_read(
 ) -> ImageSet:
     """Refuse too few good images before any is embedded, and leave out needlessly many."""
     good = np.flatnonzero(outcomes == GOOD)
-    _check_enough(images.name, len(good), rate, "good image")
+    _check_enough(images.name, len(good), rate)
     most = max(_MOST_GOOD, _SPARE * groups_needed(rate or LOWEST_DEFAULT))
     if len(good) > most:
         warn(f"{images.name}: a random {most:,} of the {len(good):,} good images are enough.")
@@ -74,7 +75,7 @@ def images_to_read(
 
 
 class HeldOut(NamedTuple):
-    """`codes` are the groups as they were held out, and `groups` those found among the good."""
+    """`codes` are the units that a rate counts, and `groups` those found among the good."""
 
     found: Validated
     labels: np.ndarray
@@ -99,24 +100,27 @@ class DefectFitter:
         outcomes = (~waiting & (labels != self.normal)).astype(int)
         means = self.store.means.with_labels(outcomes, [self.normal, DEFECT])
         good = np.flatnonzero(outcomes == GOOD)
-        _check_enough(means.name, len(good), None, "good image")
+        _check_enough(means.name, len(good), None)
         check_varied(means.take(good))
         groups = grouped(means, self._groups).samples.groups
-        if (codes := usable_codes(groups, good)) is None:
-            codes = duplicate_groups(means.embeddings, outcomes)
-        _check_enough(means.name, len(np.unique(codes[good])), None, "distinct good image")
+        copies = duplicate_groups(means.embeddings, outcomes)
+        codes = copies if (own := usable_codes(groups, good)) is None else own
+        _check_enough(means.name, len(np.unique(codes[good])), None)
         trusted = ~waiting & waiting.any()
         found = validate(self.store.patches, outcomes, codes, self._masks, trusted, self._seed)
+        if not counts_groups(groups.take(good).grouping if groups else None):
+            # Some distinct parts always look alike. Only many copies, as in a video, count once.
+            many = len(np.unique(copies[good])) < _MOSTLY_DISTINCT * len(good)
+            codes = copies if many else np.arange(len(copies))
         return HeldOut(found, labels, outcomes == BAD, codes, groups and groups.take(good))
 
     def calibrated(self, name: str, held_out: HeldOut, rate: float | None) -> DefectFit:
         found, kinds, bad, codes, groups = held_out
         store = self.store
         rows = good = ~bad & ~found.outlying
-        n_groups, unit = len(np.unique(codes[good])), "distinct good image"
-        if usable_codes(groups) is not None:
-            unit = "good group"
-        _check_enough(store.images.name, n_groups, rate, unit, groups, int(found.outlying.sum()))
+        n_groups, left_out = len(np.unique(codes[good])), int(found.outlying.sum())
+        counted_as = groups.grouping if groups and counts_groups(groups.grouping) else None
+        _check_enough(store.images.name, n_groups, rate, counted_as, left_out)
         rate = rate or max(LOWEST_DEFAULT, lowest_rate(n_groups))
         if split := len(np.unique(codes[good & ~found.fitted])) >= groups_needed(rate):
             rows = good & ~found.fitted
@@ -178,17 +182,17 @@ class DefectFitter:
         ]
 
 
+def counts_groups(found: Grouping | None) -> bool:
+    """Whether these groups, and not the images, are what a false-alarm rate needs enough of."""
+    return found is not None and not found.too_few and found.by != SIMILARITY
+
+
 def _check_enough(
-    name: str,
-    n: int,
-    rate: float | None,
-    unit: str,
-    groups: Groups | None = None,
-    left_out: int = 0,
+    name: str, n: int, rate: float | None, groups: Grouping | None = None, left_out: int = 0
 ) -> None:
     if n >= (needed := max(2, groups_needed(rate) if rate else 0)):
         return
-    has = f"{name} has {counted(n, unit)}"
+    has = f"{name} has {counted(n, 'good group' if groups else 'distinct good image')}"
     if left_out:
         has += f", apart from {counted(left_out, 'image')} that seem defective"
     if n < 2:
@@ -197,9 +201,7 @@ def _check_enough(
             "Add more good images."
         )
     lowest = np.ceil(1e4 * lowest_rate(n)) / 1e4
-    ungrouped = ""
-    if usable_codes(groups) is not None and groups:
-        ungrouped = f" The good images form {groups.grouping}. If that is wrong, set --groups."
+    ungrouped = f" The good images form {groups}. If that is wrong, set --groups." * bool(groups)
     raise FerrymanError(
         f"{has}, but --false-alarms {rate:g} needs {needed:,}. Add {needed - n:,} more, or raise "
         f"the rate to {lowest:g}.{ungrouped}"
