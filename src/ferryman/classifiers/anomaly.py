@@ -16,29 +16,26 @@ from ferryman.stats.whitening import inverse_sqrt
 WORST = 3  # An image's score is the mean of so many patches.
 _SHRINKAGE = 0.01
 _OWN_SCALE, _IMAGES_TO_HALVE_IT = 0.8, 4
-_PER_DEFECT, _PER_GOOD = 3, 8
-_MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES = 384, 512
+_PER_DEFECT, _PER_GOOD = 12, 8  # Patches.
+_DEFECTS_IN_FULL, _MOST_MEASURED = 20, 64  # Images. More defects share the weight of that many.
 _COVERED = 0.2  # Of the cell that a mask covers most.
-_PENALTY, _GAIN = 1.0, 2.0
-_MOST_MEASURED = 64
-_UNCHANGED = 0.9  # The fraction of good images whose scores stay as they are.
+_PENALTY = 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class PatchDetector:
     """A Gaussian with a mean and a scale for each cell, and one covariance for all of them.
 
-    A patch's score is its Mahalanobis distance, which is about 1 in a good image. Kernel ridge
-    regression on the `examples` raises it where it resembles a known defect by more than the
-    `margin` that good images reach, and never lowers it. So unseen kinds are found as before.
+    A patch's score is its Mahalanobis distance, which is about 1 in a good image. It is raised, and
+    never lowered, where it leans in the `direction` of known defects by more than the `margin` that
+    a usual good image reaches.
     The methods that score also work on torch tensors, for export.
     """
 
     means: Any
     axes: Any
     scales: Any
-    examples: Any = None
-    weights: Any = None
+    direction: Any = None
     margin: Any = None
 
     @classmethod
@@ -65,28 +62,20 @@ class PatchDetector:
     ) -> Self:
         """Each defect comes with the fraction of every cell that its mask covers, or None.
 
-        It learns to tell their worst patches from the worst patches of good images.
+        Ridge regression learns to tell their worst patches from the worst patches of good images.
         """
         if not (bad := [self._worst(patches, _PER_DEFECT, mask) for patches, mask in defects]):
             return self
         # Every third good image is kept aside, to measure the margin on.
         taught, aside = [p for row, p in enumerate(good) if row % 3 < 2], [*good[2::3]] or good
-        sides = (
-            np.concatenate(bad),
-            np.concatenate([self._worst(p, _PER_GOOD) for p in _some(taught)]),
-        )
-        positive, negative = (
-            side[sample_rows(len(side), most, 0)]
-            for side, most in zip(sides, (_MOST_DEFECT_PATCHES, _MOST_GOOD_PATCHES), strict=True)
-        )
-        examples = np.concatenate([positive, negative])
-        targets = np.arange(len(examples)) < len(positive)
-        system = _kernel(examples, examples) + _PENALTY * np.eye(len(examples))
-        weights = np.linalg.solve(system, targets).astype(np.float32)
-        some = (normalised(self.residuals(patches)) for patches in _some(aside))
-        reached = [(_kernel(units, examples) @ weights).max() for units in some]
-        margin = np.array([np.quantile(reached, _UNCHANGED)], np.float32)
-        return replace(self, examples=examples, weights=weights, margin=margin)
+        negative = np.concatenate([self._worst(each, _PER_GOOD) for each in _some(taught)])
+        weight = _PER_DEFECT * min(1, _DEFECTS_IN_FULL / len(bad))
+        moments = negative.T @ negative + _PENALTY * np.eye(negative.shape[1])
+        moments += weight * sum(each.T @ each / len(each) for each in bad)
+        direction = np.linalg.solve(moments, weight * sum(each.mean(axis=0) for each in bad))
+        reached = [(normalised(self.residuals(each)) @ direction).max() for each in _some(aside)]
+        direction, margin = _float32(direction, np.array([np.median(reached)]))
+        return replace(self, direction=direction, margin=margin)
 
     def residuals(self, patches: Any) -> Any:
         return (patches - self.means) @ self.axes / self.scales
@@ -94,12 +83,9 @@ class PatchDetector:
     def scores(self, residuals: Any) -> Any:
         """One for each patch."""
         distances = (residuals * residuals).sum(-1) ** 0.5
-        if self.examples is None:
+        if self.direction is None:
             return distances
-        likeness = (
-            _kernel(residuals / distances[..., None].clip(1e-6), self.examples) @ self.weights
-        )
-        return distances * (1 + _GAIN * (likeness - self.margin).clip(0))
+        return distances + (residuals @ self.direction - self.margin * distances).clip(0)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: each for name, each in vars(self).items() if each is not None}
@@ -118,10 +104,6 @@ def image_scores(patch_scores: np.ndarray) -> np.ndarray:
 
 def _some(images: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [images[row] for row in sample_rows(len(images), _MOST_MEASURED, 0)]
-
-
-def _kernel(units: Any, examples: Any) -> Any:
-    return (units @ examples.T).clip(0) ** 2
 
 
 def _float32(*arrays: np.ndarray) -> list[np.ndarray]:

@@ -110,7 +110,7 @@ class DefectTask(Task):
         saved, own = model.detector.arrays(), cast(Review, current).held_out.found.detector.arrays()
         return saved.keys() == own.keys() and all(
             saved[key].shape == own[key].shape and np.allclose(saved[key], own[key], atol=1e-5)
-            for key in {"means", "weights"} & own.keys()
+            for key in {"means", "direction"} & own.keys()
         )
 
     def to_predict(self, data: Embeddings) -> ImageSet:
