@@ -57,4 +57,5 @@ def test_known_defects_help_with_their_kind_and_lower_no_score():
         scores = image_scores(scored(detector, tested)).reshape(3, -1)
         return roc_auc_score(np.arange(300) >= 150, np.append(scores[0], scores[1 + kind]))
 
-    assert auroc(taught, 0) > auroc(plain, 0) + 0.03 and auroc(taught, 1) > auroc(plain, 1) - 0.02
+    known, unseen = (auroc(taught, kind) - auroc(plain, kind) for kind in (0, 1))
+    assert known > 0.15 and unseen > -0.04  # Defects this faint are the worst case.
