@@ -12,7 +12,7 @@ from PIL import Image
 import ferryman
 from ferryman import FerrymanError
 from ferryman.models.defects.targets import mask_of
-from tests.helpers import encoded, part_files, parts, write_files
+from tests.helpers import encoded, part_files, parts, pictures, write_files
 
 
 @pytest.fixture(autouse=True)
@@ -245,3 +245,9 @@ def test_parts_that_look_alike_each_count_towards_the_rate_but_copies_do_not(run
     )
     with pytest.raises(FerrymanError, match="20 distinct good images"):
         ferryman.fit(parts(20)[0].repeat(3, axis=0), **options)
+
+
+def test_a_few_variants_of_a_product_are_no_copies(run):
+    found = ferryman.fit(pictures(36)[0], normal="good", false_alarms=0.03, encoder=run, out="m")
+    assert ferryman.load_model(found).predict(pictures(60, seed=1)[0]).labels.count("defect") < 8
+    assert found.detection.threshold < 4

@@ -28,8 +28,7 @@ class PatchDetector:
 
     A patch's score is its Mahalanobis distance, which is about 1 in a good image. It is raised, and
     never lowered, where it leans in the `direction` of known defects by more than the `margin` that
-    a usual good image reaches.
-    The methods that score also work on torch tensors, for export.
+    a usual good image reaches. The methods that score also work on torch tensors, for export.
     """
 
     means: Any

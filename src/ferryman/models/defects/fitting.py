@@ -29,7 +29,7 @@ from ferryman.stats.vectors import norms
 LOWEST_DEFAULT = 0.01
 _MOST_GOOD, _SPARE = 1_000, 4  # More are read only if the rate needs them, times this factor.
 _MOST_RECORDED, _EXAMPLES, _EXAMPLE_SIDE = 500, 32, 224
-_MOSTLY_DISTINCT = 0.75
+_MOSTLY_DISTINCT, _VARIANT, _LONGEST_BURST = 0.75, 0.1, 5
 _ROUNDING = 1e-4  # Another batch size or device moves a score by less.
 
 
@@ -103,7 +103,7 @@ class DefectFitter:
         _check_enough(means.name, len(good), None)
         check_varied(means.take(good))
         groups = grouped(means, self._groups).samples.groups
-        copies = duplicate_groups(means.embeddings, outcomes)
+        copies = _copies(means.embeddings, outcomes)
         codes = copies if (own := usable_codes(groups, good)) is None else own
         _check_enough(means.name, len(np.unique(codes[good])), None)
         trusted = ~waiting & waiting.any()
@@ -180,6 +180,15 @@ class DefectFitter:
             Suspect(self.store.images.ids[row], self.normal, DEFECT, float(found.scores[row]))
             for row in rows
         ]
+
+
+def _copies(vectors: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Groups of near duplicates. A large one is a variant of the product, with distinct parts."""
+    groups = duplicate_groups(vectors, outcomes)
+    sizes = np.bincount(groups)[groups]
+    is_variant = sizes > max(_LONGEST_BURST, _VARIANT * (outcomes == GOOD).sum())
+    _, first, same = np.unique(vectors.round(5), axis=0, return_index=True, return_inverse=True)
+    return np.where(is_variant, first[same.ravel()], groups)
 
 
 def counts_groups(found: Grouping | None) -> bool:
