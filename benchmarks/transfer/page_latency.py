@@ -19,6 +19,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import ferryman
 from benchmarks import common
+from ferryman.data.tables.templates import write_notes
 
 SIZES, LABELS, KEYS, REFITS, ROUNDS = (2_000, 50_000), 200, 40, 5, 3
 
@@ -62,6 +63,7 @@ def session(args: argparse.Namespace, page: Page, n: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         rows = (f"{each},{truth[each]}\n" for each in pool.ids[:LABELS])
         (labels := Path(folder, "labels.csv")).write_text("id,label\n" + "".join(rows))
+        write_notes(labels, own_labels=False)  # Or the page would start from all true labels.
         with opened(page, file, "--labels", labels):
 
             def answer() -> float:
