@@ -53,7 +53,7 @@ def main(args) -> None:
         "finished": finished,
         "steps": last["step"],
         "seconds in steps": last["seconds"],
-        "seconds of this options, with compiling": time.perf_counter() - began,
+        "seconds of this command, with compiling": time.perf_counter() - began,
         "views per second": 2 * options["batch_size"] * last["step"] / (last["seconds"] or 1),
     }
     common.publish(args, "gpu-track", figures)
