@@ -24,7 +24,7 @@ def test_it_runs_from_the_bare_tree(tmp_path):
     places = {"DATA": "", "PYTHONPATH": "", "WORK": "work", "OUT": "out"}
     settings = {name: str(tmp_path / place) for name, place in places.items()}
     settings |= {"TINY": "1", "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
-    for part in ("all", "tune --only muon"):
+    for part in ("all", "tune --only adamw"):
         command = [ROOT / "benchmarks/gpu.sh", *part.split()]
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -100,12 +100,20 @@ def test_a_model_without_a_class_token_gives_the_mean_of_its_patches(tmp_path, n
         )
 
 
-@pytest.mark.parametrize("kind", ["multi_label_classification", "regression"])
-def test_other_problems_than_one_class_are_refused(tmp_path, kind):
-    saved(tmp_path / "m", "vit", "ForImageClassification", num_labels=3, problem_type=kind)
-    with pytest.raises(FerrymanError, match=r"multi-label|regression"):
+def test_a_regression_model_is_refused_as_a_classifier(tmp_path):
+    saved(tmp_path / "m", "vit", "ForImageClassification", num_labels=3, problem_type="regression")
+    with pytest.raises(FerrymanError, match="regression"):
         ferryman.predict(PIXELS, model=tmp_path / "m", out=tmp_path / "p.csv")
     assert ferryman.embed(PIXELS, encoder=tmp_path / "m").dim == 16
+
+
+def test_a_multi_label_model_gives_tags_with_independent_probabilities(tmp_path):
+    kind = {"num_labels": 3, "problem_type": "multi_label_classification"}
+    saved(tmp_path / "m", "vit", "ForImageClassification", **kind)
+    found = ferryman.predict(PIXELS, model=tmp_path / "m").predictions
+    logits = torch.tensor(found.probabilities).logit()
+    assert logits.abs().max() < 1 and found.probabilities.sum(axis=1).min() > 1.1
+    assert [len(each) for each in found.tags] == (logits > 0).sum(dim=1).tolist()
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,10 @@ class Served:
 
     def fetch(self, path, body=None, token=True, **headers):
         address = (
-            self.origin + path + f"?token={self.token if token is True else token}" * bool(token)
+            self.origin
+            + path
+            + "?" * ("?" not in path)
+            + f"token={self.token if token is True else token}" * bool(token)
         )
         content = None if body is None else json.dumps(body).encode()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -81,3 +84,22 @@ def serve(tmp_path, monkeypatch, pool):
     for each in started:
         each.process.kill()
         each.process.communicate()
+
+
+@pytest.fixture
+def tab(browser):
+    problems, pages = [], []
+
+    def opened(served, view="label", **options):
+        pages.append(page := browser.new_page(**options))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda told: "Policy" in told.text and problems.append(told.text))
+        page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
+        page.goto(f"{served.address}#{view}")
+        page.locator("#workspace").wait_for()
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert not problems

@@ -15,25 +15,6 @@ expect.set_options(timeout=30_000)
 HOSTILE = "<img src=x onerror=document.title=1>"
 
 
-@pytest.fixture
-def tab(browser):
-    problems, pages = [], []
-
-    def opened(served, view="label", **options):
-        pages.append(page := browser.new_page(**options))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda told: "Policy" in told.text and problems.append(told.text))
-        page.on("request", lambda r: r.url.startswith(served.origin) or problems.append(r.url))
-        page.goto(f"{served.address}#{view}")
-        expect(page.locator("#count")).to_contain_text("labelled")
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert not problems
-
-
 def start_with(count, wrong=(), names=("ant", "bee", "cat")):
     rows = (f"{i:03}.png,{names[(i + (i in wrong)) % 3]}\n" for i in range(count) if names[i % 3])
     Path("labels.csv").write_text("id,label\n" + "".join(rows))

@@ -19,6 +19,7 @@ from ferryman.core.labels import (
     spelt_as,
 )
 from ferryman.core.samples import HasSamples, Samples
+from ferryman.core.tags import Tags
 from ferryman.core.warnings import warn
 
 OPTIONAL_ARRAYS = ("views", "part", "logits")
@@ -72,6 +73,9 @@ class Embeddings(HasSamples):
 
     def with_groups(self, groups: Groups | None) -> "Embeddings":
         return replace(self, samples=replace(self.samples, groups=groups))
+
+    def with_tags(self, tags: Tags | None) -> "Embeddings":
+        return replace(self, samples=replace(self.samples, tags=tags))
 
     def with_logits(self, logits: np.ndarray, columns: list[str]) -> "Embeddings":
         labels, own = labels_as_in(columns, self.labels, self.class_names)

@@ -25,13 +25,18 @@ _SHORT = 2  # In names this short, case tells classes apart: letters, elements, 
 _RARE = 0.1
 
 
+class NoLabelsError(FerrymanError):
+    """No image has a class."""
+
+
 class SeveralLabelsError(FerrymanError):
     """An image has more than one label."""
 
     def __init__(self, where: str, labels: Sequence[Any], remedy: str = "") -> None:
         super().__init__(
-            f"{where} gives one image several labels: {listed(labels)}. Ferryman takes one class "
-            f"per image. Keep one label for each image{remedy}."
+            f"{where} gives one image several labels: {listed(labels)}. A classifier takes one "
+            f"class per image. Keep one label for each image{remedy}. If they are tags, pass "
+            "--task tags."
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ferryman.core.columns import Columns, overlay, stack_rows, take_rows
 from ferryman.core.groups import Groups
 from ferryman.core.labels import UNLABELLED, relabel
+from ferryman.core.tags import Tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +32,15 @@ class Samples:
     """One row per image: its id, its target, and the other columns of the data or label file.
 
     The columns from which the ids and targets were read are not among `columns`, and a column
-    never becomes a target afterwards. `groups` is None until a verb has looked for them.
+    never becomes a target afterwards. `groups` is None until a verb has looked for them, and
+    `tags` unless the verb's task is tags.
     """
 
     ids: list[str]
     targets: ClassTargets
     columns: Columns = field(default_factory=dict)
     groups: Groups | None = None
+    tags: Tags | None = None
 
     @classmethod
     def of(
@@ -65,7 +68,13 @@ class Samples:
     def take(self, rows: np.ndarray) -> "Samples":
         ids = [self.ids[row] for row in rows]
         groups = self.groups and self.groups.take(rows)
-        return Samples(ids, self.targets.take(rows), take_rows(self.columns, rows), groups)
+        tags = self.tags and self.tags.take(rows)
+        return Samples(ids, self.targets.take(rows), take_rows(self.columns, rows), groups, tags)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Which images have a class, or have been checked for a tag."""
+        return (self.tags or self.targets).known
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "Samples":
         return replace(self, targets=ClassTargets(labels, class_names))

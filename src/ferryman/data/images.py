@@ -162,11 +162,13 @@ def by_band_groups(images: ImageSet) -> ImageSet:
     composite = images._composite
     if (count := n_groups(composite.channels)) == 1:
         return images
-    groups = [composite.group(number) for number in range(count)]
     rows = np.arange(len(images)).repeat(count)
 
     def fetch(row: int) -> ToDecode:
-        return ToDecode(images.raw(row // count), groups[row % count])
+        job = images._to_decode(row // count)
+        return ToDecode(job.stored, job.composite.group(row % count))
 
     stamp = images._stamp and (lambda: f"{images.stamp()} in threes")
-    return replace(images.take(rows), _fetch=fetch, _rows=None, _stamp=stamp, _composite=groups[0])
+    return replace(
+        images.take(rows), _fetch=fetch, _rows=None, _stamp=stamp, _composite=composite.group(0)
+    )

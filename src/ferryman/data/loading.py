@@ -13,7 +13,7 @@ from ferryman.data.containers import Container, Folder
 from ferryman.data.images import ImageSet
 from ferryman.data.layouts.annotated import read_annotated
 from ferryman.data.layouts.arrays import read_arrays
-from ferryman.data.layouts.common import IMAGE_ENDINGS, base_name, ending
+from ferryman.data.layouts.common import IMAGE_ENDINGS, VECTOR_ENDINGS, base_name, ending
 from ferryman.data.layouts.metadata import read_metadata
 from ferryman.data.layouts.parquet import read_parquet
 from ferryman.data.layouts.published import (
@@ -43,9 +43,10 @@ _LAYOUTS = (
     read_annotated,
 )
 _SHARD_RANGE = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}(.*)")
-# Nobody expects these to be read: a data set's documentation, and the notes of a label template.
+# Nobody expects these to be read: documentation, and what accompanies a label file or a scene.
 _DOCUMENTATION = re.compile(
-    r"(read_?me|licen[cs]e|copying|copyright|citation|changelog)([-_. ].*)?|.*\.training\.json",
+    r"(read_?me|licen[cs]e|copying|copyright|citation|changelog)([-_. ].*)?|"
+    r".*\.(training\.json|aux\.xml|ovr|wld|[tjp][fg]w|dbf|shx|prj|cpg|qix)",
     re.I,
 )
 _TABLES = ("csv", "tsv", "xlsx", "xls", "jsonl", "json", "xml", "parquet", "txt")
@@ -162,6 +163,8 @@ def _unused_warnings(container: Container, selection: Selection, ids: list[str])
 
 def _how_to_read_labels(container: Container, names: list[str], ids: list[str], prefix: str) -> str:
     """Advice on an unused label file. An option is suggested only if it was seen to work."""
+    if vectors := [name for name in names if ending(name) in VECTOR_ENDINGS]:
+        return f" To make a map from {vectors[0]}, pass it with --{prefix}labels."
     stems = {image.rpartition(".")[0] for image in ids}  # A file per image is not a table.
     names = [n for n in names if n.rpartition(".")[0] not in stems or ending(n) == "json"]
     for name in [name for name in names if _may_be_labels(name)][:_MOST_TRIED]:
@@ -180,7 +183,7 @@ def _how_to_read_labels(container: Container, names: list[str], ids: list[str], 
 
 
 def _may_be_labels(name: str) -> bool:
-    return ending(name) in _TABLES or "label" in base_name(name).lower()
+    return ending(name) in (*_TABLES, *VECTOR_ENDINGS) or "label" in base_name(name).lower()
 
 
 def _one_per_ending_first(names: list[str]) -> list[str]:

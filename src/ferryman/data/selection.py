@@ -64,6 +64,7 @@ class Selection:
     # Read masks and band files as ordinary images, as older runs and embeddings did.
     every_file: bool = False
     for_defects: bool = False  # Masks are wanted, and only `train` unless a split is named.
+    tag_column: str | None = None  # A column of lists to keep, besides those with a usual name.
     found_column: bool = False
     _used: set[str] = field(default_factory=set)
     _excluded: set[str] = field(default_factory=set)

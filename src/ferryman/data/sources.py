@@ -16,6 +16,7 @@ from ferryman.core.labels import UNLABELLED, named_labels
 from ferryman.core.results import Result
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
+from ferryman.core.tags import Tags
 from ferryman.core.warnings import warn
 from ferryman.data.classes import with_classes_as_in
 from ferryman.data.composites import EmbedAgain, Provenance, read_alike
@@ -23,8 +24,9 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.loading import read_images
 from ferryman.data.memory import as_array, from_memory
 from ferryman.data.origin import root_of, with_absolute_origin
-from ferryman.data.selection import ALL, ColumnRule, Selection
+from ferryman.data.selection import ALL, ColumnRule, Selection, column_key
 from ferryman.data.tables.label_files import read_labels
+from ferryman.data.tables.tags import own_tags, read_tags, tags_in_python
 
 _NAMELESS = "data"
 
@@ -54,6 +56,7 @@ class Source:
     merge_domains: bool = False
     every_file: bool = False  # These two are as in `Selection`.
     for_defects: bool = False
+    for_tags: bool = False
 
     @property
     def path(self) -> Path | None:
@@ -131,12 +134,14 @@ class _Reader:
             raise FerrymanError(
                 f"{source.name} holds embeddings, but images are needed. Pass the images instead."
             )
+        if source.for_tags:
+            return self._tagged(opened, source.labels)
         return opened if source.labels is None else self._labelled(opened, source.labels)
 
     def _own_selection(self) -> Selection:
         source = self.source
         rules = {LabelUse.UNREAD: ColumnRule.UNREAD, LabelUse.ASIDE: ColumnRule.PREFERRED}
-        overridden = source.labels is not None
+        overridden = source.labels is not None or source.for_tags
         return Selection(
             os.fspath(source.data) if source.path else source.name,
             source.split,
@@ -147,6 +152,7 @@ class _Reader:
             ColumnRule.UNREAD if overridden else rules.get(source.label_use, self._rule),
             source.every_file,
             source.for_defects,
+            self._column if source.for_tags else None,
         )
 
     def _read(self, data: Any, selection: Selection) -> ImagesOrEmbeddings:
@@ -164,7 +170,8 @@ class _Reader:
             arrays = {k: as_array(v) if hasattr(v, "detach") else v for k, v in data.items()}
             return from_arrays(arrays, name)
         if isinstance(data, tuple) and len(data) == 2:
-            return self._labelled(self._read(data[0], selection), data[1])
+            attach = self._tagged if self.source.for_tags else self._labelled
+            return attach(self._read(data[0], selection), data[1])
         if getattr(data, "ndim", None) == 2:
             return from_arrays({"embeddings": as_array(data)}, name)
         return from_memory(data, name)
@@ -188,6 +195,24 @@ class _Reader:
             )
         return opened.with_labels(values, names)
 
+    def _tagged(self, opened: Any, labels: Any) -> ImagesOrEmbeddings:
+        """Its classes are dropped, apart from the names that go with its logits."""
+        samples, name, wanted = opened.samples, self.source.name, self._column
+        if isinstance(labels, str | os.PathLike):
+            tags, columns = read_tags(Path(labels), opened.ids, wanted, root_of(opened))
+            samples, self.found_column = samples.with_columns(columns), True
+        elif labels is not None:
+            tags = tags_in_python(labels, len(opened), name)
+        else:
+            tags = samples.tags or own_tags(samples, wanted, name) or Tags.unchecked(len(opened))
+            self.found_column = bool(tags.names) and (
+                wanted is None or column_key(wanted) in ("label", *map(column_key, samples.columns))
+            )
+        samples = samples.with_labels(
+            np.full(len(opened), UNLABELLED), getattr(opened, "logit_names", [])
+        )
+        return replace(opened, samples=replace(samples, tags=tags))
+
 
 def _no_such_column(column: str, opened: list[ImagesOrEmbeddings]) -> FerrymanError:
     if has_it := [data for data in opened if column in data.samples.columns]:
@@ -206,10 +231,10 @@ def _wanted_part(
     use = source.label_use
     if settings.limit is not None and settings.limit < len(data):
         rows = sample_rows(len(data), settings.limit, settings.seed)
-        if use is LabelUse.SCARCE and (data.labels == UNLABELLED).any():
-            rows = np.union1d(rows, np.flatnonzero(data.labels != UNLABELLED))
+        if use is LabelUse.SCARCE and not data.samples.labelled.all():
+            rows = np.union1d(rows, np.flatnonzero(data.samples.labelled))
         data = data.take(rows)
-    rows = np.flatnonzero(data.labels != UNLABELLED)
+    rows = np.flatnonzero(data.samples.labelled)
     if use is LabelUse.REQUIRED and not len(rows):
         raise FerrymanError(
             f"{data.name} has no labels. Use one folder per class, or pass "

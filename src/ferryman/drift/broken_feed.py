@@ -1,7 +1,8 @@
 """Find frames that show nothing, or the same thing again and again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy
@@ -16,8 +17,9 @@ _MOST_COMPARED = 1_500
 _FEWEST, _FRACTION, _ENOUGH = 5, 0.1, 30  # A run is a tenth of the images, within these counts.
 _EXACT = 0.02  # Of the radius of near duplicates.
 _STEADY = [Statistic.BRIGHTNESS, Statistic.CONTRAST, Statistic.RED, Statistic.BLUE, Statistic.EDGES]
-_SAME_LOOK = 0.04
+_SAME_LOOK, _SAME_FRAME = 0.04, 0.1  # The second is a fraction of the usual distance.
 _BLACK, _WHITE, _FLAT = 8, 250, 4  # Grey levels.
+_Statistics = tuple[ImageStatistics, ImageStatistics] | None
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,47 @@ def broken_frames(
     source: SourceModel,
     points: np.ndarray,
     ids: Sequence[str],
-    statistics: tuple[ImageStatistics, ImageStatistics] | None,
+    statistics: _Statistics,
 ) -> BrokenFrames:
     """The blank and frozen frames. `statistics` are the source's and the target's, if known."""
+    return _broken(partial(_frozen, source), points, ids, statistics)
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """For a source without classes: the `usual` distance between two of its images.
+
+    Up to the fraction `repeated` of them show one frame.
+    """
+
+    usual: float
+    repeated: float = 0.0
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "Spacing":
+        some = points[sample_rows(len(points), _MOST_COMPARED, 0)]
+        usual = float(np.median(distances := euclidean_cost(some, some)))
+        same = (distances <= _SAME_FRAME * usual).sum(axis=1)
+        return cls(usual, float(np.quantile(same, 0.9) / len(some)))
+
+    def broken_frames(
+        self, points: np.ndarray, ids: Sequence[str], statistics: _Statistics
+    ) -> BrokenFrames:
+        def frozen(points: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, int]:
+            least = max(_shortest_run(len(points)), min(0.9, 3 * self.repeated) * len(points))
+            rows = np.zeros(len(points), bool)
+            frames = _mark_runs(within <= _SAME_FRAME * self.usual, least, rows)
+            return np.flatnonzero(rows), frames
+
+        return _broken(frozen, points, ids, statistics)
+
+
+def _broken(
+    find_frozen: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, int]],
+    points: np.ndarray,
+    ids: Sequence[str],
+    statistics: _Statistics,
+) -> BrokenFrames:
     rows, found = np.zeros(0, int), []
     for cause, blank, fraction in _blank(*statistics) if statistics else ():
         sentence = f"{fraction:.0%} of the images are {'black' if cause == 'dark' else 'white'}."
@@ -47,7 +87,7 @@ def broken_frames(
     within = euclidean_cost(points[some], points[some])
     if statistics:
         within = _as_pictured(within, *statistics)
-    frozen, frames = _frozen(source, points[some], within)
+    frozen, frames = find_frozen(points[some], within)
     if frames:
         fraction = len(frozen) / len(some)
         what = "the same frame" if frames == 1 else f"the same {frames} frames"
@@ -94,9 +134,17 @@ def _frozen(source: SourceModel, points: np.ndarray, within: np.ndarray) -> tupl
         alike = ((across <= reach) @ (1 / np.bincount(labels)[labels])) * len(points)
         alike *= (across <= reach).sum(axis=1) > 1
         least = np.maximum(_shortest_run(len(points)), 3 * np.maximum(burst, alike))
-        while (runs := (near := (within <= reach) & ~frozen).sum(axis=1) - least).max() >= 0:
-            frozen, frames = frozen | near[runs.argmax()], frames + 1
+        frames += _mark_runs(within <= reach, least, frozen)
     return np.flatnonzero(frozen), frames
+
+
+def _mark_runs(same: np.ndarray, least: np.ndarray | float, frozen: np.ndarray) -> int:
+    """Add the rows of each frame that occurs at `least` so often to `frozen`, and count those."""
+    frames = 0
+    while (runs := (near := same & ~frozen).sum(axis=1) - least).max() >= 0:
+        frozen |= near[runs.argmax()]
+        frames += 1
+    return frames
 
 
 def _shortest_run(n: int) -> float:

@@ -15,9 +15,9 @@ import numpy as np
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.groups import usable_codes
-from ferryman.core.samples import sample_rows
 from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet
+from ferryman.drift.broken_feed import Spacing
 from ferryman.drift.camera_faults import Appearance, camera_faults
 from ferryman.drift.causes import Explanation, explained
 from ferryman.drift.estimator import with_prefix
@@ -25,15 +25,15 @@ from ferryman.drift.image_statistics import measure_images
 from ferryman.drift.performance import FEWEST
 from ferryman.models.training_record import TrainingRecord
 from ferryman.stats.contamination import weighted_ranks
+from ferryman.stats.dependence import renumbered
 from ferryman.stats.intervals import Proportion, Rate
-from ferryman.stats.vectors import norms, squared_distances
+from ferryman.stats.vectors import norms
 
 _REFERENCE_ERRORS = 1.0  # Standard errors of the usual rate that are allowed for.
 # Of a failed image's excess score, the part that its whole differs by. Defects have about 0.2.
 _ALL_OVER, _MOSTLY = 0.4, 0.3
 _MOVED_RANK, _EXPLAINED = 0.75, 0.3
-_FEWEST_LABELS, _MOST_COMPARED = 5, 500
-_SAME_FRAME, _FROZEN = 0.1, 0.5  # Of the usual distance between parts, and of the images.
+_FEWEST_LABELS = 5
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,14 @@ class Failures:
     by_group: np.ndarray
     changes: list[Explanation]
     diagnosis: Explanation | None
-
-    @property
-    def frozen(self) -> float:
-        return max((e.share or 0 for e in self.changes if e.cause == "frozen"), default=0.0)
+    broken_fraction: float
 
 
 @dataclass(frozen=True)
 class FailureReference:
     """How a model scores the images of normal days. Their failure `rate` is the usual one.
 
-    `limit` is the rate that their number cannot tell from it, and `spacing` the usual distance
-    between the vectors of two parts.
+    `limit` is the rate that their number cannot tell from it.
     """
 
     scores: np.ndarray
@@ -68,7 +64,7 @@ class FailureReference:
     threshold: float
     rate: float
     limit: float
-    spacing: float
+    spacing: Spacing
     appearance: Appearance
 
     @classmethod
@@ -89,7 +85,7 @@ class FailureReference:
         rate = max(usual.value, 1 / (len(scores) + 1))
         limit = rate + _REFERENCE_ERRORS * np.sqrt(rate * (1 - rate) / usual.size)
         appearance = Appearance.of(images.with_ids(data.ids), np.zeros(len(data), int))
-        spacing = float(np.median(_distances(data)))
+        spacing = Spacing.of(data.embeddings)
         return cls(scores, lengths, threshold, usual.value, float(limit), spacing, appearance)
 
     def assess(self, data: Embeddings, images: ImageSet) -> Failures:
@@ -105,12 +101,16 @@ class FailureReference:
             worst = np.argsort(-scores, kind="stable")[: failed.sum()]
             diagnosis = explained(cause, _SENTENCES[cause], float(failed.mean()), data.ids, worst)
             faults = general if cause == "defects" else faults
-        codes = (
-            np.arange(len(data)) if groups is None else np.unique(groups, return_inverse=True)[1]
-        )
+        codes = np.arange(len(data)) if groups is None else renumbered(groups)
         by_group = np.bincount(codes, failed) / np.bincount(codes)
-        changes = [*self._frozen(data), *faults]
-        return Failures(failed, Rate.of(failed, groups), by_group, changes, diagnosis)
+        broken = self.spacing.broken_frames(
+            data.embeddings, data.ids, (self.appearance.statistics, statistics)
+        )
+        named = {each.cause for each in broken.explanations}
+        changes = [*broken.explanations, *(each for each in faults if each.cause not in named)]
+        return Failures(
+            failed, Rate.of(failed, groups), by_group, changes, diagnosis, broken.fraction
+        )
 
     def _cause(self, scores: np.ndarray, lengths: np.ndarray, has_fault: bool) -> str:
         failed = scores > self.threshold
@@ -128,27 +128,22 @@ class FailureReference:
         is_enough = expected >= _EXPLAINED * (failed.mean() - self.rate)
         return "false-alarms" if spread > _MOSTLY or (has_fault and is_enough) else "unclear"
 
-    def _frozen(self, data: Embeddings) -> list[Explanation]:
-        same = _distances(data) < _SAME_FRAME * self.spacing
-        if len(data) < FEWEST or (share := float(same.mean(axis=1).max())) < _FROZEN:
-            return []
-        rows = sample_rows(len(data), _MOST_COMPARED, 0)[same[same.sum(axis=1).argmax()]]
-        sentence = f"{share:.0%} of the images repeat the same frame."
-        return [explained("frozen", sentence, share, data.ids, rows)]
-
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         stated, arrays = self.appearance.to_stored()
         numbers = {name: each for name, each in vars(self).items() if isinstance(each, float)}
         arrays = {f"appearance.{name}": each for name, each in arrays.items()}
         arrays |= {"scores": self.scores, "lengths": self.lengths}
-        return numbers | {"appearance": stated}, arrays
+        spacing = {"spacing": self.spacing.usual, "repeated": self.spacing.repeated}
+        return numbers | spacing | {"appearance": stated}, arrays
 
     @classmethod
     def from_stored(
         cls, stated: Mapping[str, Any], arrays: Mapping[str, Any]
     ) -> "FailureReference":
         appearance = Appearance.from_stored(stated["appearance"], with_prefix("appearance", arrays))
-        return cls(arrays["scores"], arrays["lengths"], **{**stated, "appearance": appearance})
+        threshold, rate, limit = (stated[name] for name in ("threshold", "rate", "limit"))
+        spacing = Spacing(stated["spacing"], stated.get("repeated", 0.0))
+        return cls(arrays["scores"], arrays["lengths"], threshold, rate, limit, spacing, appearance)
 
 
 _SENTENCES = {
@@ -187,8 +182,3 @@ def _figures(data: Embeddings) -> tuple[float, np.ndarray, np.ndarray]:
     """The threshold, each image's score, and the length of its vector."""
     logits = np.array(data.logits, float)
     return float(logits[0, 0]), logits[:, 1], norms(data.embeddings).astype(float)
-
-
-def _distances(data: Embeddings) -> np.ndarray:
-    some = data.embeddings[sample_rows(len(data), _MOST_COMPARED, 0)]
-    return np.sqrt(squared_distances(some, some).clip(0))

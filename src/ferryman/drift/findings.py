@@ -9,6 +9,7 @@ from ferryman.core.results import NOT_IN_JSON
 from ferryman.data.duplicates import NearDuplicate
 from ferryman.drift.causes import Explanation
 from ferryman.drift.drift_test import Drift
+from ferryman.models.tags.scores import TagScore
 from ferryman.stats.intervals import Rate
 from ferryman.theory.bounds import LossFigures
 from ferryman.theory.dm import Certificate, ReferenceFigures
@@ -108,6 +109,7 @@ class SourceAudit:
     groups: Grouping | None = None
     cross_validated: bool = False  # Whether images that the model was fitted on were held out.
     failure_rate: float | None = None  # For defects, the fraction of the images that fail.
+    tags: dict[str, TagScore] = field(default_factory=dict)
 
 
 @dataclass
@@ -165,6 +167,8 @@ class TargetAudit:
     groups: Grouping | None = None
     near_duplicates: list[NearDuplicate] = field(default_factory=list)
     failure_rate: Rate | None = None  # For defects, the fraction of the images that fail.
+    tags: dict[str, TagScore] = field(default_factory=dict)  # For tags, if there are labels.
+    tag_shares: dict[str, float] = field(default_factory=dict)
     ids: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
     novelty: np.ndarray | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     sketch: Sketch | None = field(default=None, repr=False, metadata=NOT_IN_JSON)

@@ -33,7 +33,7 @@ class Sample:
 
 def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) -> Sample:
     """`given` is what the user passed as the labels of `data`."""
-    labelled, warnings = data.labels != UNLABELLED, []
+    labelled, warnings = data.samples.labelled, []
     fitted = labelled & (record is not None and record.recall(data.embeddings) != UNSEEN)
     chosen = chosen_for_training(given, data) & ~fitted
     for rows, reason in (
@@ -45,6 +45,7 @@ def fair_sample(data: Embeddings, given: object, record: TrainingRecord | None) 
             subject = counted(count, "label is", "labels are")
             warnings.append(f"{subject} left out, because {reason}.{remedy}")
     data = data.with_labels(np.where(fitted | chosen, UNLABELLED, data.labels), data.class_names)
+    data = data.with_tags(data.samples.tags and data.samples.tags.without(fitted | chosen))
     weights = None if labelled.all() else sampling_weights(given, data)
     weights = np.ones(len(data)) if weights is None else weights
     return Sample(data, fitted | chosen, weights, warnings)

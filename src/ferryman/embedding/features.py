@@ -193,7 +193,11 @@ class FeatureExtractor:
         return Features(vectors, grids, np.array(boxes, float))
 
     def _grids(self, pixels: np.ndarray, chosen: "list[Level]") -> tuple[np.ndarray, np.ndarray]:
-        """Return the vectors and the patch grids of a batch, from one pass."""
+        vectors, maps = self._maps(pixels, chosen)
+        return vectors, self.levels.grid(chosen, maps).permute(0, 2, 3, 1).cpu().numpy()
+
+    def _maps(self, pixels: np.ndarray, chosen: "list[Level]") -> tuple[np.ndarray, dict[Any, Any]]:
+        """Return the vectors and the feature maps of a batch, from one pass."""
         from ferryman.encoders.patches import recorded_maps
 
         try:
@@ -210,7 +214,7 @@ class FeatureExtractor:
                 f"{pixels.shape[1]} pixels ({cause_of(error)}). Let it resize them, or choose "
                 "another encoder."
             ) from error
-        return vectors, self.levels.grid(chosen, maps).permute(0, 2, 3, 1).cpu().numpy()
+        return vectors, maps
 
     @contextmanager
     def _runner(self) -> Iterator[Any]:

@@ -13,7 +13,9 @@ from PIL import Image
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
+from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import Preprocessing, resized
+from ferryman.core.samples import Samples
 from ferryman.data.decoding import Decoded, ToDecode, decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.memory import as_array, from_memory
@@ -48,8 +50,8 @@ def read_frames(
         try:
             if isinstance(opened, ImageSet):
                 job = opened._to_decode(row)
-            else:
-                job = ToDecode(_stored(opened[row]), composite)
+            elif not isinstance(job := opened[row], ToDecode):
+                job = ToDecode(_stored(job), composite)
             frame = _frame(job, resize)
         except UnreadableImageError as error:
             raise FerrymanError(f"{_name(opened, row)} cannot be read: {error}.") from error
@@ -61,6 +63,19 @@ def read_frames(
                 "black or white. Scale the images to that range."
             )
         yield frame
+
+
+def as_image_set(images: Any, composite: Composite) -> ImageSet:
+    """One image or many as a set. Files are named by their paths."""
+    if isinstance(opened := _opened(images, composite), ImageSet):
+        return opened
+    items: Sequence[Any] = opened
+    ids = [
+        os.fspath(each) if isinstance(each, str | os.PathLike) else str(row)
+        for row, each in enumerate(items)
+    ]
+    samples = Samples.of(np.full(len(ids), UNLABELLED), [], ids)
+    return ImageSet(_NAME, samples, lambda row: _stored(items[row]), _composite=composite)
 
 
 def box_in_image(box: Sequence[float], size: tuple[int, int], wanted: Preprocessing) -> list[float]:
@@ -83,7 +98,7 @@ def _opened(images: Any, composite: Composite) -> Sequence[Any] | ImageSet:
 
 
 def _is_one_image(images: Any, composite: Composite) -> bool:
-    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+    if isinstance(images, str | bytes | os.PathLike | Image.Image | ToDecode):
         return True
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) != 3:

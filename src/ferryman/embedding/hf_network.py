@@ -15,6 +15,7 @@ from ferryman.embedding.encoder_network import around_encoder
 from ferryman.embedding.input_format import InputFormat, input_format
 from ferryman.embedding.module_network import ModuleNetwork, first_channels
 from ferryman.embedding.network import (
+    MultiLabelError,
     Network,
     NetworkSpec,
     NoClassifierError,
@@ -45,7 +46,7 @@ def open_hf(spec: NetworkSpec, role: Role) -> Network | None:
         model, processor = (_copied if in_memory else _loaded)(transformers, spec, role)
         format = _format(spec.as_published(role), model, processor)
     if role is Role.MODEL:
-        _require_one_class_per_image(model.config, spec.name)
+        _require_a_classifier(model.config, spec)
         names = class_names(spec.classes) or _stated_classes(model.config)
         return ModuleNetwork(spec, role, _Logits(model).eval(), format, names)
     backbone = hf_models.TransformersBackbone(model).eval()
@@ -65,11 +66,12 @@ def open_hf(spec: NetworkSpec, role: Role) -> Network | None:
     return around_encoder(encoder, spec, role)
 
 
-def _require_one_class_per_image(config: Any, name: str) -> None:
+def _require_a_classifier(config: Any, spec: NetworkSpec) -> None:
     if config.problem_type == "regression":
-        raise NoClassifierError(name, "it predicts numbers (its problem_type is regression)")
-    if config.problem_type == "multi_label_classification" and config.num_labels > 1:
-        raise NoClassifierError(name, "it predicts several labels per image (it is multi-label)")
+        raise NoClassifierError(spec.name, "it predicts numbers (its problem_type is regression)")
+    is_multi_label = config.problem_type == "multi_label_classification" and config.num_labels > 1
+    if is_multi_label and not spec.multi_label:
+        raise MultiLabelError(spec.name)
 
 
 class _Logits(nn.Module):

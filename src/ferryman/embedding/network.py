@@ -41,6 +41,14 @@ class NoClassifierError(FerrymanError):
         )
 
 
+class MultiLabelError(FerrymanError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} predicts several labels per image (it is multi-label), and not one class. Use "
+            "it with --task tags, or pass it as --encoder."
+        )
+
+
 class DeviceError(FerrymanError):
     """A network cannot run on this device, although it can on a CPU."""
 
@@ -58,6 +66,7 @@ class NetworkSpec:
     transform: Callable[..., Any] | None = None
     resize: str | None = None
     channels: int | None = None  # The number of bands in the images to embed.
+    multi_label: bool = False  # Whether its outputs are taken as tags.
 
     @classmethod
     def of(cls, given: Any, **options: Any) -> "NetworkSpec":

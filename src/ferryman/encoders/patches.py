@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -96,6 +96,13 @@ class Levels:
             return [self.blocks[round(0.75 * len(self.blocks)) - 1]]
         return self.stages[-3:-1] or self.stages
 
+    def for_maps(self) -> list[Level]:
+        """From texture to meaning. A small network may repeat one."""
+        if not self.blocks:
+            return [self.stages[max(-len(self.stages), number)] for number in (-3, -2, -1)]
+        inner = (self.blocks[round(depth * len(self.blocks)) - 1] for depth in (0.5, 0.75))
+        return [*inner, self.last]
+
     def fitting_side(self, side: int) -> int:
         """Return the smallest side of an input, from `side` up, that every stride divides."""
         least = _FEWEST_TOKENS_PER_SIDE if self.blocks else 1
@@ -110,6 +117,16 @@ class Levels:
         return torch.cat(
             [_resampled(maps[each.layer], each, fine, shape) for each in chosen], dim=1
         )
+
+
+def side_by_side(chosen: list[Level], maps: dict[Layer, Tensor], size: Sequence[int]) -> Tensor:
+    """Each map with unit vectors, on the finest grid that divides an input of this size evenly."""
+    even = replace(finest(chosen), offset=0)
+    shape = [side // even.stride for side in size]
+    units = (functional.normalize(maps[each.layer], dim=1) for each in chosen)
+    return torch.cat(
+        [_resampled(*pair, even, shape) for pair in zip(units, chosen, strict=True)], 1
+    )
 
 
 def finest(levels: list[Level]) -> Level:
@@ -255,7 +272,7 @@ def _geometry(side: int, size: int, strided: list[tuple[int, int, float]]) -> tu
 
 def _resampled(values: Tensor, level: Level, onto: Level, shape: Sequence[int]) -> Tensor:
     """Interpolate a map at the centres of the cells of another level."""
-    if level.stride == onto.stride:
+    if (level.stride, level.offset) == (onto.stride, onto.offset):
         return values
     y, x = (
         (onto.offset - level.offset + (torch.arange(n) + 0.5) * onto.stride) / (own * level.stride)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.data.groups.names import are_numbered_sources
 from ferryman.data.tables.editing import as_stored
+from ferryman.labelling.notes import Notes
 from ferryman.labelling.store import LabelStore
 
 
@@ -59,26 +60,30 @@ def skip(store: LabelStore, rows: Sequence[int] | None, skipped: bool) -> str:
 
 
 def rename(store: LabelStore, old: str | None, new: str | None) -> str:
-    """Add a class, rename one, merge it into another, or drop an empty one."""
     with store.acting() as action:
-        slots, new = store.notes.slots, None if new is None else checked_name(new)
-        if old is not None and old not in slots:
-            raise FerrymanError(f"There is no class {old!r} any more, so nothing was changed.")
-        if old is None:
-            action.message = f"Added {new}"
-        elif new is None:
-            if old in store.labels.values():
-                raise FerrymanError(f"{old!r} has labelled images. Merge it into another class.")
-            action.message = f"Dropped {old}"
-        else:
-            action.message = (
-                f"Merged {old} into {new}" if new in slots else f"Renamed {old} to {new}"
-            )
+        new = None if new is None else checked_name(new)
+        action.message = rename_slot(store.notes, old, new, old in store.labels.values())
+        if old is not None and new is not None:
             action.renamed = old, new, store.file.rename(old, new)
-        slot = None if old is None else slots.pop(old)
-        if new is not None:
-            store.notes.add_classes([new], None if slot is None else {new: slot})
     return action.message
+
+
+def rename_slot(notes: Notes, old: str | None, new: str | None, is_used: bool) -> str:
+    """Add a class, rename one, merge it into another, or drop an empty one."""
+    if old is not None and old not in notes.slots:
+        raise FerrymanError(f"There is no class {old!r} any more, so nothing was changed.")
+    if old is None:
+        message = f"Added {new}"
+    elif new is None:
+        if is_used:
+            raise FerrymanError(f"{old!r} has labelled images. Merge it into another class.")
+        message = f"Dropped {old}"
+    else:
+        message = f"Merged {old} into {new}" if new in notes.slots else f"Renamed {old} to {new}"
+    slot = None if old is None else notes.slots.pop(old)
+    if new is not None:
+        notes.add_classes([new], None if slot is None else {new: slot})
+    return message
 
 
 def restore(store: LabelStore, wanted: bool) -> str:

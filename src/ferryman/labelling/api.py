@@ -1,7 +1,6 @@
-"""What the page can ask for and do. It also answers before the images are embedded."""
+"""What the page can ask for and do when each image gets one class."""
 
-import io
-import threading
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,53 +8,31 @@ from typing import Any
 import numpy as np
 
 from ferryman.core.errors import FerrymanError
-from ferryman.core.progress import watched
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import collected, warn
+from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
-from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import root_of
 from ferryman.data.tables.editing import LabelFile
 from ferryman.labelling import actions, saving
+from ferryman.labelling.active.learner import LearnerState
 from ferryman.labelling.active.zero_shot import ZeroShot
+from ferryman.labelling.base_api import BaseApi, Reply
 from ferryman.labelling.grids import Grids
+from ferryman.labelling.pictures import Pictures
+from ferryman.labelling.result import LabelResult
 from ferryman.labelling.session import Session
 from ferryman.labelling.store import ConflictError, LabelStore
 
-_SIDES = {False: 192, True: 1_200}
-Reply = dict[str, Any]
 
-
-class Pictures:
-    def __init__(self, images: ImageSet, ids: list[str], task: saving.Task) -> None:
-        self._task = task
-        row_of = {each: row for row, each in enumerate(images.ids)}
-        self._images, self._rows = images, [row_of[each] for each in ids]
-        self._reading = threading.Lock()  # An archive has one position.
-
-    def jpeg(self, row: int, large: bool) -> bytes:
-        with self._reading:
-            raw = self._images._to_decode(self._rows[row])
-        side, file = _SIDES[large], io.BytesIO()
-        image = decode(raw, side).copy()
-        image.thumbnail((side, side))
-        self._task.drawn(row, image, large).save(file, "JPEG", quality=92, subsampling=0)
-        return file.getvalue()
-
-
-class PageApi:
-    """Until it is `ready` it has only its `state`. An action answers with its `message`."""
+class PageApi(BaseApi):
+    requests = (*BaseApi.requests, "keep", "restore", "grid", "columns", "filter")
 
     def __init__(
         self, name: str, labels: Path, out: Path, task: saving.Task, overwrite: bool = False
     ) -> None:
-        self._overwrite = overwrite
-        self._paths = {"data": name, "labels": str(labels), "out": str(out), "task": task.name}
-        self._labels, self._out, self._task = labels, out, task
-        self._warnings, self._stage = collected(), ("Loading the encoder", 0.0)
-        self._saving, self.closed = threading.Lock(), threading.Event()
-        self.ready, self.saved = False, saving.SavedModel(out, task)
+        super().__init__(name, labels, out, task.name, overwrite)
+        self._task, self.saved = task, saving.SavedModel(out)
 
     def prepare(
         self,
@@ -66,7 +43,7 @@ class PageApi:
         groups: str,
         settings: Settings,
     ) -> None:
-        with watched(lambda *stage: setattr(self, "_stage", stage)):
+        with self._showing_progress():
             data = self._task.embedded(data, images)
         check_varied(data)
         self._stage = "Finding neighbours", 0.0
@@ -81,7 +58,10 @@ class PageApi:
         warn(*store.file.warnings)
         learner = self._task.learner(data, groups, store.reserve)
         self.session = Session(data, store, zero_shot, learner)
-        self.grids, self.pictures = Grids(self.session), Pictures(images, data.ids, self._task)
+        self.grids, self.pictures = (
+            Grids(self.session),
+            Pictures(images, data.ids, self._task.drawn),
+        )
         self.ready = True
 
     def _zero_shot(self, embeddings: np.ndarray) -> ZeroShot | None:
@@ -92,13 +72,37 @@ class PageApi:
             return None
         return ZeroShot(partial(prompts.cosines, embeddings)) if prompts else None
 
-    def state(self, measuring: bool = False) -> dict[str, Any]:
-        shared = self._paths | {"warnings": self._warnings}
-        if not self.ready:
-            return shared | {"stage": self._stage}
-        found, current = shared | self.session.state(measuring), self.session.current
-        model = {"model": self.saved.standing(current), "can_save": self._task.can_save(current)}
-        return found | model
+    def _state(self, measuring: bool) -> Reply:
+        found, current = self.session.state(measuring), self.session.current
+        return found | {"model": self._standing(current), "can_save": self._task.can_save(current)}
+
+    def _standing(self, current: LearnerState) -> str:
+        return self.saved.standing(lambda model: self._task.is_current(model, current))
+
+    def picture(self, number: int, **query: str) -> tuple[bytes, str]:
+        return self.pictures.jpeg(number, "large" in query), "image/jpeg"
+
+    def keep_fitting(self) -> None:
+        self.session.keep_fitting(self.closed.is_set)
+
+    def result(self) -> LabelResult:
+        if self.session.store.file.is_gone:
+            self.write_labels()
+        current, given = self.session.refit(), self.session.store.labels
+        counts = (
+            len(self.session.data),
+            len(given),
+            len(current.held),
+            dict(Counter(given.values())),
+        )
+        out = None if (standing := self._standing(current)) == "none" else self._out
+        result = LabelResult(self._labels, *counts, None, None, current.passed_over, out)
+        result.outdated, result.task = standing == "outdated", self.task
+        if current.assessment:
+            now = current.assessment.curve[-1]
+            result.accuracy, result.interval = now.accuracy, {"low": now.low, "high": now.high}
+            result.groups = current.assessment.groups
+        return result
 
     def label(self, changes: list[dict[str, Any]]) -> Reply:
         return {"message": actions.label(self.session.store, self._changes(changes))}
@@ -163,10 +167,6 @@ class PageApi:
         with self._saving:
             saving.save(self.session, self._task, self._out, self._overwrite)
         return {"message": "Saved the model and the predictions"}
-
-    def close(self) -> None:
-        with self._saving:
-            self.closed.set()
 
     def _changes(self, given: list[dict[str, Any]]) -> list[actions.Change]:
         return [actions.Change(self.row(c["row"]), c["label"], c.get("was")) for c in given]

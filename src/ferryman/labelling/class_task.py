@@ -1,6 +1,6 @@
 """Labelling for a classifier, which is stored as `fit` stores one."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
 from ferryman.labelling.saving import Task
 from ferryman.labelling.session import Session
-from ferryman.models.class_model import ClassModel
+from ferryman.models.class_model import ClassModel, Tile
 from ferryman.models.model import Model
 from ferryman.models.stored import model_meta
+from ferryman.models.tiles import tile_of
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
@@ -27,6 +28,7 @@ class ClassTask(Task):
     name = "classes"
 
     def embedded(self, data: ImagesOrEmbeddings, images: ImageSet) -> Embeddings:
+        self._tile = tile_of(images)
         return self.embedder.embed_all(data)[0]
 
     def learner(self, data: Embeddings, groups: str, reserve: list[int]) -> ActiveLearner:
@@ -39,7 +41,8 @@ class ClassTask(Task):
         self, name: str, session: Session, current: LearnerState
     ) -> tuple[Model, "Encoder | None"]:
         """It is the very classifier that the page measured, so it never saw a held-out label."""
-        return _model(name, session, current), self.embedder.encoder_to_store(session.data)
+        model = _model(name, session, current, self._tile)
+        return model, self.embedder.encoder_to_store(session.data)
 
     def is_current(self, model: Model, current: LearnerState) -> bool:
         classifier = current.classifier
@@ -54,7 +57,7 @@ class ClassTask(Task):
         )
 
 
-def _model(name: str, session: Session, current: LearnerState) -> ClassModel:
+def _model(name: str, session: Session, current: LearnerState, tile: Tile | None) -> ClassModel:
     if current.classifier is None:
         raise FerrymanError("A classifier needs labels of two classes. Label some more images.")
     function, classes = current.classifier.function, current.classifier.classes
@@ -73,6 +76,5 @@ def _model(name: str, session: Session, current: LearnerState) -> ClassModel:
     own = None if groups is None else groups[sample]
     detector = NoveltyDetector.around(sampled, function.predict(sampled), own)
     record = TrainingRecord.of(training, np.full(len(training), NOT_HELD_OUT))
-    return ClassModel(
-        name, classes, "self-trained", meta, function, detector, confusion=confusion, record=record
-    )
+    more: dict[str, Any] = {"confusion": confusion, "record": record, "tile": tile}
+    return ClassModel(name, classes, "self-trained", meta, function, detector, **more)

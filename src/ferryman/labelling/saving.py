@@ -1,7 +1,7 @@
 """What a session is for, and how its model is stored with a prediction for every image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -83,11 +83,13 @@ def save(session: Session, task: Task, out: Path, overwrite: bool) -> None:
 class SavedModel:
     """What the folder `out` holds, judged by its files, which also outlast a restart."""
 
-    def __init__(self, out: Path, task: Task) -> None:
-        self._out, self._task, self._changed = out, task, 0
+    def __init__(self, out: Path) -> None:
+        self._out, self._changed = out, 0
         self._model: Model | None = None
 
-    def standing(self, current: LearnerState) -> Literal["none", "outdated", "current"]:
+    def standing(
+        self, is_current: Callable[[Model], bool]
+    ) -> Literal["none", "outdated", "current"]:
         model = None
         with suppress(OSError, FerrymanError):
             if (changed := (self._out / MODEL_FILE).stat().st_mtime_ns) != self._changed:
@@ -95,4 +97,4 @@ class SavedModel:
             model = self._model
         if model is None:
             return "none"
-        return "current" if self._task.is_current(model, current) else "outdated"
+        return "current" if is_current(model) else "outdated"

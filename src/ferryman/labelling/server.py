@@ -22,16 +22,12 @@ from starlette.routing import Route
 from ferryman.core.errors import FerrymanError
 from ferryman.data.rasters.raster import UnreadableImageError
 from ferryman.labelling.access import AccessCheck
-from ferryman.labelling.api import PageApi
+from ferryman.labelling.base_api import BaseApi
 from ferryman.report.rendering import THEME
 
 _PAGE = Path(__file__).with_name("page")
-_FILES = {file.name: file for file in (THEME, *_PAGE.glob("*.css"), *_PAGE.glob("*.js"))}
+_FILES = {file.name: file for file in (THEME, *_PAGE.rglob("*.css"), *_PAGE.rglob("*.js"))}
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
-_ACTIONS = (
-    *("label", "keep", "skip", "rename", "restore", "undo"),
-    *("grid", "columns", "filter", "write_labels", "save", "close"),
-)
 _POLICY = (
     "default-src 'none'; script-src 'self' 'nonce-{}'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -39,12 +35,13 @@ _POLICY = (
 _HOST = "127.0.0.1"
 
 
-def application(api: PageApi, token: str) -> Starlette:
+def application(api: BaseApi, token: str) -> Starlette:
     def page(request: Request) -> Response:
         nonce, template = secrets.token_urlsafe(), (_PAGE / "index.html").read_text("utf-8")
         # Imports between the scripts must carry the token too.
         imports = {f"/page/{name}": f"/page/{name}?token={token}" for name in _FILES}
-        html = Template(template, autoescape=True).render(token=token, nonce=nonce, imports=imports)
+        values = {"token": token, "nonce": nonce, "imports": imports, "task": api.task}
+        html = Template(template, autoescape=True).render(values)
         return HTMLResponse(html, headers={"Content-Security-Policy": _POLICY.format(nonce)})
 
     def file(request: Request) -> Response:
@@ -53,20 +50,23 @@ def application(api: PageApi, token: str) -> Starlette:
         return FileResponse(found, media_type=_TYPES[found.suffix])
 
     def image(request: Request) -> Response:
-        row = request.path_params["row"]
-        if not api.ready or row >= len(api.session.data):
+        if not api.ready:
             raise HTTPException(404)
         try:
-            content = api.pictures.jpeg(row, "large" in request.query_params)
+            content, kind = api.picture(request.path_params["row"], **request.query_params)
+        except (LookupError, ValueError) as error:
+            raise HTTPException(404) from error
+        except FerrymanError as error:
+            raise HTTPException(404, str(error)) from error
         except UnreadableImageError as error:
             raise HTTPException(404, f"The image cannot be read any more: {error}.") from error
-        return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+        return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, kind)
 
     def state(request: Request) -> Response:
         return _json(api.state("measuring" in request.query_params))
 
     async def act(request: Request) -> Response:
-        if (action := request.path_params["action"]) not in _ACTIONS:
+        if (action := request.path_params["action"]) not in api.requests:
             raise HTTPException(404)
         return await run_in_threadpool(answer, action, await request.body(), request)
 
@@ -97,7 +97,7 @@ def _json(document: Any, status: int = 200) -> Response:
 
 
 @contextmanager
-def serving(api: PageApi, port: int) -> Iterator[str]:
+def serving(api: BaseApi, port: int) -> Iterator[str]:
     """Yield the page's address. Port 0 stands for any free one."""
     try:
         listener = socket.create_server((_HOST, port))

@@ -10,13 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ferryman.core.atomic import is_stream
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, cause_of
-from ferryman.core.outputs import check_writable
+from ferryman.core.errors import FerrymanError
 from ferryman.core.results import plain
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import log
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of, root_of
 from ferryman.data.sources import LabelUse, Source
@@ -25,6 +22,7 @@ from ferryman.embedding.provenance import open_for
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
 from ferryman.labelling.active.queries import Queue
 from ferryman.labelling.active.zero_shot import ZeroShot, suggested
+from ferryman.labelling.base_api import problem_of
 from ferryman.labelling.filters import Filter
 from ferryman.labelling.store import LabelStore
 
@@ -41,10 +39,17 @@ def open_pool(
     for_defects: bool = False,
 ) -> tuple[ImagesOrEmbeddings, ImageSet, dict[str, str]]:
     """The data without labels, its images, and the labels that it came with, by id."""
-    check_writable(labels, flag="--labels")
-    if is_stream(labels):
-        raise FerrymanError(f"{labels} cannot be read back, as labelling must. Change --labels.")
     source = Source(data, None, split, domain, label_use=LabelUse.UNREAD, for_defects=for_defects)
+    opened, images = open_with_images(source, encoder, settings)
+    file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
+    pairs = zip(opened.ids, opened.labels.tolist(), strict=True)
+    own = {image: opened.class_names[label] for image, label in pairs if label >= 0}
+    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images, own
+
+
+def open_with_images(
+    source: Source, encoder: Any, settings: Settings
+) -> tuple[ImagesOrEmbeddings, ImageSet]:
     (opened,) = open_for(replace(settings, label_column=None), source, encoder=encoder)
     try:
         images = images_of(opened)
@@ -52,10 +57,7 @@ def open_pool(
         raise FerrymanError(f"{error} Labelling needs the images: pass those.") from error
     if len(opened) < 2:
         raise FerrymanError(f"{opened.name} has only one image. Pass a folder of many.")
-    file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
-    pairs = zip(opened.ids, opened.labels.tolist(), strict=True)
-    own = {image: opened.class_names[label] for image, label in pairs if label >= 0}
-    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images, own
+    return opened, images
 
 
 class Session:
@@ -99,12 +101,7 @@ class Session:
         while not closed():
             if self.store.changed.wait(0.2):
                 self.store.changed.clear()
-                try:
-                    self.refit()
-                    self._problem = ""
-                except Exception as error:  # Labelling must go on, whatever befalls the model.
-                    self._problem = f"The model could not be refitted: {cause_of(error)}."
-                    log.warning(self._problem)
+                self._problem = problem_of(self.refit)
 
     def free(self) -> np.ndarray:
         """The images that may be asked about for training."""

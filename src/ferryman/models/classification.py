@@ -11,6 +11,7 @@ from ferryman.classifiers.validation import Validation
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.groups import Grouping, usable_codes
+from ferryman.core.labels import NoLabelsError
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.classes import check_shared_classes, classes_of, on_classes
@@ -81,7 +82,7 @@ def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None)
     named = classes_of(target)
     if source is None:
         if not named:
-            raise FerrymanError(
+            raise NoLabelsError(
                 f"{target.name} has no labels. Pass a label file as --labels (`ferryman label` and "
                 "`ferryman select` help to make one), or pass labelled images as --source. To "
                 "find defects, with these images as the good ones, pass --normal good."

@@ -33,10 +33,10 @@ class Model(ABC):
 
     Attributes
     ----------
-    task : {'classes', 'defects'}
+    task : {'classes', 'tags', 'defects', 'map'}
         What it was fitted for.
     classes : list of str
-        The classes that it can predict.
+        The classes or tags that it can predict.
     method : str
         The method that `fit` chose.
     estimator : FewLabelClassifier
@@ -74,7 +74,7 @@ class Model(ABC):
         images : image, list of images, batch, folder or embeddings
             An image is a path, a Pillow image, an array or a tensor. Embeddings are what `embed`
             returned or wrote, or an array of floats with shape (d,) or (n, d). A model for
-            defects takes only images.
+            defects or maps takes only images.
 
         Returns
         -------

@@ -9,15 +9,19 @@ from contextlib import contextmanager, suppress
 from itertools import combinations, count, zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from ferryman.core.atomic import atomic_path, is_stream, write_text
 from ferryman.core.errors import FerrymanError
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind, opening_with
 from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
+from ferryman.models.predictions import Predictions
 
 COLUMNS = ["id", "label", "confidence", "novel"]
 DEFECT_COLUMNS = ["id", "label", "score", "boxes"]
+AREA_COLUMNS = ["id", "label", "pixels", "share", "square_metres"]
 REVIEW, TRUE_LABEL, ENGINE = OPTIONAL_COLUMNS = "review", "true_label", "engine"
 # A row that a person has added lacks its confidence, and a spreadsheet saves `true` as TRUE.
 _is_per_image = csv_with(
@@ -30,8 +34,21 @@ _is_of_defects = csv_with(
 _is_per_group = opening_with(",n,label,", ",share_", ",low_", ",high_")
 
 
+_is_of_areas, _is_of_tags = csv_with([AREA_COLUMNS], lambda row: row[2]), opening_with("id,tags,p_")
+
+
 def _is_predictions(path: Path) -> object:
-    return _is_per_group(path) or _is_of_defects(path) or _is_per_image(path)
+    kinds = _is_per_group, _is_of_tags, _is_of_areas, _is_of_defects, _is_per_image
+    return any(kind(path) for kind in kinds)
+
+
+def tag_table(found: Predictions) -> Iterator[list]:
+    """The header, and then each image's tags and their probabilities."""
+    yield ["id", "tags", *(f"p_{name}" for name in found.classes)]
+    for image, label, row in zip(
+        found.ids, found.labels, np.asarray(found.probabilities), strict=True
+    ):
+        yield [image, label, *row.round(4).tolist()]
 
 
 def claim_predictions(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:

@@ -20,11 +20,13 @@ class Predictions:
         The name of each image. For an image in memory it is its position.
     labels : list of str
         The predicted class of each image. A model for defects gives its normal class, or 'defect'.
+        For tags, it is an image's tags joined by '|', and for a map the scene's commonest class.
     confidence : ndarray of shape (n,), or None
-        The probability of that class. A model for defects gives `scores` instead.
+        The probability of that class. A model for defects gives `scores` instead. For tags, it is
+        that of the least certain decision, and for a map the mean over its pixels.
     probabilities : ndarray of shape (n, k), or None
-        The probability of every class. It is None for defects, and if `predict` wrote a file and
-        there were more than 20 million probabilities.
+        The probability of every class or tag, or for a map each class's share of the scene. It is
+        None for defects, and if `predict` wrote a file and there were more than 20 million.
     classes : list of str
         The classes, in the order of the columns of `probabilities`.
     novel : ndarray of shape (n,), or None
@@ -37,10 +39,13 @@ class Predictions:
         For defects, how unusual each image is. It fails if that exceeds the model's `threshold`.
     maps : sequence of ndarray, or None
         For defects, each image's heat map, with the image's height and width, on the scale of the
-        scores.
+        scores. For a map, each pixel is 1 + its class's position in `classes`, and 0 where there is
+        no data. `predict` gives those only with `maps`.
     boxes : list of list of tuple, or None
         For defects, the left, top, right and bottom of each unusual region of a failed image, in
         its pixels. The worst region comes first.
+    tags : list of list of str, or None
+        For tags, those of each image whose probability is above the tag's threshold.
     """
 
     ids: list[str]
@@ -51,8 +56,9 @@ class Predictions:
     novel: np.ndarray | None = None
     review: np.ndarray | None = None
     scores: np.ndarray | None = None
-    maps: HeatMaps | None = None
+    maps: Sequence[np.ndarray] | None = None
     boxes: list[list[Box]] | None = None
+    tags: list[list[str]] | None = None
 
     @classmethod
     def _of(cls, ids: list[str], logits: np.ndarray, classes: list[str]) -> "Predictions":

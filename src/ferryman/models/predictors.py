@@ -27,9 +27,14 @@ from ferryman.models.foreign import (
     merged,
     names_for_numbers,
 )
+from ferryman.models.maps.model import MapModel
+from ferryman.models.maps.predictor import MapPredictor
+from ferryman.models.model import Model
 from ferryman.models.predictions import Predictions
 from ferryman.models.predictor import Batch, Predictor, side_of
 from ferryman.models.stored import stored_model
+from ferryman.models.tags.model import TagModel
+from ferryman.models.tags.predictor import TagPredictor, estimator_tag_logits
 from ferryman.models.training_record import UNSEEN
 from ferryman.stats.vectors import row_blocks
 
@@ -53,22 +58,16 @@ def open_predictor(
         return Predictor(Embedder(encoder, settings, image_size, layer))
     if stored := stored_model(model.what):
         _refuse_options(model, "weights", "classes", "mean", "std", "transform")
-        if isinstance(stored, DefectModel):
-            return DefectPredictor(stored, encoder, settings, image_size)
-        stored = cast(ClassModel, stored)
-        own = encoder is None and image_size is None
-        own = own and settings.resize in (None, stored.meta.get("resize"))
-        given = stored.encoder if encoder is None else encoder
-        embedder = Embedder(
-            given, settings, image_size, stored.layer, known_as=stored.meta if own else None
-        )
-        if encoder is not None:
-            embedder.follow(stored.meta)
-        return _OnEmbeddings(embedder, stored.name, stored.classes, _logits_of(stored), stored)
+        return _of_stored(stored, encoder, settings, image_size)
     if is_estimator(model.what):
         _refuse_options(model, "weights", "mean", "std", "transform")
-        names = _estimator_names(model, labelled)
         embedder = Embedder(encoder, settings, image_size, layer)
+        if model.multi_label:
+            names = class_names(model.classes) or (labelled.class_names if labelled else [])
+            return _OnEmbeddings(
+                embedder, model.name, names, partial(estimator_tag_logits, model.what, names)
+            )
+        names = _estimator_names(model, labelled)
         return _OnEmbeddings(embedder, model.name, names, partial(estimator_logits, model.what))
     network = Embedder(
         model, settings, image_size, layer if encoder is None else "backbone", role=Role.MODEL
@@ -76,6 +75,26 @@ def open_predictor(
     plain = replace(settings, resize=None)  # That describes the classifier.
     features = network if encoder is None else Embedder(encoder, plain, None, layer)
     return _OnImages(features, network, labelled)
+
+
+def _of_stored(
+    stored: Model, encoder: Any, settings: Settings, image_size: int | None
+) -> Predictor:
+    if isinstance(stored, DefectModel):
+        return DefectPredictor(stored, encoder, settings, image_size)
+    if isinstance(stored, MapModel):
+        return MapPredictor(stored, settings)
+    model = cast(ClassModel | TagModel, stored)
+    own = encoder is None and image_size is None
+    own = own and settings.resize in (None, model.meta.get("resize"))
+    given = model.encoder if encoder is None else encoder
+    embedder = Embedder(
+        given, settings, image_size, model.layer, known_as=model.meta if own else None
+    )
+    if encoder is not None:
+        embedder.follow(model.meta)
+    found = _OnEmbeddings(embedder, model.name, model.classes, _logits_of(model), model)
+    return TagPredictor(found, model) if isinstance(model, TagModel) else found
 
 
 def model_spec(model: Any, **options: Any) -> NetworkSpec | None:
@@ -103,11 +122,12 @@ class _OnEmbeddings(Predictor):
         name: str,
         classes: list[str],
         logits: Callable[[Embeddings], np.ndarray],
-        stored: ClassModel | None = None,
+        stored: ClassModel | TagModel | None = None,
     ) -> None:
         super().__init__(embedder, name)
         self._classes, self._logits, self.stored = classes, logits, stored
-        self.record, self.confusion = (stored.record, stored.confusion) if stored else (None, None)
+        self.record = stored.record if stored else None
+        self.confusion = getattr(stored, "confusion", None)
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         self._require_encoder(*opened)
@@ -120,7 +140,8 @@ class _OnEmbeddings(Predictor):
         self._require_encoder(opened)
         for batch in self._batches(opened):
             found = Predictions._of(batch.ids, *merged(self._logits(batch), self._classes))
-            found = self.stored._flagged(found, batch.embeddings) if self.stored else found
+            if isinstance(self.stored, ClassModel):
+                found = self.stored._flagged(found, batch.embeddings)
             self._check_record(batch)
             checks = self.record if (opened.labels >= 0).any() else None
             fitted = checks.recall(batch.embeddings) != UNSEEN if checks else None
@@ -129,7 +150,7 @@ class _OnEmbeddings(Predictor):
     def _check_record(self, data: Embeddings) -> None:
         """Another engine moves an embedding too far for the record to know it again."""
         apart = self.stored and engines_apart(self.stored.meta, data.meta)
-        if apart and self.record and (data.labels >= 0).any():
+        if apart and self.record and data.samples.labelled.any():
             self.record = None
             warn(
                 f"The model {self.name} and {data.name} were embedded by different engines "
@@ -214,7 +235,7 @@ def _streamed(embedder: Embedder, images: ImageSet) -> Iterator[tuple[Arrays, Im
         yield arrays, prepared.images.take(rows)
 
 
-def _logits_of(stored: ClassModel) -> Callable[[Embeddings], np.ndarray]:
+def _logits_of(stored: ClassModel | TagModel) -> Callable[[Embeddings], np.ndarray]:
     def logits(data: Embeddings) -> np.ndarray:
         stored._check(data)
         return stored.classifier.logits(data.embeddings)

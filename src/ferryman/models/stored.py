@@ -17,19 +17,25 @@ from ferryman.core.outputs import claim_folder, is_arrays, json_with, png_titled
 from ferryman.data import origin
 from ferryman.models.class_model import CLASSIFIER_FILE, ERRORS_FILE, ClassModel
 from ferryman.models.defects.model import DETECTOR_FILE, DefectModel
+from ferryman.models.maps.model import MAP_FILE, MapModel
 from ferryman.models.model import Model
 from ferryman.models.review import REVIEW_FILE, REVIEW_TITLE
+from ferryman.models.tags.model import TAGS_FILE, TagModel
 from ferryman.models.training_record import TrainingRecord
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
 
 MODEL_FILE, _RECORD_FILE = "model.json", "fitted_on.safetensors"
-_TASKS: dict[str, type[Model]] = {each.task: each for each in (ClassModel, DefectModel)}
+_TASKS: dict[str, type[Model]] = {
+    each.task: each for each in (ClassModel, TagModel, DefectModel, MapModel)
+}
 _ENCODER_FILES = ("encoder.json", "encoder.safetensors")
 OWN_FILES = {
     MODEL_FILE: json_with("class_names", "method", "embeddings"),
-    **dict.fromkeys((CLASSIFIER_FILE, _RECORD_FILE, ERRORS_FILE, DETECTOR_FILE), is_arrays),
+    **dict.fromkeys(
+        (CLASSIFIER_FILE, _RECORD_FILE, ERRORS_FILE, TAGS_FILE, DETECTOR_FILE, MAP_FILE), is_arrays
+    ),
     REVIEW_FILE: png_titled(REVIEW_TITLE),
     _ENCODER_FILES[0]: json_with("architecture", "preprocessing"),
     _ENCODER_FILES[1]: is_arrays,
@@ -88,12 +94,24 @@ def stored_model(given: Any) -> Model | None:
     return given if isinstance(given, Model) else None
 
 
+def stored_task(given: Any) -> str | None:
+    """The task of the model that an argument is or names, if Ferryman fitted it."""
+    if isinstance(given, str | os.PathLike) and is_model(os.fspath(given)):
+        return _task_in(Path(given), read_versioned_json(Path(given, MODEL_FILE)))
+    return given.task if isinstance(given, Model) else None
+
+
+def _task_in(folder: Path, description: dict[str, Any]) -> str:
+    if (task := description.get("task", ClassModel.task)) not in [*_TASKS]:
+        raise FerrymanError(f"{folder} is for the unknown task {task!r}. Upgrade Ferryman.")
+    return task
+
+
 def read_model(path: PathLike) -> Model:
     """Read all but the encoder, so that work on embeddings needs no torch."""
     folder = Path(os.fspath(path))
     description = read_versioned_json(folder / MODEL_FILE)
-    if (task := description.get("task", ClassModel.task)) not in [*_TASKS]:
-        raise FerrymanError(f"{folder} is for the unknown task {task!r}. Upgrade Ferryman.")
+    task = _task_in(folder, description)
 
     def read(name: str) -> dict[str, Any]:
         return read_arrays(folder / name) if (folder / name).exists() else {}

@@ -35,7 +35,7 @@ class TrainingRecord:
         """For each image its entry of `held_out`, or `UNSEEN`."""
         tree, tolerance = self._index
         _, rows = tree.query(embeddings @ self.axes, distance_upper_bound=tolerance)
-        return np.append(self.held_out, UNSEEN)[rows]
+        return np.append(self.held_out, np.int32(UNSEEN))[rows]
 
     @cached_property
     def _index(self) -> tuple["scipy.spatial.KDTree", float]:

@@ -183,12 +183,18 @@ class AlertRule:
         return replace(state, corrections=state.corrections | {cause: updated})
 
 
-def rate_has_risen(state: State, values: np.ndarray, limit: float) -> tuple[State, bool]:
-    """Continue the test that the mean of such `values`, which were observed, is within `limit`."""
-    e_values = log_e_values(values, min(1, limit), _RATES_ON_LABELS)
+def rate_has_risen(
+    state: State, values: np.ndarray, limit: float, on_labels: bool = False
+) -> tuple[State, bool]:
+    """Continue the test that the mean of such `values` is within `limit`. Labels have their own."""
+    e_values = log_e_values(values, float(np.clip(limit, 0.005, 1)), _RATES_ON_LABELS)
     e_values *= min(1.0, _MOST_COUNTED / len(values))
-    martingales, rejected = _continued(state.log_martingales, change_prior(state.batches), e_values)
-    return replace(state, batches=state.batches + 1, log_martingales=martingales), rejected
+    count = state.labelled_batches if on_labels else state.batches
+    before = state.log_martingales_on_labels if on_labels else state.log_martingales
+    after, rejected = _continued(before, change_prior(count), e_values)
+    if on_labels:
+        return replace(state, labelled_batches=count + 1, log_martingales_on_labels=after), rejected
+    return replace(state, batches=count + 1, log_martingales=after), rejected
 
 
 def _continued(

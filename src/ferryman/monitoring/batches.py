@@ -63,7 +63,7 @@ class Labels:
 
     @property
     def known(self) -> np.ndarray:
-        return self.classes != UNLABELLED
+        return (self.classes != UNLABELLED).reshape(len(self.classes), -1).any(axis=1)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Batch:
         known = labels.known
         rows = {key: row for row, key in enumerate(keys.tolist()) if known[row]}
         found = np.array([rows.get(key, -1) for key in self.keys.tolist()])
-        classes = np.where(found >= 0, labels.classes[found], self.labels.classes)
+        classes = np.where(found >= 0, labels.classes[found].T, self.labels.classes.T).T
         weights = np.where(found >= 0, labels.weights[found], self.labels.weights)
         return replace(self, labels=Labels(classes, weights))
 

@@ -1,32 +1,54 @@
 """The monitor of a classifier, which follows its accuracy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, cast
 
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.settings import Settings
+from ferryman.core.warnings import warn
+from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet
 from ferryman.drift.assessment import Assessment
 from ferryman.drift.estimator import Estimator, with_prefix
+from ferryman.drift.highlights import typical
+from ferryman.drift.judge import Audited
 from ferryman.drift.performance import ClassScores, Performance
 from ferryman.drift.reference import Reference
 from ferryman.monitoring.alerts import AlertRule, State
 from ferryman.monitoring.batches import Batch, BatchRecord, Findings, record_of
 from ferryman.monitoring.kept_networks import KeptJudge
 from ferryman.monitoring.migration import reference_of_layout_1
-from ferryman.monitoring.watching import Monitor
+from ferryman.monitoring.watching import Learnt, Monitor, Start
+
+_ENOUGH = 300
 
 
 @dataclass(frozen=True)
 class ClassMonitor(Monitor):
     """`estimator` is that of `reference`, which always has one here."""
 
+    task: ClassVar[str] = "classes"
     measure: ClassVar[str] = "accuracy"
     reference: Reference
     estimator: Estimator
     judge: KeptJudge | None
+
+    @classmethod
+    def start(cls, given: Start) -> Learnt:
+        data, images, predictor = grouped(given.data, given.groups), given.images, given.predictor
+        uses_logits = given.description.classifier != "nearest-mean"
+        reference = Reference(
+            data, images, uses_logits=uses_logits, seed=given.seed, record=predictor.record
+        )
+        reference.warn_of_flaws(predictor.name)
+        description = replace(given.description, class_names=reference.names)
+        estimator = _checked_estimator(reference)
+        audited = Audited(reference.source, images, data.meta, predictor.independent)
+        judge = KeptJudge.of(given.judge(audited), given.folder)
+        monitor = cls(given.folder, description, given.networks, reference, estimator, judge)
+        return monitor, data.samples.groups, typical(reference.source.side, data.ids)
 
     @property
     def level(self) -> float:
@@ -82,3 +104,30 @@ class ClassMonitor(Monitor):
                 raise KeyError("judge")
             judge = KeptJudge(stated["name"], stated["network"], estimator)
         return reference, reference.estimator, judge
+
+
+class MapMonitor(ClassMonitor):
+    """Its images are points of scenes. A judge would see a whole window, and not its centre."""
+
+    task: ClassVar[str] = "map"
+
+    @classmethod
+    def start(cls, given: Start) -> Learnt:
+        return super().start(replace(given, judge=lambda _: None))
+
+
+def _checked_estimator(reference: Reference) -> Estimator:
+    if (estimator := reference.estimator) is None:
+        raise FerrymanError(
+            f"{reference.name} has too few labelled images to learn what is normal. Give at least "
+            "ten, including two of the same class. A few hundred are better."
+        )
+    model, performance = estimator.model, estimator.performance
+    warn(*performance.calibration(model, model.priors).warnings)
+    if performance.size < _ENOUGH:
+        warn(
+            f"{reference.name} has only {counted(performance.size, 'distinct labelled image')}, so "
+            f"only a large loss will raise an alert. With {_ENOUGH} or more, the monitor is more "
+            "sensitive."
+        )
+    return estimator

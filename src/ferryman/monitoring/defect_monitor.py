@@ -1,24 +1,26 @@
 """The monitor of a model for defects, which follows the fraction of parts that pass."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.groups import NONE, Groups
+from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
 from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.drift.assessment import ExpectedErrors
-from ferryman.drift.causes import FAILURE_CAUSES
-from ferryman.drift.failures import FailureReference, checked, in_words
+from ferryman.drift.causes import EXAMPLES, FAILURE_CAUSES
+from ferryman.drift.failures import FailureReference, checked, in_words, with_good_groups
 from ferryman.drift.findings import Estimate, NovelShare
+from ferryman.models.defects.predictor import DefectPredictor
 from ferryman.models.defects.targets import as_good_or_defect
 from ferryman.monitoring.alerts import State, rate_has_risen
 from ferryman.monitoring.batches import PASS_RATE, Batch, BatchRecord, Findings, Labels
-from ferryman.monitoring.watching import Monitor
+from ferryman.monitoring.watching import Learnt, Monitor, Start
 from ferryman.stats.intervals import Rate
 
 _ALERTS = {
@@ -37,10 +39,25 @@ class DefectMonitor(Monitor):
     that failed as their `errors`.
     """
 
+    task: ClassVar[str] = "defects"
     measure: ClassVar[str] = "pass rate"
     reference: FailureReference
     kinds: list[str]
     rule: str | None
+
+    @classmethod
+    def start(cls, given: Start) -> Learnt:
+        model, data = (
+            cast(DefectPredictor, given.predictor).model,
+            with_good_groups(given.data, given.groups),
+        )
+        reference = FailureReference.of(
+            data, cast(ImageSet, given.images), model.record, model.held_out
+        )
+        groups, good = data.samples.groups, data.take(np.flatnonzero(data.labels != 1))
+        description, rule = replace(given.description, n=len(good)), groups.rule if groups else None
+        monitor = cls(given.folder, description, given.networks, reference, model.kinds, rule)
+        return monitor, groups, good.take(sample_rows(len(good), EXAMPLES, given.seed)).ids
 
     @property
     def level(self) -> float:
@@ -50,8 +67,10 @@ class DefectMonitor(Monitor):
     def proportions(self) -> dict[str, float]:
         return self._shares(self.reference.rate)
 
-    def with_own_classes(self, data: ImagesOrEmbeddings) -> ImagesOrEmbeddings:
-        return as_good_or_defect(data, self.description.class_names[0], self.kinds)
+    def checked(self, data: ImagesOrEmbeddings, label_file: object) -> ImagesOrEmbeddings:
+        return super().checked(
+            as_good_or_defect(data, self.description.class_names[0], self.kinds), label_file
+        )
 
     def usable_labels(self, batch: Batch) -> Labels | None:
         """Those of failed parts are what tells, so they need not be a random sample."""
@@ -68,7 +87,7 @@ class DefectMonitor(Monitor):
             Estimate(found.rate.value, found.rate.low, found.rate.high),
             NovelShare(None, 0.0, 1.0),
             [*filter(None, [found.diagnosis]), *found.changes],
-            found.frozen,
+            found.broken_fraction,
         )
 
     def step(self, state: State, batch: Batch, alerted: bool) -> tuple[State, BatchRecord]:
@@ -105,7 +124,7 @@ class DefectMonitor(Monitor):
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         fitted, arrays = self.reference.to_stored()
-        return {"task": "defects", "fitted": fitted, "kinds": self.kinds, "rule": self.rule}, arrays
+        return {"fitted": fitted, "kinds": self.kinds, "rule": self.rule}, arrays
 
     @staticmethod
     def own_fields(document: Mapping[str, Any], arrays: Mapping[str, Any]) -> tuple[Any, ...]:

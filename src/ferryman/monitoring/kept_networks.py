@@ -39,8 +39,14 @@ class KeptNetworks:
     embeddings: dict[str, Any]
     width: int
 
+    def specs(self, folder: Path) -> tuple[NetworkSpec | None, NetworkSpec | None]:
+        model, encoder = (
+            _spec(kept, folder) if kept else None for kept in (self.model, self.encoder)
+        )
+        return model, encoder
+
     def scored(self, folder: Path, data: ImagesOrEmbeddings, settings: Settings) -> Embeddings:
-        model, encoder = (kept and _spec(kept, folder) for kept in (self.model, self.encoder))
+        model, encoder = self.specs(folder)
         pictured = isinstance(data, ImageSet)
         if pictured and not (model or encoder):
             raise FerrymanError(
@@ -51,7 +57,7 @@ class KeptNetworks:
             check_space("the monitor's reference", self.width, self.embeddings, data)
         plain = replace(settings, resize=None)  # The stored networks have theirs.
         with collecting():  # Any warnings from loading were given when the monitor was started.
-            predictor = open_predictor(model or None, encoder, plain, None, self.layer)
+            predictor = open_predictor(model, encoder, plain, None, self.layer)
             predictor.embedder.known_as = self.embeddings
             if pictured and predictor.embedder.spec:
                 predictor.embedder.expect(data)

@@ -3,49 +3,39 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import cast
 
-import numpy as np
 import safetensors
 
 from ferryman.core.atomic import atomic_folder, write_json
-from ferryman.core.embeddings import Embeddings
-from ferryman.core.errors import FerrymanError, counted
+from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
-from ferryman.core.groups import Grouping, Groups
+from ferryman.core.groups import Grouping
 from ferryman.core.labels import class_name
 from ferryman.core.outputs import claim_folder, is_of_kind, json_with, refuse_to_replace_input
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
-from ferryman.data.groups.finding import grouped
-from ferryman.data.images import ImageSet, ImagesOrEmbeddings
+from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any
 from ferryman.data.resizing import thumbnails
-from ferryman.drift.causes import EXAMPLES, NO_PIXELS
-from ferryman.drift.estimator import Estimator
-from ferryman.drift.failures import FailureReference, with_good_groups
-from ferryman.drift.highlights import typical
-from ferryman.drift.judge import Audited, JudgeChoice
-from ferryman.drift.reference import Reference
+from ferryman.drift.causes import NO_PIXELS
+from ferryman.drift.judge import JudgeChoice
 from ferryman.embedding.network import NetworkSpec
-from ferryman.models.defects.predictor import DefectPredictor
 from ferryman.models.predictor import Predictor
 from ferryman.models.predictors import classifier_name
-from ferryman.monitoring.class_monitor import ClassMonitor
+from ferryman.monitoring.class_monitor import ClassMonitor, MapMonitor
 from ferryman.monitoring.defect_monitor import DefectMonitor
 from ferryman.monitoring.history import HISTORY_FILE, create_history
 from ferryman.monitoring.kept_networks import (
     ENCODER_FOLDER,
     JUDGE_FOLDER,
     MODEL_FOLDER,
-    KeptJudge,
     KeptNetworks,
     check_copy,
     keep_networks,
 )
-from ferryman.monitoring.watching import Description, Monitor
+from ferryman.monitoring.tag_monitor import TagMonitor
+from ferryman.monitoring.watching import Description, Monitor, Start
 
 DESCRIPTION_FILE, _REFERENCE_FILE = "monitor.json", "reference.safetensors"
 PAGE_FILE, METRICS_FILE = "monitor.html", "metrics.prom"
@@ -60,13 +50,16 @@ _FILES = (
 _NETWORKS = MODEL_FOLDER, ENCODER_FOLDER, JUDGE_FOLDER
 _LAYOUT = 2
 _TRIED = 16
-_ENOUGH = 300
+_MONITORS: dict[str, type[Monitor]] = {
+    each.task: each for each in (ClassMonitor, TagMonitor, DefectMonitor, MapMonitor)
+}
 
 
 @dataclass(frozen=True)
 class MonitorOptions:
     """The options of `monitor start` that have these names."""
 
+    task: str
     model: NetworkSpec | None
     has_encoder: bool
     tolerance: float
@@ -113,77 +106,31 @@ def start_monitor(
         description = Description(
             kind, name, data.name, len(data), data.logit_names, size, options.tolerance
         )
-        learn = _for_defects if isinstance(predictor, DefectPredictor) else _for_classes
-        monitor, groups, shown = learn(
-            (folder, description, networks), data, images, predictor, options, settings.seed
+        given = Start(
+            folder,
+            description,
+            networks,
+            data,
+            images,
+            predictor,
+            options.groups,
+            options.judge,
+            settings.seed,
         )
+        monitor, groups, shown = _MONITORS[options.task].start(given)
         _save(monitor)
         create_history(folder, thumbnails(images, shown))
     return replace(monitor, folder=out), groups.grouping if groups else None
 
 
-_Common = tuple[Path, Description, KeptNetworks]
-_Learnt = tuple[Monitor, Groups | None, list[str]]  # With the ids of some typical images.
-
-
-def _for_classes(
-    common: _Common,
-    data: Embeddings,
-    images: ImageSet | None,
-    predictor: Predictor,
-    options: MonitorOptions,
-    seed: int,
-) -> _Learnt:
-    (folder, description, networks), data = common, grouped(data, options.groups)
-    uses_logits = description.classifier != "nearest-mean"
-    reference = Reference(data, images, uses_logits=uses_logits, seed=seed, record=predictor.record)
-    reference.warn_of_flaws(predictor.name)
-    description = replace(description, class_names=reference.names)
-    estimator = _checked_estimator(reference)
-    audited = Audited(reference.source, images, data.meta, predictor.independent)
-    judge = KeptJudge.of(options.judge(audited), folder)
-    monitor = ClassMonitor(folder, description, networks, reference, estimator, judge)
-    return monitor, data.samples.groups, typical(reference.source.side, data.ids)
-
-
-def _for_defects(
-    common: _Common,
-    data: Embeddings,
-    images: ImageSet | None,
-    predictor: Predictor,
-    options: MonitorOptions,
-    seed: int,
-) -> _Learnt:
-    model, data = cast(DefectPredictor, predictor).model, with_good_groups(data, options.groups)
-    reference = FailureReference.of(data, cast(ImageSet, images), model.record, model.held_out)
-    groups, good = data.samples.groups, data.take(np.flatnonzero(data.labels != 1))
-    folder, description, networks = common
-    description = replace(description, n=len(good))
-    rule = groups.rule if groups else None
-    monitor = DefectMonitor(folder, description, networks, reference, model.kinds, rule)
-    return monitor, groups, good.take(sample_rows(len(good), EXAMPLES, seed)).ids
-
-
-def _checked_estimator(reference: Reference) -> Estimator:
-    if (estimator := reference.estimator) is None:
-        raise FerrymanError(
-            f"{reference.name} has too few labelled images to learn what is normal. Give at least "
-            "ten, including two of the same class. A few hundred are better."
-        )
-    model, performance = estimator.model, estimator.performance
-    warn(*performance.calibration(model, model.priors).warnings)
-    if performance.size < _ENOUGH:
-        warn(
-            f"{reference.name} has only {counted(performance.size, 'distinct labelled image')}, so "
-            f"only a large loss will raise an alert. With {_ENOUGH} or more, the monitor is more "
-            "sensitive."
-        )
-    return estimator
-
-
 def _save(monitor: Monitor) -> None:
     own, arrays = monitor.to_stored()
-    document = {"format": FORMAT, "layout": _LAYOUT, **asdict(monitor.description)}
+    document = {
+        "format": FORMAT,
+        "layout": _LAYOUT,
+        "task": monitor.task,
+        **asdict(monitor.description),
+    }
     document |= {"networks": asdict(monitor.networks), **own}
     write_arrays(monitor.folder / _REFERENCE_FILE, arrays)
     write_json(monitor.folder / DESCRIPTION_FILE, document)
@@ -207,7 +154,7 @@ def load_monitor(folder: Path) -> Monitor:
         description = Description(
             **{each.name: document[each.name] for each in fields(Description)}
         )
-        kind = DefectMonitor if document.get("task") == "defects" else ClassMonitor
+        kind = _MONITORS[document.get("task", ClassMonitor.task)]
         networks = KeptNetworks(**document["networks"])
         return kind(folder, description, networks, *kind.own_fields(document, arrays))
     except (KeyError, TypeError, OSError, safetensors.SafetensorError) as error:

@@ -11,17 +11,15 @@ import numpy as np
 
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted, listed
-from ferryman.core.labels import UNLABELLED, relabel
+from ferryman.core.labels import UNLABELLED
 from ferryman.core.samples import Samples, sample_rows
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
-from ferryman.data.classes import classes_of, with_classes_as_in
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_if_any, root_of
 from ferryman.data.resizing import thumbnails
 from ferryman.data.sources import Source, open_sources
 from ferryman.drift.causes import EXAMPLES, NO_PIXELS
-from ferryman.drift.labelled_sample import fair_sample
 from ferryman.drift.performance import FEWEST
 from ferryman.monitoring.batches import (
     Batch,
@@ -35,7 +33,6 @@ from ferryman.monitoring.history import History, open_history
 from ferryman.monitoring.repeats import aliases_of, fresh_rows, keys_of
 from ferryman.monitoring.watching import Monitor
 
-NOVEL = "novel"
 _RETRY = timedelta(minutes=30)  # Within this time, the same command again is not a new delivery.
 
 
@@ -61,15 +58,15 @@ def add_batch(
     settings: Settings,
 ) -> tuple[BatchRecord, bool]:
     """Return its record, and whether it is new. The slow work is done before any lock is taken."""
-    names, pictured = monitor.description.class_names, isinstance(opened, ImageSet)
+    pictured = isinstance(opened, ImageSet)
     if given.date and is_future(given.date):
         raise FerrymanError(f"--date {given.date} is in the future. Correct it.")
-    opened = _with_checked_labels(monitor.with_own_classes(opened), names, label_file)
+    opened = monitor.checked(opened, label_file)
     with open_history(monitor.folder) as history:
         latest = history.latest()  # Two that start together may finish in either order.
     data = monitor.networks.scored(monitor.folder, opened, settings)
     keys, aliases = keys_of(opened, data), aliases_of(data.embeddings)
-    labels = _labels_of(data, names, label_file)
+    labels = monitor.labels_of(data, label_file)
     origin = str(root) if (root := root_of(opened)) else None
     with open_history(monitor.folder) as history:
         keys = history.as_known(keys, aliases, pictured)
@@ -107,7 +104,6 @@ def add_labels(
     monitor: Monitor, label_file: object, given: BatchName, settings: Settings
 ) -> BatchRecord:
     """Add labels to a recorded batch, whose images need not exist any more."""
-    names = monitor.description.class_names
     with open_history(monitor.folder, to_write=True) as history:
         number = _one_batch(monitor, history.records(), given, ", or give its images")
         batch = history.batch(number, monitor.performance)
@@ -115,9 +111,9 @@ def add_labels(
         bare = Embeddings(
             np.zeros((n, 1)), Samples.of(np.full(n, UNLABELLED), [], batch.ids), name=batch.name
         )
-        (data,) = open_sources(Settings(settings.label_column), Source(bare, label_file))
-        data = _with_checked_labels(monitor.with_own_classes(data), names, label_file)
-        labels = _labels_of(bare.with_labels(data.labels, data.class_names), names, label_file)
+        source = Source(bare, label_file, for_tags=monitor.task == "tags")
+        data = monitor.checked(open_sources(Settings(settings.label_column), source)[0], label_file)
+        labels = monitor.labels_of(replace(bare, samples=data.samples), label_file)
         return _apply_labels(monitor, history, {number: batch}, batch.keys, labels)[0]
 
 
@@ -143,7 +139,7 @@ def _new_batch(
 ) -> Batch:
     examples = [data.ids[row] for row in sample_rows(len(data), EXAMPLES, 0)]
     name, date = given.name or data.name, given.date or now_text()
-    labels = Labels(np.full(len(data), UNLABELLED), np.ones(len(data)))
+    labels = Labels(np.full(findings.predicted.shape, UNLABELLED), np.ones(len(data)))
     return Batch(name, date, data.ids, keys, findings, labels, examples, now_text(), origin)
 
 
@@ -173,31 +169,6 @@ def _replay(monitor: Monitor, history: History, changed: list[int]) -> None:
         batch, before = history.batch(number, monitor.performance), history.record(number)
         state, record = monitor.step(state, batch, before is not None and before.alerted)
         history.set_record(number, record, state)
-
-
-def _with_checked_labels(
-    data: ImagesOrEmbeddings, names: list[str], label_file: object
-) -> ImagesOrEmbeddings:
-    """Refuse unknown labels, since a typing error must not count as an error of the classifier."""
-    data = with_classes_as_in([*names, NOVEL], data)
-    if unknown := [name for name in classes_of(data) if name not in (*names, NOVEL)]:
-        place = (
-            label_file if isinstance(label_file, str) else getattr(label_file, "name", data.name)
-        )
-        raise FerrymanError(
-            f"{place} has the labels {listed(unknown)}, which the monitor does not know. Its "
-            f"classes are {listed(names)}. Correct the labels, use the label {NOVEL!r} for images "
-            "of a new class, or pass --ignore-labels."
-        )
-    return data
-
-
-def _labels_of(data: Embeddings, names: list[str], label_file: object) -> Labels:
-    """The labels that were not chosen for training. Novel images form one further class."""
-    sample = fair_sample(data, label_file, None)
-    warn(*sample.warnings)
-    classes = relabel(sample.data.labels, data.class_names, [*dict.fromkeys([*names, NOVEL])])
-    return Labels(classes, sample.weights)
 
 
 def _one_batch(

@@ -59,6 +59,25 @@ def write_defect_audit(
     _write(folder, document, targets, html)
 
 
+def write_tag_audit(
+    folder: Path,
+    document: Mapping[str, Any],
+    source: SourceAudit,
+    targets: list[TargetAudit],
+    images: list[ImageSet | None],
+) -> None:
+    """The same files for a model for tags. `images` are the source's and then each target's."""
+    examples = ([i for each in target.explanations for i in each.examples] for target in targets)
+    shown = [*zip(targets, map(thumbnails, images[1:], examples), strict=True)]
+    usual = [*thumbnails(images[0], source.examples).values()]
+    _write(
+        folder,
+        document,
+        targets,
+        rendered("tag_audit.html", document=document, source=source, targets=shown, usual=usual),
+    )
+
+
 def _write(
     folder: Path, document: Mapping[str, Any], targets: list[TargetAudit], html: str
 ) -> None:

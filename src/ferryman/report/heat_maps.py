@@ -1,29 +1,28 @@
 """Draw heat maps, alone and over their images, and write the folder of `predict --maps`."""
 
 import io
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from ferryman.core.atomic import write_bytes, write_text
-from ferryman.core.errors import FerrymanError
-from ferryman.core.outputs import claim_folder, png_titled
+from ferryman.core.outputs import png_titled
 from ferryman.core.progress import progress
 from ferryman.data.decoding import decode
 from ferryman.data.images import ImageSet
 from ferryman.models.heat_maps import Box, CoarseMap
 from ferryman.models.predictions import Predictions
-from ferryman.report.rendering import is_page, rendered
+from ferryman.report.map_folders import PAGE_FILE, claim_maps, file_stems
+from ferryman.report.rendering import is_page, jpeg, rendered
 
 if TYPE_CHECKING:
     from ferryman.models.defects.model import DefectModel
 
-PAGE_FILE, _TITLE = "index.html", "Heat map"
+_TITLE = "Heat map"
 _SHOWN, _SIDE = 24, 320
 _WARM, _HOT, _OPACITY = np.array([255, 200, 0]), np.array([255, 0, 0]), 0.55
 
@@ -69,30 +68,19 @@ def worst_parts(
         image, failed = image.resize(tuple(size)), each.score > model.threshold
         boxes = each.map.boxes(model.threshold) if failed else []
         good = decode(model.examples.nearest_to(each.vector)).resize(image.size)
-        pictures = [*map(_jpeg, (image, overlaid(image, each.map, model.threshold, boxes), good))]
+        pictures = [*map(jpeg, (image, overlaid(image, each.map, model.threshold, boxes), good))]
         parts.append(Part(shown.ids[row], each.score, failed, pictures))
     return sorted(parts, key=lambda part: -part.score)
 
 
 class MapFolder:
-    """A map has its image's name. If two would share one, the folders are kept too."""
-
     def __init__(
         self, folder: Path, ids: list[str], overwrite: bool, inputs: Iterable[object]
     ) -> None:
-        self.folder, self._names = folder, dict(zip(ids, _file_names(ids), strict=True))
-        for given in (inputs := [*inputs]):
-            if isinstance(given, str | Path) and folder.resolve().is_relative_to(
-                Path(given).resolve()
-            ):
-                raise FerrymanError(
-                    f"--maps {folder} lies in the input {given}, where the maps would be taken for "
-                    "images. Choose another folder."
-                )
+        self.folder = folder
+        self._names = {each: f"{stem}.png" for each, stem in zip(ids, file_stems(ids), strict=True)}
         kinds = dict.fromkeys(self._names.values(), png_titled(_TITLE))
-        claim_folder(
-            folder, {PAGE_FILE: is_page("The most unusual")} | kinds, overwrite, inputs, "--maps"
-        )
+        claim_maps(folder, {PAGE_FILE: is_page("The most unusual")} | kinds, overwrite, inputs)
 
     def write(self, model: "DefectModel", images: ImageSet, found: Predictions) -> None:
         notes = PngImagePlugin.PngInfo()
@@ -112,23 +100,3 @@ class MapFolder:
             worst=worst_parts(model, images.with_ids(found.ids), np.asarray(found.scores)),
         )
         write_text(self.folder / PAGE_FILE, page)
-
-
-def _file_names(ids: list[str]) -> list[str]:
-    # An id from a table may be any text, and must not lead out of the folder.
-    safe = (re.sub(r'(?<![^/])\.+(?![^/])|[\x00-\x1f\\:*?"<>|]', "_", each) for each in ids)
-    paths = [PurePosixPath(each.strip("/") or "_") for each in safe]
-    for names in (
-        [path.stem for path in paths],
-        [str(path.with_name(path.stem)) for path in paths],
-        [*map(str, paths)],
-    ):
-        if len({name.casefold() for name in names}) == len(names):
-            return [f"{name}.png" for name in names]
-    return [f"{path}-{row}.png" for row, path in enumerate(paths)]
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=88)
-    return file.getvalue()

@@ -36,6 +36,7 @@ class Commands:
     given: Mapping[str, Any]
     number: int
     has_images: bool = False
+    can_adapt: bool = True  # Whether `fit` can take the source for this task.
 
     def to_measure(self, budget: int) -> list[str]:
         file, shared = f"sample-{self.number}.csv", (*_NETWORK, *_SOURCE, *_READING)
@@ -49,6 +50,8 @@ class Commands:
         return _lines(["select", target, *select, *chosen], ["audit", source, target, *audited])
 
     def to_adapt(self, found: TargetAudit) -> list[str]:
+        if not self.can_adapt:
+            return []
         file, target = f"labels-{self.number}.csv", self.given.get("target")
         shared = self._options("split", "domain", "encoder", *_READING)
         fitted = [*self._options("source", *_SOURCE), "--out", f"adapted-{self.number}"]

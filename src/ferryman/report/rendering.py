@@ -1,10 +1,12 @@
 """Fill in a template. Every page is one file that needs no network and no scripts."""
 
 import base64
+import io
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from ferryman.core.errors import counted
 from ferryman.core.names import readable
@@ -36,3 +38,8 @@ def rendered(template: str, **values: Any) -> str:
 def is_page(title: str) -> Kind:
     """A test for a page of ours whose title starts with `title`."""
     return opening_with('<meta name="ferryman-format"', f"<title>{title}")
+
+
+def jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=88)
+    return file.getvalue()

@@ -17,6 +17,7 @@ from ferryman.data.composites import Provenance
 from ferryman.data.images import ImageSet, by_band_groups, concatenate
 from ferryman.data.pixels import Pixels, load_pixels
 from ferryman.data.resizing import WholeImage
+from ferryman.data.scenes.windows import are_scenes, cut_into_windows
 from ferryman.data.sources import LabelUse, Source, open_images
 from ferryman.training.plan import PretrainPlan, with_stored
 from ferryman.training.recipe import Recipe
@@ -35,6 +36,7 @@ class TrainingData:
     shared: bool
     like: Provenance | None = None  # The encoder that the run starts from.
     run: Provenance | None = None  # The run itself, once it has begun.
+    windows: bool | None = None  # Whether scenes are cut. By default, the images decide.
 
     def selection(self) -> dict[str, Any]:
         """The options that chose the images, for the plan."""
@@ -58,7 +60,13 @@ class TrainingData:
             settings = replace(settings, label_column=self.settings.label_column)
         run = Provenance("the run", Composite.of(plan.data))
         sources = [replace(each, every_file=run.composite.first_bands) for each in sources]
-        return replace(self, sources=sources, settings=settings, run=run)
+        return replace(
+            self,
+            sources=sources,
+            settings=settings,
+            run=run,
+            windows=bool(plan.data.get("windows")),
+        )
 
     def open(self, recipe: Recipe) -> tuple[ImageSet, ImageSet | None]:
         """The images to train on, and those to validate on."""
@@ -75,6 +83,12 @@ class TrainingData:
         images = concatenate(sets[: len(sources)], " + ".join(source.name for source in sources))
         if recipe.needs_labels:
             images = _labelled(images, recipe.method)
+        elif (
+            are_scenes(images) and not self.settings.resize
+            if self.windows is None
+            else self.windows
+        ):
+            images = cut_into_windows(images, self.settings.skip_unreadable, self.settings.seed)
         if self.settings.limit is not None:
             images = images.take(sample_rows(len(images), self.settings.limit, self.settings.seed))
         return images, sets[-1] if held_out else None

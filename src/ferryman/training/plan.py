@@ -267,6 +267,7 @@ class RefinePlan(ResumablePlan):
     range: list[float] | None = None
     resize: str | None = None
     groups: str | None = None
+    windows: bool | None = None  # Whether the images are scenes, which are cut.
 
     def __post_init__(self) -> None:
         if self.method == "whitening" and (self.matcher or self.dim):

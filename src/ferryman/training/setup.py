@@ -16,6 +16,7 @@ from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.pixels import Pixels, typical_side
+from ferryman.data.scenes.windows import Windows
 from ferryman.embedding.loading import resolve
 from ferryman.embedding.network import NetworkSpec, Role
 from ferryman.embedding.provenance import provenance_of
@@ -94,6 +95,7 @@ class TrainingSetup:
         if classes and (recipe.method == "supervised" or request.dim is None):
             recipe = replace(recipe, head=replace(recipe.head, dim=len(classes)))
         record = {"name": images.name, "n": n, "fingerprint": fingerprint(pixels, recipe)}
+        record |= {"windows": True} if isinstance(images, Windows) else {}
 
         def start_with(batch: int) -> Checkpoint:
             plan = PretrainPlan(

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 from ferryman.core.options import Option, PathLike
 from ferryman.core.outputs import claim_folder
 from ferryman.core.settings import FastOptions, Settings
-from ferryman.core.warnings import warn
 from ferryman.workflows import options as o
 from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.verb import verb
@@ -51,6 +49,7 @@ def audit(
     ] = None,
     encoder: o.ModelEncoder = None,
     model: Annotated[Any, o.model_option("The classifier to audit.", o.WITHOUT_MODEL)] = None,
+    task: o.ModelTask = None,
     weights: o.Weights = None,
     classes: o.Classes = None,
     mean: o.Mean = None,
@@ -126,6 +125,7 @@ def audit(
     A target may have all, some or none of its labels. If it has only some, they must be a random
     sample, such as `select --for audit` draws. Labels that the model was fitted on are left out.
     For a model for defects, it tells whether more parts fail than in the source, and why.
+    For tags, the accuracy is the mean F1 score of an image, and for a map that on random pixels.
 
     Returns
     -------
@@ -139,22 +139,14 @@ def audit(
     'label-free'
     """
     asked = locals() | shared
-    from ferryman.core.embeddings import engine_of
     from ferryman.data.sources import LabelUse, Source, target_sources
-    from ferryman.drift.auditing import AuditOptions, check_sets, run_audit
-    from ferryman.embedding.provenance import open_for
-    from ferryman.models.defects.predictor import DefectPredictor, defect_model
-    from ferryman.models.predictors import (
-        classifier_name,
-        first_labelled,
-        model_spec,
-        open_predictor,
-    )
-    from ferryman.report.audit_page import AUDIT_FILES, write_audit
+    from ferryman.drift.auditing import AuditOptions
+    from ferryman.models.predictors import model_spec
+    from ferryman.report.audit_page import AUDIT_FILES
     from ferryman.report.next_steps import Commands
-    from ferryman.report.verdict import verdict
-    from ferryman.workflows.audit_defects import audit_defects
     from ferryman.workflows.judge_choice import choose_judge
+    from ferryman.workflows.tasks import task_of, with_task
+    from ferryman.workflows.tasks.base import AuditRequest, ModelRequest
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
@@ -173,12 +165,8 @@ def audit(
         ]
         claim_folder(folder, AUDIT_FILES, overwrite, inputs)
     sources = target_sources(given, target_labels, target_split, target_domain)
-    opened = open_for(
-        settings,
-        Source(source, source_labels, source_split, source_domain, "source", LabelUse.ALL_OR_NONE),
-        *sources,
-        model=spec,
-        encoder=encoder,
+    known = Source(
+        source, source_labels, source_split, source_domain, "source", LabelUse.ALL_OR_NONE
     )
     options = AuditOptions(
         [each.labels for each in sources],
@@ -186,38 +174,13 @@ def audit(
         partial(choose_judge, judge, settings),
         settings,
     )
-    if detector := defect_model(spec):
-        inspecting = DefectPredictor(detector, encoder, settings, image_size)
-        return audit_defects(opened, inspecting, options, fail_under, folder)
-    check_sets(opened, options)
-    predictor = open_predictor(spec, encoder, settings, image_size, layer, first_labelled(*opened))
-    done = run_audit(opened, predictor, options)
-    for found in done.targets:
-        found.passed = found.reaches(fail_under)
-        found.verdict = verdict(found, done.source.accuracy, fail_under)
-        warn(*(f"{found.name}: {warning}" for warning in found.warnings))
-    result = AuditResult(
-        classifier_name(done.classifier, predictor),
-        done.source,
-        done.targets,
-        done.classifier,
-        done.sets[0].data.meta.get("encoder"),
-        normalize,
-        negatives,
-        settings.seed,
-        fail_under,
-        None if fail_under is None else all(found.passed for found in done.targets),
-        folder,
-        date=date.today().isoformat(),
-        image_size=predictor.image_size(done.sets[0].data),
-        engine=", ".join(dict.fromkeys(engine_of(each.data.meta) for each in done.sets)),
+    arguments = {name: value for name, value in asked.items() if _is_chosen(name, value)}
+
+    def commands(number: int, has_images: bool) -> Commands:
+        return Commands(arguments | _arguments_of(sources[number - 1]), number, has_images)
+
+    using = ModelRequest(spec, encoder, settings, image_size, layer)
+    request = AuditRequest([known, *sources], options, fail_under, folder, commands)
+    return with_task(
+        task_of(spec, task), lambda chosen: chosen.audit(using, request), known, settings
     )
-    if folder:
-        images = [each.images for each in done.sets]
-        arguments = {name: value for name, value in asked.items() if _is_chosen(name, value)}
-        commands = [
-            Commands(arguments | _arguments_of(each), number, images[number] is not None)
-            for number, each in enumerate(sources, 1)
-        ]
-        write_audit(folder, result.to_dict(), done.source, done.targets, images, commands)
-    return result

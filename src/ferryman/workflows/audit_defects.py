@@ -66,6 +66,7 @@ def audit_defects(
         None,
         out,
         date=date.today().isoformat(),
+        task=model.task,
     )
     if out:
         pairs = zip(images[1:], targets, strict=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ferryman.core.errors import counted
 from ferryman.core.formats import FORMAT
 from ferryman.core.results import Result, Table, number, percent
+from ferryman.workflows.score_tables import tag_table
 
 if TYPE_CHECKING:
     from ferryman.drift.findings import SourceAudit, TargetAudit
@@ -37,6 +38,9 @@ class AuditResult(Result):
         The side of the images that the classifier saw, where that is known.
     engine : str
         The arithmetic behind the features: float32, int8 or float16, or several if they differ.
+    task : {'classes', 'tags', 'defects', 'map'}
+        What the model is for. For tags, each accuracy is the mean F1 score of an image, and `tags`
+        has each tag's precision and recall. For a map, the images are points of the scenes.
     normalized, negatives, seed, fail_under, out
         As given.
     """
@@ -56,14 +60,16 @@ class AuditResult(Result):
     date: str = ""
     image_size: int | None = None
     engine: str = "float32"
+    task: str = "classes"
 
     def summary(self) -> list[str | Table]:
-        header = ["target", "images", "accuracy", "estimate", "class-mean shift", "noise level"]
+        unit = "point" if self.task == "map" else "image"
+        header = ["target", f"{unit}s", "accuracy", "estimate", "class-mean shift", "noise level"]
         measure = "cross-validated accuracy" if self.source.cross_validated else "accuracy"
         in_groups = f", in {self.source.groups}" if self.source.groups else ""
         parts: list[str | Table] = [
             f"Classifier: {self.classifier_name}",
-            f"Source {self.source.name}: {counted(self.source.n, 'image')}, "
+            f"Source {self.source.name}: {counted(self.source.n, unit)}, "
             f"{counted(len(self.source.classes), 'class', 'classes')}, "
             f"{measure} {percent(self.source.accuracy)}{in_groups}",
             Table([*header, "drift p-value", "novel"], [_row(target) for target in self.targets]),
@@ -78,9 +84,12 @@ class AuditResult(Result):
                 parts.append(
                     f"  The classifier never sees {unseen:.0%} of the pixels, at the edges."
                 )
-        if self.passed is not None:
-            parts.append(f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}.")
-        return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
+        return [*parts, *self._closing()]
+
+    def _closing(self) -> list[str]:
+        gate = [f"{'Passed' if self.passed else 'Failed'} --fail-under {self.fail_under}."]
+        report = [f"The report is {self.out / 'report.html'}."] if self.out else []
+        return gate * (self.passed is not None) + report
 
 
 def _row(target: "TargetAudit") -> list[str]:
@@ -102,16 +111,24 @@ def _row(target: "TargetAudit") -> list[str]:
 
 @dataclass
 class DefectAuditResult(AuditResult):
-    """The same attributes, with the summary for defects."""
+    """The same attributes, with a verdict for each target in place of the table."""
 
     def summary(self) -> list[str | Table]:
-        source = self.source
         parts: list[str | Table] = [
             f"Model: {self.classifier_name}",
-            f"Source {source.name}: {counted(source.n, 'image')}, of which "
-            f"{percent(source.failure_rate)} fail",
+            f"Source {self.source.name}: {counted(self.source.n, 'image')}, {self._usual()}",
         ]
         for target in self.targets:
             parts.append(f"{target.name}: {target.verdict}")
             parts += [f"  {each.cause}: {each.sentence}" for each in target.explanations]
-        return parts + ([f"The report is {self.out / 'report.html'}."] if self.out else [])
+            parts += [tag_table(target.tags)] if target.tags else []
+        return [*parts, *self._closing()]
+
+    def _usual(self) -> str:
+        return f"of which {percent(self.source.failure_rate)} fail"
+
+
+@dataclass
+class TagAuditResult(DefectAuditResult):
+    def _usual(self) -> str:
+        return f"F1 score {percent(self.source.accuracy)}"

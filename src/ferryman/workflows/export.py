@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from ferryman.core.atomic import is_stream
 from ferryman.core.composite import Composite
@@ -116,13 +116,11 @@ def export(
     from ferryman.embedding.loading import resolve
     from ferryman.embedding.network import NetworkSpec, Role
     from ferryman.embedding.provenance import open_for
-    from ferryman.models.defects.model import DefectModel
-    from ferryman.models.export.defects import ExportedDetector
     from ferryman.models.export.files import write_int8, write_onnx, write_torch
     from ferryman.models.export.folders import write_hf, write_timm
-    from ferryman.models.export.graph import Exported
     from ferryman.models.export.overwriting import claim_export
     from ferryman.models.stored import stored_model
+    from ferryman.workflows.tasks import TASKS
 
     out, spec = Path(out), NetworkSpec.of(encoder, image_size=image_size, resize=resize)
     format = _format_for(out, format)
@@ -141,15 +139,7 @@ def export(
         )
     source = model.encoder if model else spec
     network = None if source is None else resolve(NetworkSpec.of(source), Role.ENCODER).as_encoder()
-    if not isinstance(model, DefectModel):
-        module = Exported(network, cast(Any, model))
-    elif network and format in _SUFFIXES and not int8:
-        module = ExportedDetector(network, model)
-    else:
-        raise FerrymanError(
-            f"{model.name} finds defects, and its threshold holds only for its own encoder in full "
-            "precision. Export it to an .onnx or .pt2 file, without --int8."
-        )
+    module = TASKS[model.task if model else "classes"].exported(network, model, format, int8)
     error = None
     if int8:
         images = Source(calibration, split=split, label_use=LabelUse.UNREAD, merge_domains=True)

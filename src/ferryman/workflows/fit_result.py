@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from ferryman.models.classification import GroupAccuracy
     from ferryman.models.defects.fitting import Detection
     from ferryman.models.review import Review
+    from ferryman.models.tags.scores import TagScore
 
-_CLASSES_SHOWN = _GROUPS_SHOWN = _SUSPECTS_SHOWN = 10
+SHOWN = 10
 
 
 @dataclass
@@ -25,17 +26,17 @@ class FitResult(Result):
     ----------
     out : Path
         The model folder.
-    task : {'classes', 'defects'}
+    task : {'classes', 'tags', 'defects', 'map'}
         What the model is for.
     method : str
         The method that was chosen.
     classes : list of str
-        The classes that the model can predict.
+        The classes or tags that the model can predict.
     n_labelled, n_unlabelled, n_source : int
-        The number of images of each kind that it was given.
+        The number of images of each kind that it was given. For a map, the labels are points.
     cross_validation : dict of str to float
         The accuracy of each method on held-out labels of the target. With `balanced`, it is the
-        mean recall.
+        mean recall. For tags, it is the mean F1 score of an image.
     interval : dict of str to float, or None
         The `low` and `high` ends of the 95% interval for the chosen method, or for defects that of
         the recall.
@@ -63,15 +64,20 @@ class FitResult(Result):
         is calibrated for on `n_calibration` groups, and whether those were `never_fitted` on.
         `recall` has the `value`, `low` and `high` of the fraction of held-out defects that failed.
         `left_out` are the good images that were too unusual to count.
+    tags : dict of str to TagScore
+        For tags, each one's `threshold`, and its held-out `precision`, `recall` and
+        `average_precision`. The first two rates have a `value`, a `low` and a `high` end.
+    iou : dict of str to float
+        For a map, each class's intersection over union on the held-out points.
     """
 
     out: Path
     method: str
     classes: list[str]
     n_labelled: int
-    n_unlabelled: int
-    n_source: int
-    cross_validation: dict[str, float]
+    n_unlabelled: int = 0
+    n_source: int = 0
+    cross_validation: dict[str, float] = field(default_factory=dict)
     interval: dict[str, float] | None = None
     recall: dict[str, float] = field(default_factory=dict)
     balanced: bool = False
@@ -81,6 +87,8 @@ class FitResult(Result):
     review: "Review | None" = None
     task: str = "classes"
     detection: "Detection | None" = None
+    tags: "dict[str, TagScore]" = field(default_factory=dict)
+    iou: dict[str, float] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return str(self.out)
@@ -94,7 +102,7 @@ class FitResult(Result):
             for name, accuracy in self.cross_validation.items()
         ]
         measure = "cross-validated " + ("mean recall" if self.balanced else "accuracy")
-        weakest = sorted(self.recall.items(), key=lambda pair: pair[1])[:_CLASSES_SHOWN]
+        weakest = sorted(self.recall.items(), key=lambda pair: pair[1])[:SHOWN]
         recalls = [[name, percent(recall)] for name, recall in weakest]
         heading = "weakest classes" if len(weakest) < len(self.recall) else "class"
         return [
@@ -129,7 +137,7 @@ class FitResult(Result):
         ]
 
     def _weakest_groups(self) -> list[Table]:
-        weakest = sorted(self.by_group, key=lambda each: (each.accuracy, -each.n))[:_GROUPS_SHOWN]
+        weakest = sorted(self.by_group, key=lambda each: (each.accuracy, -each.n))[:SHOWN]
         rows = [[each.name, f"{each.n:,}", percent(each.accuracy)] for each in weakest]
         heading = "weakest groups" if len(weakest) < len(self.by_group) else "group"
         return [Table([heading, "images", "accuracy"], rows)] if rows else []
@@ -172,8 +180,7 @@ class FitResult(Result):
     def _likely_suspects(self) -> list[str | Table]:
         likely = [each for each in self.suspects if each.likely]
         rows = [  # Other labels never make it certain.
-            [s.id, s.label, s.suggested, f"{min(s.score, 0.99):.0%}"]
-            for s in likely[:_SUSPECTS_SHOWN]
+            [s.id, s.label, s.suggested, f"{min(s.score, 0.99):.0%}"] for s in likely[:SHOWN]
         ]
         if not likely:
             return []
@@ -182,49 +189,3 @@ class FitResult(Result):
             "--json lists them all.",
             Table(["image", "label", "suggested", "probability that it is wrong"], rows),
         ]
-
-
-@dataclass
-class DefectFitResult(FitResult):
-    """The same attributes, with the summary for defects."""
-
-    detection: "Detection" = field(kw_only=True)
-
-    def summary(self) -> list[str | Table]:
-        from ferryman.models.defects.fitting import counts_groups
-
-        found, units = self.detection, "groups of " * counts_groups(self.groups) + "good images"
-        defects = f" and {counted(found.n_defects, 'defective one')}" * bool(found.n_defects)
-        parts: list[str | Table] = [
-            f"Fitted a detector from {counted(found.n_good, 'good image')}{defects}.",
-            *self._held_out(),
-            f"An image fails if its score is above {found.threshold:.2f}. That is calibrated on "
-            f"{found.n_calibration:,} held-out {units}, so that at most "
-            f"{percent(found.false_alarms)} of new good images fail on average.",
-        ]
-        if found.more_for_one_percent:
-            parts.append(f"A rate of 1% needs {found.more_for_one_percent:,} more {units}.")
-        if found.recall:
-            parts.append(f"Of the defects, it found {found.recall} while they were held out.")
-        if len(self.recall) > 1:
-            weakest = sorted(self.recall.items(), key=lambda pair: pair[1])[:_CLASSES_SHOWN]
-            parts.append(Table(["kind", "recall"], [[k, percent(each)] for k, each in weakest]))
-        return [*parts, *self._likely_suspects(), f"The model is in {self.out}."]
-
-    def _held_out(self) -> list[str]:
-        if self.groups and self.groups.too_few:
-            return [
-                f"They form only {self.groups}, so good parts from a new one may fail more often."
-            ]
-        return [f"The good ones form {self.groups}, which were held out whole."] * bool(self.groups)
-
-    def _likely_suspects(self) -> list[str | Table]:
-        rows = [
-            [s.id, f"{s.score:.2f}", "left out" if s.id in self.detection.left_out else "good"]
-            for s in self.suspects[:_SUSPECTS_SHOWN]
-        ]
-        opening = (
-            f"Good images that may be defective: {len(self.suspects):,}. Removing any that are "
-            "lowers the threshold. `ferryman label --task defects` shows them with their maps."
-        )
-        return [opening, Table(["image", "score", "counted as"], rows)] if rows else []

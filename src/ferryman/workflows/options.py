@@ -144,10 +144,30 @@ Std = Annotated[
 Task = Annotated[
     str | None,
     Option(
-        "What the model is for: classes gives each image a class, and defects passes or fails it "
-        "and shows where. Default: defects with `normal` or `false_alarms`, and otherwise classes.",
+        "What the model is for: classes gives each image one class, tags any number, defects "
+        "passes or fails it, and map gives a class to each pixel. Default: what the options and "
+        "the labels imply, and otherwise classes.",
         "NAME",
-        choices=("classes", "defects"),
+        choices=("classes", "tags", "defects", "map"),
+    ),
+]
+ModelTask = Annotated[
+    str | None,
+    Option(
+        "With tags, the labels and your own model's outputs are read as any number of tags per "
+        "image. Default: what the model or the labels imply, and otherwise classes.",
+        "NAME",
+        choices=("classes", "tags"),
+    ),
+]
+Zoom = Annotated[
+    float | None,
+    Option(
+        "For a map, how much the scenes are enlarged for the encoder. Half the zoom takes a "
+        "quarter of the time. Default: 2, or for slides what gives one micron per pixel.",
+        "FACTOR",
+        least=0.001,
+        most=16,
     ),
 ]
 Normal = Annotated[

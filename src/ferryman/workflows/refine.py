@@ -154,7 +154,8 @@ def refine(
     """Adapt a published encoder to your images, in minutes.
 
     The network stays frozen. It embeds five views of each image, and a small mapping is learnt
-    from the outputs of several of its layers. No labels are needed.
+    from the outputs of several of its layers. No labels are needed. Scenes and slides are cut into
+    windows.
 
     Returns
     -------
@@ -172,6 +173,7 @@ def refine(
 
     from ferryman.data.groups.finding import check_groups
     from ferryman.data.images import concatenate
+    from ferryman.data.scenes.windows import are_scenes, cut_into_windows
     from ferryman.data.sources import LabelUse, Source, each_of, open_images
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import provenance_of
@@ -220,6 +222,10 @@ def refine(
         check_groups(plan.groups or groups, images.samples, images.name)
         if not reads_labels:
             images = images.with_labels(np.full(len(images), -1), [])
+        if plan.windows is None:
+            plan = replace(plan, windows=not (stored or plan.resize) and are_scenes(images))
+        if plan.windows:
+            images = cut_into_windows(images, settings.skip_unreadable, settings.seed)
         if encoder is None and plan.encoder == CUSTOM_ENCODER:
             raise FerrymanError(
                 f"{out} was started with a network passed as a Python object. "

@@ -65,6 +65,7 @@ def select(
         ),
     ] = "training",
     encoder: o.MaybeEncoder = None,
+    task: o.ModelTask = None,
     groups: o.Groups = "auto",
     source: Annotated[
         Any, o.data_option("With --for audit, the labelled source of the audit.")
@@ -110,29 +111,31 @@ def select(
     from ferryman.data.origin import images_of
     from ferryman.data.sources import LabelUse, Source
     from ferryman.data.tables.templates import LabelTemplate, claim_template, remove_notes
-    from ferryman.drift.labelled_sample import draw_audit_sample
-    from ferryman.embedding.provenance import open_for
-    from ferryman.models.defects.predictor import refuse_defect_model
-    from ferryman.models.predictors import first_labelled, model_spec, open_predictor
+    from ferryman.models.predictors import first_labelled, model_spec
     from ferryman.report.pictures import claim_pictures, write_pictures
+    from ferryman.workflows.tasks import task_of, with_task
+    from ferryman.workflows.tasks.base import ModelRequest, Task
 
     settings, out = Settings(**shared), None if out is None else Path(out)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
-    refuse_defect_model(spec, "select")
     if purpose == "training" and (source is not None or spec):
         raise FerrymanError("--source and --model guide a sample for an audit. Add --for audit.")
     inputs = [data, source, encoder, model, weights, classes, labels, source_labels]
     if out:
         claim_template(out, overwrite, inputs)
     use = LabelUse.AS_FOUND if labels is None else LabelUse.SCARCE
-    labelled_source = Source(
-        source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED
-    )
-    given = [
-        Source(data, labels, split, domain, label_use=use),
-        *[labelled_source] * (source is not None),
-    ]
-    opened = open_for(settings, *given, model=spec, encoder=encoder)
+    given = [Source(data, labels, split, domain, label_use=use)]
+    if source is not None:
+        given.append(
+            Source(source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED)
+        )
+    using = ModelRequest(spec, encoder, settings, image_size)
+
+    def prepared(chosen: Task) -> Any:
+        opened = chosen.opened(using, *given)
+        return chosen, opened, chosen.predictor(using, first_labelled(*opened[::-1]))
+
+    chosen, opened, predictor = with_task(task_of(spec, task), prepared, given[0], settings)
     check_groups(groups, opened[0].samples, opened[0].name)
     if pictures is not None:
         try:
@@ -140,15 +143,12 @@ def select(
         except FerrymanError as error:
             raise FerrymanError(f"{error} --pictures needs images: pass those.") from error
         claim_pictures(images, Path(pictures), overwrite, inputs)
-    labelled = first_labelled(*opened[::-1])
-    predictor = open_predictor(spec, encoder, settings, image_size, labelled=labelled)
-    embedded, *others = predictor.scored(*opened)
+    embedded, *others = (predictor.scored if spec else predictor.embedder.embed_all)(*opened)
     template = LabelTemplate.around(embedded, keeps_labels=labels is not None, budget=budget)
     drawn = None
     if purpose == "audit":
-        guide = others[0] if others else None
-        rows, drawn = draw_audit_sample(
-            template, guide, bool(spec), predictor.record, settings.seed
+        rows, drawn = chosen.audit_sample(
+            template, others[0] if others else None, predictor, settings.seed
         )
     else:
         codes = usable_codes(grouped(embedded, groups).samples.groups)

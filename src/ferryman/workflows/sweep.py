@@ -151,9 +151,9 @@ def sweep(
     from ferryman.drift.corruptions import Corruptions, rank_correlation, score_variants
     from ferryman.drift.reference import check_classes
     from ferryman.embedding.provenance import open_for
-    from ferryman.models.defects.predictor import refuse_defect_model
     from ferryman.models.predictors import STAND_INS, model_spec, open_predictor
     from ferryman.report.plots import draw_shift_plot, is_shift_plot
+    from ferryman.workflows.tasks import require_classes
 
     settings, folder = Settings(**shared), None if out is None else Path(out)
     files = {"sweep.json": json_with("points", "rank_correlation"), "sweep.png": is_shift_plot}
@@ -161,7 +161,7 @@ def sweep(
         inputs = [source, test, encoder, model, weights, classes, source_labels, test_labels]
         claim_folder(folder, files, overwrite, inputs)
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
-    refuse_defect_model(spec, "sweep")
+    require_classes(spec, "sweep")
     origin = Source(source, source_labels, source_split, source_domain, "source", LabelUse.REQUIRED)
     clean = Source(test, test_labels, test_split, test_domain, "test", LabelUse.REQUIRED, True)
     chosen = Corruptions(corruptions, severities, clean.path)

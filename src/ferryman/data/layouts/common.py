@@ -29,6 +29,7 @@ IMAGE_ENDINGS = frozenset(
     "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm pbm pnm avif jp2 dcm "  # noqa: SIM905
     "heic heif jxl dng cr2 cr3 nef arw raf orf rw2 psd exr svg".split()
 )
+VECTOR_ENDINGS = frozenset(("geojson", "shp", "gpkg", "fgb", "kml"))
 _OTHER_ENDINGS = frozenset(
     "txt csv tsv json jsonl xml md yaml yml xlsx py html db ini log "  # noqa: SIM905
     "npy npz xmp aae mov mp4 cls ovr msk".split()

@@ -21,6 +21,7 @@ from ferryman.core.columns import (
 from ferryman.core.errors import FerrymanError, cause_of, listed
 from ferryman.core.labels import encode_labels, named_labels
 from ferryman.core.samples import Samples
+from ferryman.core.tags import TAG_COLUMNS
 from ferryman.core.warnings import collecting, warn
 from ferryman.data.containers import Container
 from ferryman.data.decoding import RawImage
@@ -36,7 +37,7 @@ from ferryman.data.layouts.common import (
     splits_of,
 )
 from ferryman.data.rasters.raster import UnreadableImageError
-from ferryman.data.selection import LABEL_WORDS, ColumnRule, Selection, split_called
+from ferryman.data.selection import LABEL_WORDS, ColumnRule, Selection, column_key, split_called
 from ferryman.data.tables.label_columns import hot_classes
 
 _BLOCK_BYTES = 2**25
@@ -107,7 +108,9 @@ def _image_columns(schema: Any) -> list[str]:
 def _read_column(file: Any, features: dict[str, Any], source: str, name: str) -> np.ndarray:
     """A column as text, with Hugging Face's class names in place of their numbers."""
     try:
-        values = arrow_column(file.read([name])[name])
+        if "list" in str((column := file.read([name])[name]).type):
+            return _lists_as_json(column.to_pylist(), _class_names(features.get(name, {})))
+        values = arrow_column(column)
     except Exception as error:  # This may come after hours of work, which it must not undo.
         warn(
             f"{source}: the column {name!r} cannot be read ({cause_of(error)}), and is left empty."
@@ -118,6 +121,20 @@ def _read_column(file: Any, features: dict[str, Any], source: str, name: str) ->
         return values
     meanings = {"-1": ""} | {str(number): each for number, each in enumerate(names)}
     return text_column(meanings.get(value, value) for value in values)
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    """A list of classes keeps their names one level down."""
+    return (feature[0] if isinstance(feature, list) else feature.get("feature", feature)).get(
+        "names"
+    )
+
+
+def _lists_as_json(lists: list[Any], names: list[str] | None) -> np.ndarray:
+    named = (each and [names[n] for n in each] for each in lists) if names else lists
+    return text_column(
+        "" if each is None else json.dumps(each, ensure_ascii=False) for each in named
+    )
 
 
 class _Shard:
@@ -163,13 +180,10 @@ class _Shard:
 
     def _labels_in(self, column: str) -> tuple[np.ndarray, list[str]]:
         values = self._file.read([column])[column].to_numpy()
-        feature = self._features.get(column, {})
-        # A list of classes keeps their names one level down.
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         source = f"{self._container.describe(self._name)}, column {column!r}"
         if len(values) and isinstance(values[0], dict):
             raise FerrymanError(f"{source} holds several values per image. Choose another column.")
-        return named_labels(values, feature.get("names"), source)
+        return named_labels(values, _class_names(self._features.get(column, {})), source)
 
     def _could_be_labels(self, column: str) -> bool:
         if column in _image_columns(self._file.schema_arrow):
@@ -215,11 +229,16 @@ class _Shard:
             )
         self._use_files_beside()
         id_column, ids = self._ids(n)
-        samples = Samples.of(labels, classes, ids, self._other_columns([id_column, *used]))
+        samples = Samples.of(
+            labels, classes, ids, self._other_columns([id_column, *used], selection.tag_column)
+        )
         return ImageSet(self._name, samples, self._fetch, warnings, _masks=self._fetch_mask)
 
-    def _other_columns(self, used: list[str]) -> Columns:
-        names = [name for name in scalar_fields(self._file.schema_arrow) if name not in used]
+    def _other_columns(self, used: list[str], tag_column: str | None) -> Columns:
+        schema = self._file.schema_arrow
+        names = [name for name in scalar_fields(schema) if name not in used]
+        wanted = {*TAG_COLUMNS, column_key(tag_column or "tags")}
+        names += [c.name for c in schema if column_key(c.name) in wanted and "list" in str(c.type)]
         source = self._container.describe(self._name)
         return LazyColumns(names, cache(partial(_read_column, self._file, self._features, source)))
 

@@ -90,7 +90,7 @@ def _in_eight_bits(
     elif composite.default_range and composite.range == raster.full_range:
         pixels = _by_type(values, raster, clip=True)
     else:
-        pixels = _eight_bit(values, low, high)
+        pixels = eight_bit(values, low, high)
     shown = 255 - pixels if raster.inverted else pixels
     if raster.inverted and gaps is not None:
         shown[gaps] = 0
@@ -183,10 +183,10 @@ def _by_type(values: np.ndarray, raster: Raster, clip: bool = False) -> np.ndarr
             f"its {values.dtype.name} values do not all lie between {low:g} and {high:g}, so pass "
             "--range LOW,HIGH, or use the values from before normalising"
         )
-    return _eight_bit(np.nan_to_num(values), np.array([low]), np.array([high]))
+    return eight_bit(np.nan_to_num(values), np.array([low]), np.array([high]))
 
 
-def _eight_bit(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def eight_bit(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return _scaled(values, low, high).round().clip(0, 255).astype(np.uint8)
 
 

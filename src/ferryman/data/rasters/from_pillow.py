@@ -1,7 +1,8 @@
 """Ordinary pictures, which Pillow opens and converts."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO
 
@@ -15,14 +16,21 @@ PAGES = "ferryman pages"  # In `info`, where Pillow would count masks and previe
 _opening = threading.Lock()
 
 
-def open_picture(file: IO[bytes], formats: tuple[str, ...] | None = None) -> Image.Image:
-    formats = formats or _installed_formats()
-    with _opening:  # Pillow's process-wide limit is below what phone cameras produce.
+@contextmanager
+def unlimited() -> Iterator[None]:
+    """Lift Pillow's process-wide limit, which is below what phone cameras produce."""
+    with _opening:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            image = Image.open(file, formats=formats)
+            yield
         finally:
             Image.MAX_IMAGE_PIXELS = limit
+
+
+def open_picture(file: IO[bytes], formats: tuple[str, ...] | None = None) -> Image.Image:
+    formats = formats or _installed_formats()
+    with unlimited():
+        image = Image.open(file, formats=formats)
     check_size(image.height, image.width)
     if image.format == "TIFF":  # It would apply that limit again when it allocates.
         image.im = Image.new(image.mode, getattr(image, "_tile_size", image.size), None).im

@@ -61,11 +61,12 @@ def from_xml(text: str, source: str) -> RawTable:
 def _as_table(entries: Iterable[dict[str, Any]], skipped: _Skipped, source: str) -> RawTable:
     """A table of the entries, which are numbered in turn unless they have a number `_n`."""
     records: Records = []
-    extras, has_classes = {}, False
+    extras, checked, has_classes = {}, set(), False
     for n, entry in enumerate(entries, 1):
         check_table_objects(source, n)
         number = entry.pop("_n", n)
         extras[number] = entry.pop("_extras", {})
+        checked |= {number} if entry.pop("_checked", False) else set()
         for key, value in entry.items():
             if isinstance(value, dict):
                 has_classes |= bool(names := value["choices"])
@@ -81,7 +82,9 @@ def _as_table(entries: Iterable[dict[str, Any]], skipped: _Skipped, source: str)
     warnings = (
         [f"{source}: left out the {others}, because they give no image a class."] if others else []
     )
-    return from_records(records, unit="entry", exported=True, extras=extras, warnings=warnings)
+    return from_records(
+        records, unit="entry", exported=True, checked=checked, extras=extras, warnings=warnings
+    )
 
 
 def _drop_constant_label(records: Records) -> None:
@@ -153,7 +156,8 @@ def _label_studio(tasks: list[Any], skipped: _Skipped) -> Iterable[dict[str, Any
                     skipped[f"results of type {result.get('type')!r}"] += 1
                 else:
                     found[result.get("from_name", "label")] += names
-            yield entry | {column: _chosen(names) for column, names in found.items()}
+            chosen = {column: _chosen(names) for column, names in found.items()}
+            yield entry | chosen | {"_checked": bool(kept)}
 
 
 def _fiftyone(whole: dict[str, Any], skipped: _Skipped) -> Iterable[dict[str, Any]]:
@@ -163,7 +167,7 @@ def _fiftyone(whole: dict[str, Any], skipped: _Skipped) -> Iterable[dict[str, An
         names = [name for name in found if not isinstance(name, dict)]
         skipped.update(["shapes"] * (len(found) - len(names)))
         names = [classes[n] if classes and isinstance(n, int) and n >= 0 else n for n in names]
-        yield {"file_name": key, "label": _chosen(names)}
+        yield {"file_name": key, "label": _chosen(names), "_checked": value is not None}
 
 
 def _fiftyone_samples(whole: dict[str, Any], skipped: _Skipped) -> Iterable[dict[str, Any]]:
@@ -173,6 +177,7 @@ def _fiftyone_samples(whole: dict[str, Any], skipped: _Skipped) -> Iterable[dict
             kind = str(value.get("_cls", "")) if isinstance(value, dict) else ""
             if kind.startswith("Classification"):
                 entry[key] = _chosen(n for n in choices_in(value) if not isinstance(n, dict))
+                entry["_checked"] = True
             elif kind and not kind.endswith("Metadata"):
                 skipped[f"fields of type {kind!r}"] += 1
         yield entry
@@ -199,7 +204,7 @@ def _coco(whole: dict[str, Any], skipped: _Skipped) -> Iterable[dict[str, Any]]:
         found[note["image_id"]].append(classes[note["category_id"]])
     for image in whole["images"]:
         entry = {"file_name": image["file_name"], "label": _chosen(found[image["id"]])}
-        yield entry | _extras(image, "file_name", "id")
+        yield entry | _extras(image, "file_name", "id") | {"_checked": True}
 
 
 def _cvat(text: str, skipped: _Skipped) -> Iterable[dict[str, Any]]:

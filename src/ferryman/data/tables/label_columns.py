@@ -18,6 +18,7 @@ from ferryman.core.labels import (
     class_name,
     one_spelling_each,
 )
+from ferryman.core.tags import TAG_COLUMNS
 from ferryman.data.folder_names import means_unlabelled
 from ferryman.data.selection import (
     LABEL_WORDS,
@@ -32,11 +33,10 @@ from ferryman.data.tables.id_columns import is_id_column, label_studio_columns
 from ferryman.data.tables.table import Table, cell_text, is_number
 
 _FLAG = re.compile(r"(?:(0|false|nan|)|1|true)(?:[.,]0*)?(?:e[-+]?0+)?", re.IGNORECASE)
-_NO_CLASSES = re.compile(r"|split|domain|subset|fold|index|unnamed:_\d+|(.*_)?weight")
+NO_CLASSES = re.compile(r"|split|domain|subset|fold|index|unnamed:_\d+|(.*_)?weight")
 Labels = list[str | None]
 _TWO_NUMBERS = ([int, int], [float, float])
 _WIDE_NUMBER = re.compile(r"[-\u2212\uff0d]?\d+")  # Also with a typographic minus sign.
-_PLURALS = ("labels", "tags", "classes", "categories", "targets")
 
 
 class RowLabels(NamedTuple):
@@ -83,7 +83,7 @@ def labels_in(
 ) -> RowLabels:
     """The class of each row. Only if labels are `required` may a column of any name hold them."""
     others = [
-        p for p in _candidate_columns(table, ids) if not _NO_CLASSES.fullmatch(table.columns[p])
+        p for p in _candidate_columns(table, ids) if not NO_CLASSES.fullmatch(table.columns[p])
     ]
     others = [position for position in others if table.has_values(position)]
     flags = {p: hot for p in others if (hot := flags_in(table.sample(p))) is not None}
@@ -203,7 +203,7 @@ def labels_in_cells(table: Table, position: int, source: str) -> tuple[Labels, l
     def where(cell: str) -> str:
         return f"{source}, {table.where(cells.index(cell))}"
 
-    lists = {cell: items for cell in distinct if (items := _items(cell)) is not None}
+    lists = {cell: items for cell in distinct if (items := items_in(cell)) is not None}
     widths = {len(items) for items in lists.values()}
     one_hot = len(lists) == len(distinct) and len(widths) == 1 and max(widths) > 1
     one_hot = one_hot and all(item in (0, 1) for items in lists.values() for item in items)
@@ -237,7 +237,7 @@ def labels_in_cells(table: Table, position: int, source: str) -> tuple[Labels, l
     return [meanings[cell] for cell in cells], warnings
 
 
-def _items(cell: str) -> list[Any] | None:
+def items_in(cell: str) -> list[Any] | None:
     """The items of a list as JSON, Python or NumPy print it. None for plain text."""
     if re.fullmatch(r"\[[\d.\s]+\]", cell):
         cell = f"[{','.join(cell[1:-1].split())}]"
@@ -287,11 +287,11 @@ def _check_joined_classes(
         ]
         for name in joined:
             numbers = name.replace(" ", "").isdecimal()
-            if mark != " " or numbers or joined[1:] or column in _PLURALS:
+            if mark != " " or numbers or joined[1:] or column in TAG_COLUMNS:
                 remedy = ", or join the words with '+' if they name one class"
                 raise SeveralLabelsError(where(classes[name]), split[name], remedy)
             warnings.append(
                 f"{where(classes[name])}: {name!r} is read as one class, although its parts are "
-                "classes too. Ferryman takes one class per image."
+                "classes too. If they are tags, pass --task tags."
             )
     return warnings

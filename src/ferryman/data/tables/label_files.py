@@ -50,6 +50,11 @@ def read_labels(
     An image without a row has no label. `root` is the folder or file that the ids are relative to.
     """
     source, index = str(path), IdIndex.for_table(ids, root, path)
+    if path.suffix.lower() in (".shp", ".gpkg", ".geojson"):
+        raise FerrymanError(
+            f"{path} holds shapes, which are labels for a map and not for whole images. Use it "
+            "with `ferryman fit --task map`, or with a model for maps."
+        )
     if path.is_dir():
         return Samples.of(*_from_labelme(path, index), ids), []
     if (content := label_bytes(path)).startswith(NPY):

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferryman.core.columns import is_scalar, text_column
 from ferryman.core.errors import FerrymanError, listed
+from ferryman.core.tags import TAG_COLUMNS
 from ferryman.data.limits import check_table_cells
 from ferryman.data.selection import column_key
 
@@ -43,6 +44,7 @@ class RawTable:
     exported: bool = False  # From a labelling tool, so it holds only images and their classes.
     unicode: bool = True
     nested: Collection[str] = ()  # The keys of columns that hold lists, records or bytes.
+    checked: Collection[int] = ()  # The entries of an export that someone has looked at.
     extras: dict[int, dict[str, Any]] = field(default_factory=dict)  # An export's other fields.
     warnings: list[str] = field(default_factory=list)
 
@@ -89,7 +91,8 @@ class Table:
         for position, key in enumerate(self.columns):
             is_path = self.raw.exported and key in ("path", "file_name")
             is_padding = not (self.headed and key) and not self.has_values(position)
-            if not (position in used or key in self.raw.nested or is_path or is_padding):
+            is_nested = key in self.raw.nested and key not in TAG_COLUMNS
+            if not (position in used or is_nested or is_path or is_padding):
                 name, cells = self.called(position), self.cells(position)
                 name = f"{name} ({position + 1})" if name in columns else name
                 columns[name] = text_column(cells[row] for row in rows)

@@ -17,7 +17,6 @@ from ferryman.core.atomic import is_stream, write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.formats import FORMAT, read_versioned_json
-from ferryman.core.labels import UNLABELLED
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind, json_with, opening_with
 from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
@@ -29,7 +28,10 @@ from ferryman.data.tables.label_files import NPY, label_bytes, match_rows
 
 WEIGHT_COLUMN = "sampling_weight"
 _NOTES_ENDING = ".training.json"
-_is_blank = csv_with([["id", "label"], ["id", "label", WEIGHT_COLUMN]], lambda row: not row[1])
+_is_blank = csv_with(
+    [["id", name, *more] for name in ("label", "tags") for more in ([], [WEIGHT_COLUMN])],
+    lambda row: not row[1],
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class LabelTemplate:
     @classmethod
     def around(cls, data: Embeddings, keeps_labels: bool, budget: int) -> "LabelTemplate":
         """A template for `budget` more labels, besides those that the data already has."""
-        done = data.labels != UNLABELLED
+        done = data.samples.labelled
         if done.all() and not keeps_labels:
             warn(
                 f"Every image of {data.name} already has a label. The selection ignores those "
@@ -65,15 +67,20 @@ class LabelTemplate:
     def write(self, out: Path, ids: list[str], weights: np.ndarray | None) -> None:
         """Write the template. With `weights` it is for an audit, and earlier labels weigh 1."""
         data, earlier = self.data, np.flatnonzero(self.done & self.keeps_labels)
-        rows = [[data.ids[row], data.class_names[data.labels[row]]] for row in earlier]
-        rows += [[image_id, ""] for image_id in ids]
+        if (tags := data.samples.tags) is None:
+            header, cells = ["label"], [[data.class_names[data.labels[row]]] for row in earlier]
+        else:  # With a column each, a tag can stay unchecked.
+            header = tags.names or ["tags"]
+            cells = [[str(v) * (v >= 0) for v in tags.values[row].tolist()] for row in earlier]
+        rows = [[data.ids[row], *own] for row, own in zip(earlier, cells, strict=True)]
+        rows += [[image_id, *[""] * len(header)] for image_id in ids]
         if weights is None:
-            write_notes(out, [image_id for image_id, _ in rows])
+            write_notes(out, [row[0] for row in rows])
         else:
             for row, weight in zip(rows, [*np.ones(len(earlier)), *weights], strict=True):
                 row.append(f"{weight:.4f}")
             remove_notes(out)
-        with csv_rows(out, ["id", "label", *[WEIGHT_COLUMN] * (weights is not None)]) as write:
+        with csv_rows(out, ["id", *header, *[WEIGHT_COLUMN] * (weights is not None)]) as write:
             write(rows)
 
 
@@ -151,7 +158,7 @@ def was_reviewed(labels: object) -> bool:
 def chosen_for_training(labels: object, data: Embeddings) -> np.ndarray:
     """Which labelled rows `select` chose for training, even if the file was renamed."""
     chosen = np.zeros(len(data), bool)
-    if not isinstance(labels, str | os.PathLike) or (labelled := data.labels >= 0).all():
+    if not isinstance(labels, str | os.PathLike) or (labelled := data.samples.labelled).all():
         return chosen
     for notes in Path(labels).parent.glob(f"*{_NOTES_ENDING}"):
         ids = read_versioned_json(notes).get("ids", [])

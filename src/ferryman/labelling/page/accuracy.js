@@ -64,8 +64,30 @@ const draw = whenChanged(({ assessment, advice, to_measure: missing, can_measure
   fill(table, recall(assessment.recall));
 });
 
+// For tags and maps.
+const drawHeldOut = whenChanged((task, measured, missing, canMeasure, passedOver) => {
+  const [noun, measures] = task === "map" ? ["place", " of the area is right"] : ["image", " mean F1 score"];
+  [fold.hidden, measure.hidden] = [!measured, !canMeasure];
+  fill(measure, box, ` Show only random ${noun}s, to measure sooner`);
+  if (!measured) {
+    const wait = missing ? `after ${some(missing, `more random ${noun}`)}, which will come between the ${task === "map" ? "proposals" : "others"}.` : "once the labels come from three or more groups.";
+    return fill(figures, note(`Accuracy is shown ${wait}`));
+  }
+  const { rate, columns, rows } = measured;
+  fill(figures,
+    h("p", {}, h("strong", {}, percent(rate.value)), `${measures}, probably ${percent(rate.low)} to ${percent(rate.high)}`),
+    note(`Measured on ${some(rate.n, noun)}, each by a model that was fitted without it. Those that were chosen to teach do not count.`, groups(measured.groups).replace("image", noun)),
+    passedOver > 0 && note(`That does not count ${some(passedOver, `random ${noun}`)} that you skipped.`));
+  const line = (cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));
+  fill(fold, h("summary", {}, task === "map" ? "By class" : "By tag"), h("table", {}, line(["", ...columns]), Object.entries(rows).map(([name, values]) => line([name, ...values.map((value) => (value === null ? "–" : percent(value)))]))));
+});
+
 export function setUp() {
   fill(byId("accuracy"), verdict, figures, fold, measure);
   const used = ({ assessment, advice, to_measure, can_measure, passed_over }) => ({ assessment, advice, to_measure, can_measure, passed_over });
-  onChange(() => page.state?.next && draw(used(page.state)));
+  onChange(() => {
+    const state = page.state;
+    if (!state?.next) return;
+    "measured" in state ? drawHeldOut(state.task, state.measured, state.to_measure, state.can_measure, state.passed_over) : draw(used(state));
+  });
 }

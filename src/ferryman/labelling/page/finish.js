@@ -27,18 +27,19 @@ export function finish(root) {
   const draw = whenChanged(({ labels, labelled, n, out, warnings, file_gone, can_save }, standing, asks) => {
     const inFile = labelled ? `${labels} already has your ${some(labelled, "label")}.` : "There are no labels yet.";
     const unsaved = can_save && standing !== "current";
+    const isMap = page.state.task === "map";
     const disabled = standing === "working";
     fill(root,
       h("h2", {}, "Labels"),
       h("p", {}, file_gone ? `${labels} is gone or empty. It will be written again when you stop.` : inFile, " To continue later, run the same command again."),
       h("h2", {}, "Model"),
-      h("p", {}, `The model goes to ${out}, with its predictions for all ${count(n)} images in predictions.csv. `, h("strong", {}, STANDING[standing])),
+      h("p", {}, `The model goes to ${out}${isMap ? "" : `, with its predictions for all ${count(n)} images in predictions.csv`}. `, h("strong", {}, STANDING[standing])),
       page.state.task === "defects" && labelled < n && note("It takes the images without a label to be good."),
       asks && unsaved
         ? [h("p", { role: "alert" }, "Save the present model before you stop?"),
           row(button("Cancel", () => ask(false)), button("Save and stop", async () => (await save()) && close(), { class: "first", disabled }), button("Stop without saving", close, { disabled }))]
-        : row(button("Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", unsaved ? () => ask(true) : close)),
-      note("For new images: ", h("code", {}, `ferryman predict IMAGES --model ${out} --out predictions.csv`)),
+        : row(button(isMap ? "Save the model" : "Save the model and predictions", save, { class: "first", key: "Enter" }), button("Stop labelling", unsaved ? () => ask(true) : close)),
+      note("For new images: ", h("code", {}, `ferryman predict IMAGES --model ${out} ${isMap ? "--maps maps --out areas.csv" : "--out predictions.csv"}`)),
       warnings.map((warning) => note(`Warning: ${warning}`)));
     if (document.activeElement === document.body) root.focus({ preventScroll: true });
   });

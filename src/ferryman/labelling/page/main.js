@@ -8,13 +8,17 @@ import * as filter from "./filter.js";
 import { finish } from "./finish.js";
 import { map } from "./map.js";
 import { alike, duplicates, gallery, suspects, unknown, unusual } from "./review.js";
+import { paint, proposals } from "./scenes.js";
 import { act, changed, onChange, page, poll } from "./server.js";
 import { single } from "./single.js";
+import { suspectTags, tags, uncheckedTags } from "./tags.js";
 
-// A view fills its element. It gives its `keys`, and may `choose` a class (and tell whether it did), `update` and hear of what was `undone`.
+// A view fills its element. It gives its `keys`, and may `choose` a class (and tell whether it did), `update`, `close` and hear of what was `undone`.
 const VIEWS = {
   classes: { Label: single, Grid: alike, Suspects: suspects, Gallery: gallery, Duplicates: duplicates, Unknown: unknown, Map: map, Classes: classes, Finish: finish },
   defects: { Label: single, Unusual: unusual, Classes: classes, Finish: finish },
+  tags: { Label: tags, Suspects: suspectTags, Unchecked: uncheckedTags, Tags: classes, Finish: finish },
+  map: { Paint: paint, Proposals: proposals, Classes: classes, Finish: finish },
 };
 const titles = () => Object.keys(VIEWS[page.state.task]);
 const hashOf = (title) => `#${title.toLowerCase()}`;
@@ -25,6 +29,7 @@ function open() {
   if (!page.state?.next) return;
   fill(byId("views"), titles().map((each) => h("a", { href: hashOf(each), "aria-current": each === title() && "page", onclick: () => setTimeout(focus) }, each)));
   scrollTo(0, 0);
+  view?.close?.();
   view = VIEWS[page.state.task][title()](byId("view"));
   view.update?.(page.state);
   focus();
@@ -65,10 +70,11 @@ function draw() {
     done ? (byId("progress").value = done) : byId("progress").removeAttribute("value");
   }
   if (!state.next) return;
-  byId("count").textContent = `${count(state.labelled)} of ${count(state.n)} labelled${state.skipped ? `, ${count(state.skipped)} skipped` : ""}`;
+  const done = state.task === "map" ? `${some(state.labelled, "point")} on ${some(state.n, "scene")}` : `${count(state.labelled)} of ${count(state.n)} labelled`;
+  byId("count").textContent = `${done}${state.skipped ? `, ${count(state.skipped)} skipped` : ""}`;
   if (view) return view.update?.(state);
   open();
-  filter.setUp(open);
+  if ("filter" in state) filter.setUp(open);
 }
 
 async function undo(number, rest) {
@@ -97,7 +103,7 @@ function pressed(event) {
   const action = command ? undoLast : (own[key] ?? view.keys[key] ?? (name && (() => view.choose?.(name))));
   if (action) {
     event.preventDefault();
-    const moves = key.startsWith("Arrow") && title() !== "Label";
+    const moves = key.startsWith("Arrow") && !["Label", "Proposals"].includes(title()) && page.state.task !== "tags";
     if (!event.repeat || moves) action();
   } else if (/^[\p{L}\p{N}]$/u.test(key)) chooser.startTyping();
 }

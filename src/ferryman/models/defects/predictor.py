@@ -20,12 +20,10 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of
 from ferryman.data.parallel import readable
 from ferryman.embedding.embedder import Embedder
-from ferryman.embedding.network import NetworkSpec
 from ferryman.models.defects.model import DefectModel, Inspection
 from ferryman.models.defects.patch_store import FULL_PRECISION
 from ferryman.models.defects.targets import as_good_or_defect
 from ferryman.models.predictor import Batch, Predictor
-from ferryman.models.stored import stored_model
 from ferryman.models.training_record import UNSEEN
 
 _BATCH = 64
@@ -80,7 +78,7 @@ class DefectPredictor(Predictor):
 
     def _images(self, data: ImagesOrEmbeddings) -> ImageSet:
         try:
-            images = replace(images_of(data), name=data.name, samples=data.samples)
+            images = replace(images_of(data), name=data.name)
         except FerrymanError as error:
             raise FerrymanError(f"{error} {self.name} looks at images: pass those.") from error
         images = readable(images, self.embedder.settings.skip_unreadable)
@@ -92,17 +90,3 @@ class DefectPredictor(Predictor):
             for done, each in enumerate(self.loaded._inspected(images), 1):
                 report(done)
                 yield each
-
-
-def defect_model(spec: NetworkSpec | None) -> DefectModel | None:
-    """The model for defects that `--model` names, if it is one."""
-    found = stored_model(spec.what) if spec else None
-    return found if isinstance(found, DefectModel) else None
-
-
-def refuse_defect_model(spec: NetworkSpec | None, verb: str) -> None:
-    if found := defect_model(spec):
-        raise FerrymanError(
-            f"{found.name} finds defects, and `{verb}` needs a classifier. To check it on other "
-            "images, use `ferryman audit`."
-        )

@@ -23,7 +23,7 @@ class Exported(nn.Module):
     def __init__(self, encoder: Encoder | None, model: ClassModel | None) -> None:
         super().__init__()
         self.encoder, self.model = encoder, model
-        arrays = {}
+        self._layer, arrays = model.layer if model else "backbone", {}
         if model:
             arrays = model._arrays()
             if "bank" in arrays:
@@ -65,7 +65,7 @@ class Exported(nn.Module):
                 for each in (self(inputs), run(inputs))
             )
             for name, ours, theirs in zip(self.output_names, *both, strict=True):
-                if name in ("novel", "review", "failed"):  # Rounding can turn a flag.
+                if name in ("novel", "review", "failed", "tags"):  # Rounding can turn a flag.
                     continue
                 found = float(np.abs(ours.numpy() - np.asarray(theirs, float)).max())
                 if not found <= _ROUNDING * max(1.0, float(ours.abs().max())):
@@ -90,8 +90,7 @@ class Exported(nn.Module):
         if self.encoder is None:
             return inputs
         features = self.encoder(inputs)
-        by_head = self.model and self.model.layer == "head"
-        return self.encoder.project(features) if by_head else features
+        return self.encoder.project(features) if self._layer == "head" else features
 
     def _classify(self, model: ClassModel, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         arrays, features = self.arrays, embeddings

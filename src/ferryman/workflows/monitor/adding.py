@@ -1,6 +1,6 @@
 """`monitor add`: record a batch, or its labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -120,11 +120,12 @@ def add(
     """
     from ferryman.data.composites import Provenance
     from ferryman.data.sources import LabelUse, Source
-    from ferryman.embedding.provenance import open_for
     from ferryman.monitoring.dates import date_text
     from ferryman.monitoring.monitor import METRICS_FILE, load_monitor
     from ferryman.monitoring.updates import BatchName, add_batch, add_labels
     from ferryman.report.prometheus import refresh_metrics
+    from ferryman.workflows.tasks import TASKS
+    from ferryman.workflows.tasks.base import ModelRequest
 
     settings, monitor = Settings(**shared), load_monitor(Path(folder))
     given = BatchName(name, None if date is None else date_text(date), backfill)
@@ -132,9 +133,11 @@ def add(
         use = LabelUse.UNREAD if ignore_labels else LabelUse.SCARCE
         source = Source(batch, labels, split, domain, label_use=use)
         reference = Provenance.of("the monitor's reference", monitor.networks.embeddings)
-        (opened,) = open_for(settings, source, model=reference)
+        using = ModelRequest(monitor.networks.specs(monitor.folder)[0], None, settings)
+        (opened,) = TASKS[monitor.task].opened(using, source, like=reference)
         if ignore_labels and labels is None:
             opened = opened.with_labels(0 * opened.labels - 1, [])
+            opened = replace(opened, samples=replace(opened.samples, tags=None))
         record, new = add_batch(monitor, opened, labels, given, settings)
     elif labels is not None and (name or date):
         record, new = add_labels(monitor, labels, given, settings), False

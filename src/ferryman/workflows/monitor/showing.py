@@ -29,6 +29,8 @@ class ShowResult(Result):
         The classifier that is watched.
     reference_accuracy, reference_pass_rate : float or None
         Its accuracy on the reference, or for defects the fraction of the reference that passes.
+    measure : {'accuracy', 'F1 score', 'pass rate'}
+        What it follows. For tags, each accuracy is the mean F1 score of an image.
     tolerance : float
         The loss of accuracy that is tolerated without an alert.
     alert : bool
@@ -50,9 +52,10 @@ class ShowResult(Result):
     prometheus: Path
     stall: "BatchRecord | None" = None
     reference_pass_rate: float | None = None
+    measure: str = "accuracy"
 
     def summary(self) -> list[str | Table]:
-        level, column = f"an accuracy of {percent(self.reference_accuracy)}", "estimate"
+        level, column = f"an {self.measure} of {percent(self.reference_accuracy)}", "estimate"
         if self.reference_pass_rate is not None:
             level, column = f"a pass rate of {percent(self.reference_pass_rate)}", "pass rate"
         parts: list[str | Table] = [
@@ -141,4 +144,4 @@ def show(
     stall = standing if standing and standing not in batches else None
     figures = description.classifier_name, monitor.accuracy, description.tolerance
     pass_rate = monitor.level if monitor.accuracy is None else None
-    return ShowResult(*figures, alert, batches, page, metrics, stall, pass_rate)
+    return ShowResult(*figures, alert, batches, page, metrics, stall, pass_rate, monitor.measure)

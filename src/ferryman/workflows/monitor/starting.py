@@ -32,6 +32,8 @@ class StartResult(Result):
     accuracy, pass_rate : float or None
         The classifier's accuracy on the reference, with which batches are compared. For defects,
         that is the fraction of the reference that passes.
+    measure : {'accuracy', 'F1 score', 'pass rate'}
+        What it follows. For tags, `accuracy` holds the mean F1 score of an image.
     groups : Grouping or None
         What the reference was grouped `by`, and the number `n` of groups. A batch may then differ
         from it as much as those groups differ from each other.
@@ -44,9 +46,10 @@ class StartResult(Result):
     accuracy: float | None
     groups: "Grouping | None" = None
     pass_rate: float | None = None
+    measure: str = "accuracy"
 
     def summary(self) -> list[str | Table]:
-        level = f"{len(self.classes):,} classes, accuracy {percent(self.accuracy)}"
+        level = f"{len(self.classes):,} classes, {self.measure} {percent(self.accuracy)}"
         if self.pass_rate is not None:
             level = f"of which {percent(self.pass_rate)} pass"
         return [
@@ -66,6 +69,7 @@ def start(
     out: Annotated[PathLike, o.path_option("A new folder for the monitor.", "DIR")],
     model: Annotated[Any, o.model_option("The classifier to watch.", o.WITHOUT_MODEL)] = None,
     encoder: o.ModelEncoder = None,
+    task: o.ModelTask = None,
     tolerance: Annotated[
         float,
         Option(
@@ -106,30 +110,31 @@ def start(
     ['ant', 'bee', 'cat']
     """
     from ferryman.data.groups.finding import check_groups
-    from ferryman.data.sources import LabelUse, Source
-    from ferryman.drift.reference import check_classes
-    from ferryman.embedding.provenance import open_for
-    from ferryman.models.defects.predictor import defect_model
-    from ferryman.models.predictors import model_spec, open_predictor
+    from ferryman.data.sources import Source
+    from ferryman.models.predictors import model_spec
     from ferryman.monitoring.kept_networks import refuse_unstorable
     from ferryman.monitoring.monitor import MonitorOptions, claim_monitor, start_monitor
     from ferryman.workflows.judge_choice import choose_judge
+    from ferryman.workflows.tasks import task_of, with_task
+    from ferryman.workflows.tasks.base import ModelRequest, Task
 
     settings, folder = Settings(**shared), Path(out)
     claim_monitor(folder, overwrite, [reference, model, encoder, judge, weights, classes, labels])
     spec = model_spec(model, weights=weights, classes=classes, mean=mean, std=std)
     refuse_unstorable(spec)
-    for_defects = defect_model(spec) is not None
-    use = LabelUse.AS_FOUND if for_defects else LabelUse.REQUIRED
-    source = Source(reference, labels, split, domain, label_use=use, for_defects=for_defects)
-    (opened,) = open_for(settings, source, model=spec, encoder=encoder)
-    if not for_defects:
-        check_classes(opened)
-    check_groups(groups, opened.samples, opened.name)
-    predictor = open_predictor(spec, encoder, settings, image_size, layer, opened)
-    chosen = partial(choose_judge, judge, settings)
-    options = MonitorOptions(spec, encoder is not None, tolerance, groups, chosen)
-    made, found = start_monitor(opened, predictor, options, folder, settings)
+    using, source = (
+        ModelRequest(spec, encoder, settings, image_size, layer),
+        Source(reference, labels, split, domain),
+    )
+
+    def started(chosen: Task) -> Any:
+        opened = chosen.reference(using, source)
+        check_groups(groups, opened.samples, opened.name)
+        judged = partial(choose_judge, judge, settings)
+        options = MonitorOptions(chosen.name, spec, encoder is not None, tolerance, groups, judged)
+        return start_monitor(opened, chosen.predictor(using, opened), options, folder, settings)
+
+    made, found = with_task(task_of(spec, task), started, source, settings)
     description = made.description
     return StartResult(
         folder,
@@ -138,5 +143,6 @@ def start(
         description.class_names,
         made.accuracy,
         found,
-        made.level if for_defects else None,
+        made.level if made.accuracy is None else None,
+        made.measure,
     )

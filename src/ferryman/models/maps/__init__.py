@@ -1,0 +1,1 @@
+"""The task of a class for each pixel of a scene."""

@@ -1,0 +1,1 @@
+"""The task of any number of tags per image."""
