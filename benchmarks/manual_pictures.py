@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import tifffile
 from playwright.sync_api import Page, sync_playwright
 
 import ferryman
 from benchmarks import common
 from benchmarks.datasets import defect_sets
 from benchmarks.datasets.camera_faults import FAULTS
+from benchmarks.maps.page import labelled_scenes, wait_for_map
 from benchmarks.transfer.page_latency import opened
 from ferryman.data.memory import from_memory
 
@@ -102,6 +104,50 @@ def defects(args: argparse.Namespace, page: Page) -> Iterator[str]:
     yield ".part:nth-child(6)"
 
 
+@contextmanager
+def scenes(args: argparse.Namespace, page: Page) -> Iterator[str]:
+    """Dubai with the default encoder, after 100 true points."""
+    labelled_scenes(args.data, Path())
+    with opened(page, "scenes", "--labels", "points.csv"):
+        page.get_by_label("Scene").select_option("area1_5.jpg")
+        page.wait_for_selector(".overlay canvas[data-shows]")
+        wait_for_map(page, 1)
+        page.keyboard.press("3")
+        page.wait_for_timeout(2_000)
+        yield "main"
+
+
+@contextmanager
+def slide(args: argparse.Namespace, page: Page) -> Iterator[str]:
+    """A pyramid that is pieced together from one slide's tiles, mapped by a model of the others."""
+    tiles = ferryman.load_images(args.data / "histology/tiles.parquet")
+    slides = tiles.samples.columns["slide"]
+    own = slides == max(set(slides), key=lambda each: len({*tiles.labels[slides == each]}))
+    model = ferryman.fit(
+        tiles.take(np.flatnonzero(~own)), out="model", **ENCODER | {"image_size": 112}
+    )
+    rng, rows = np.random.default_rng(0), np.flatnonzero(own & (tiles.labels < 7))
+    places, glass = np.argwhere(np.ones((12, 20))), np.full((12 * 112, 20 * 112, 3), 243, np.uint8)
+    kinds, centres = np.unique(tiles.labels[rows]), rng.random((14, 2)) * (12, 20)
+    for y, x in places[np.square((places - (5.5, 9.5)) / (5.5, 9.5)).sum(axis=1) < 1]:
+        kind = kinds[np.square(centres - (y, x)).sum(axis=1).argmin() % len(kinds)]
+        tile = tiles[rng.choice(rows[tiles.labels[rows] == kind])]
+        glass[112 * y : 112 * y + 112, 112 * x : 112 * x + 112] = tile
+    with tifffile.TiffWriter("slide.tiff") as file:
+        for step in (1, 4):
+            stated = {"resolution": (1e4 / 0.66 / step,) * 2, "resolutionunit": "CENTIMETER"}
+            file.write(
+                glass[::step, ::step],
+                tile=(256, 256),
+                subfiletype=int(step > 1),
+                metadata=None,
+                **stated,
+            )
+    ferryman.predict("slide.tiff", model=model.out, maps="maps")
+    page.goto(Path("maps/index.html").absolute().as_uri())
+    yield "table"
+
+
 def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
     """Each part opens its page, and says down to which element the picture reaches."""
     file = common.ROOT / f"docs/images/{name}.png"
@@ -112,6 +158,7 @@ def _draw(args: argparse.Namespace, name: str, page: Page) -> None:
 
 
 PARTS = {"report": report, "monitor": monitor, "label": label, "defects": defects}
+PARTS |= {"scenes": scenes, "slide": slide}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)
@@ -121,4 +168,8 @@ if __name__ == "__main__":
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         for part in arguments.parts:
-            _draw(arguments, part, browser.new_page(viewport={"width": WIDTH, "height": 800}))
+            _draw(
+                arguments,
+                part,
+                browser.new_page(viewport={"width": WIDTH, "height": 800}, bypass_csp=True),
+            )

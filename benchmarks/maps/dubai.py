@@ -63,7 +63,7 @@ class Area:
         page = self.page
         while (state := page.state())["undo"]:
             page.undo(state["undo"]["number"])
-        page.places = Places(self.fitter.pool.points, self.fitter.unlabelled, seed)
+        page.places = Places(self.fitter.unlabelled, seed)
         for _ in range(CLICKS):
             card = page.state()["next"][0]
             if label := self.known[card["scene"]][int(card["place"][1]), int(card["place"][0])]:

@@ -21,7 +21,6 @@ FEATURES = {
 }
 PROPOSALS = {
     "as released": {},
-    "on borders too": {(places, "_SMOOTHEST"): 1.0},
     "whatever the classes": {(places, "_EXPLORING"): 1_000},
     "at random": {(places, "_FIRST_RANDOM"): 0, (places, "_RANDOM_EVERY"): 0},
 }

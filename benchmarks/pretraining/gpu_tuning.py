@@ -7,12 +7,15 @@ import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import ferryman
 from benchmarks import common
 from benchmarks.pretraining import objectives, trials
 from ferryman.data.parallel import core_count
+from ferryman.training.optimisers import in_stacks
 from ferryman.training.run_folder import read_metrics
 
 ADAMW = {
@@ -71,11 +74,16 @@ CANDIDATES = {
 }
 
 
+def as_on_a_gpu(wide):
+    return in_stacks([wide.bfloat16()])[0].float()
+
+
 def trial(args, recipe: dict | str, options: dict) -> dict:
     unlabelled, bank, held_out = trials.splits(args.data, "cifar10", not args.convnet, args.tiny)
     options |= trials.TINY | {"steps": 2} if args.tiny else {}
     place = {"device": args.device, "quiet": True}
-    with tempfile.TemporaryDirectory() as run:
+    muon = mock.patch("ferryman.training.optimisers._exactly", as_on_a_gpu)
+    with tempfile.TemporaryDirectory() as run, nullcontext() if args.tiny else muon:
         ferryman.pretrain(
             unlabelled, out=run, recipe=recipe, compile=args.compile, **options, **place
         )

@@ -48,7 +48,7 @@ def opened(page: Page, data: object, *options: object) -> Iterator[None]:
     with subprocess.Popen([*map(str, command)], stderr=subprocess.PIPE, text=True) as process:
         try:
             page.goto(next(filter(None, (re.search(r"http\S+", s) for s in process.stderr)))[0])
-            page.wait_for_selector("img.large", timeout=300_000)
+            page.wait_for_selector("img.large, #viewer", timeout=300_000)
             yield
         finally:
             process.kill()

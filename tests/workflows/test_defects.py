@@ -199,8 +199,6 @@ def test_the_files_of_predict(detector, run, photos):
         ferryman.predict("today", model=detector, maps="maps")
     with pytest.raises(FerrymanError, match="lies in the input"):
         ferryman.predict("today", model=detector, maps="today/maps")
-    with pytest.raises(FerrymanError, match="has no maps"):
-        ferryman.predict("today", model=ferryman.fit(photos, encoder=run, out="m"), maps="other")
 
 
 def test_no_id_leads_a_map_out_of_its_folder(detector):

@@ -34,7 +34,7 @@ from ferryman.stats.vectors import normalised
 FEWEST_CHECKED, _MOST_KEPT = 20, 1_000
 _SIGNIFICANT, _NOTABLE = 0.01, 0.01
 # benchmarks/transfer/tags.py chose these, and measures what they give.
-_LOSS_PER_DRIFT, _SPREAD_PER_LOSS, _LEAST_SPREAD = 0.0, 0.5, 0.02
+_LOSS_PER_DRIFT, _SPREAD_PER_LOSS, _LEAST_SPREAD = 0.5, 0.4, 0.02
 
 
 def require_checked(data: ImagesOrEmbeddings) -> None:

@@ -48,7 +48,7 @@ class MapApi(TableApi[PointFile]):
             self._embed(self.file.points, "Embedding the labels")
         self._pool, self._tiles = fitter.pool.points, SceneTiles(fitter)
         self._features |= dict(zip(self._pool.keys.tolist(), fitter.unlabelled, strict=True))
-        self.places = Places(self._pool, fitter.unlabelled, self._embedder.settings.seed)
+        self.places = Places(fitter.unlabelled, self._embedder.settings.seed)
         pairs = zip(self._pool.scenes, self._pool.places.astype(int), strict=True)
         self._start([f"{self.scenes[n].id}@{x},{y}" for n, (x, y) in pairs], classes)
 

@@ -1,43 +1,33 @@
 """Which place on the scenes to ask about next."""
 
 import numpy as np
-import scipy
 
 from ferryman.classifiers.selection import greedy_design
 from ferryman.classifiers.semi_supervised import WhitenedSpace
-from ferryman.data.scenes.points import Points
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.vectors import normalised, rows_by_class
+from ferryman.stats.vectors import normalised
 
 # benchmarks/maps/tuning.py compares these with simpler rules.
-_EXPLORING, _EXPLORE_EVERY = 15, 5
-_CANDIDATES, _SMOOTHEST, _NOISE = 800, 0.25, 0.6
-_FIRST_RANDOM, _RANDOM_EVERY = 40, 3
+_EXPLORING, _EXPLORE_EVERY = 20, 5
+_CANDIDATES, _NOISE = 800, 0.15
+_FIRST_RANDOM, _RANDOM_EVERY = 80, 2
 
 
 class Places:
-    """Proposes rows of a `pool` of random points, whose `features` are given.
+    """Proposes rows of a pool of random places, whose `features` are given.
 
-    A useful place is typical of the class with the fewest labels, but in doubt. It lies inside an
-    even area, since a patch on a border shows two classes and a person could not name it either.
+    A useful place is typical of a class that has few labels, but in doubt. Some proposals ignore
+    the classes and only cover the scenes, which is how a class without any label is found.
     """
 
-    def __init__(self, pool: Points, features: np.ndarray, seed: int) -> None:
+    def __init__(self, features: np.ndarray, seed: int) -> None:
         self._unit, self._seed = normalised(features), seed
         self._points = WhitenedSpace(features, seed).smoothed
-        self._order = np.random.default_rng(seed).permutation(len(pool))
-        self._roughness = np.zeros(len(pool))
-        for rows in rows_by_class(pool.scenes, pool.scenes.max() + 1):
-            if len(rows) > 1:
-                tree = scipy.spatial.KDTree(pool.places[rows])
-                around = rows[tree.query(pool.places[rows], min(7, len(rows)))[1][:, 1:]]
-                self._roughness[rows] = sum(
-                    np.square(features[each] - features[rows]).sum(axis=1) for each in around.T
-                )
+        self._order = np.random.default_rng(seed).permutation(len(features))
 
     @staticmethod
     def is_time_to_measure(n_labelled: int, n_measuring: int) -> bool:
-        """The first labels all teach. After those, every third is at a random place."""
+        """The first labels all teach. After those, every second is at a random place."""
         return n_labelled >= _FIRST_RANDOM + _RANDOM_EVERY * n_measuring
 
     def random(self, free: np.ndarray) -> int | None:
@@ -65,6 +55,5 @@ class Places:
         rows = np.random.default_rng([self._seed, n]).permutation(rows)[:_CANDIDATES]
         like = nearest(normalised(labelled), self._unit, 1)[1][:, 0].tolist() if n else []
         points, known = self._points[rows], self._points[[*like, *skipped]]
-        even = self._roughness[rows] <= np.quantile(self._roughness[rows], _SMOOTHEST)
-        moments, worth = (points.T * doubt[rows]) @ points, even * np.sqrt(doubt[rows] + 1e-6)
+        moments, worth = (points.T * doubt[rows]) @ points, np.sqrt(doubt[rows] + 1e-6)
         return int(rows[greedy_design(points, known, moments, 1, _NOISE, lambda _: worth)[0]])
