@@ -12,6 +12,7 @@ from ferryman.models.stored import read_model
 from tests.helpers import ROOT, assert_same_weights, metrics_of
 from tests.interface import interface
 from tests.networks import predictions
+from tests.scenes import landscape, tagged_pictures
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -180,3 +181,19 @@ def test_a_stored_detector_and_its_monitor_go_on(tmp_path, monkeypatch):
     assert stored.alert and stored.causes == ["defects"]
     darker = ferryman.monitor.add("watch", np.load("batch.npz")["images"] // 3)
     assert darker.alert and "dark" in darker.causes
+
+
+def test_a_stored_map_model_and_its_monitor_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "maps-1", tmp_path / "stored"))
+    now = ferryman.load_model("watch/model").predict(landscape(5)[0]).maps[0]
+    assert (now == np.load("answers.npz")["map"]).mean() > 0.999
+    assert not ferryman.monitor.show("watch").batches[0].alert
+    assert ferryman.monitor.add("watch", landscape(6)[0][None] // 40).alert
+
+
+def test_a_stored_tag_model_and_its_monitor_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "tags-1", tmp_path / "stored"))
+    now = ferryman.load_model("watch/model").predict(tagged_pictures(20, 1)[0]).probabilities
+    np.testing.assert_allclose(now, np.load("answers.npz")["probabilities"], atol=1e-3)
+    assert not ferryman.monitor.show("watch").batches[0].alert
+    assert ferryman.monitor.add("watch", tagged_pictures(20, 2)[0] // 40).alert

@@ -19,8 +19,9 @@ import ferryman
 from docs import make_api
 from ferryman.cli.app import app
 from ferryman.training.plan import Request
-from tests.helpers import ROOT, shared
+from tests.helpers import ROOT, encoded, shared, write_files
 from tests.networks import predictions
+from tests.scenes import landscape, write_points, write_scenes, write_tagged
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRODUCTION = ROOT / "docs/production.md"
@@ -64,6 +65,11 @@ def example_files(tmp_path, monkeypatch, photos, other_photos):
         for file in sorted(photos.glob("*/*"))[::3]
     )
     Path("few.csv").write_text("id,label\n" + "".join(few))
+    write_scenes(Path("scenes"), range(3)), write_scenes(Path("new_scenes"), [4])
+    write_points(Path("points.csv"), range(3))
+    write_files(Path("slides"), {"a.png": encoded(landscape(size=(64, 48))[0])})
+    images, labels, _ = write_tagged(Path("tagged"), 60, labelled=40)
+    images.rename("aerial"), labels.rename("tags.csv")
 
 
 def run_commands(page, run):

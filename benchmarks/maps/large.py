@@ -58,8 +58,8 @@ def fitted(scene: Path, labels: Path, out: Path, *options: str) -> Path:
 
 if __name__ == "__main__":
     args = common.parser(__doc__).parse_args()
-    pixels = ferryman.load_images(args.data / "scenes/dubai/area3_5.jpg")[0]
-    truth = np.array(Image.open(args.data / "scenes/dubai-truth/area3_5.png"))
+    pixels = ferryman.load_images(args.data / "scenes/dubai/area1_5.jpg")[0]
+    truth = np.array(Image.open(args.data / "scenes/dubai-truth/area1_5.png"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small = write_scene(pixels, folder / "small.tif", 400)

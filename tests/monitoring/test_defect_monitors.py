@@ -49,3 +49,12 @@ def test_a_monitor_alerts_on_both_and_names_each(detector, tmp_path):
     assert shown.reference_accuracy is None and shown.reference_pass_rate > 0.93
     assert "Pass rate, batch by batch" in Path(shown.out).read_text()
     assert 'ferryman_pass_rate{monitor="watch"} 0' in Path(shown.prometheus).read_text()
+
+
+def test_a_feed_that_is_partly_frozen_or_black_is_an_alert(detector, tmp_path):
+    watch = monitor.start(batch(0, n=100), model=detector, out=tmp_path / "watch").out
+    stuck, black = batch(1), batch(2)
+    stuck[40:], black[45:] = stuck[40], 0
+    for images, cause in ((stuck, "frozen"), (black, "dark")):
+        found = monitor.add(watch, images)
+        assert found.alert and cause in found.causes
