@@ -181,6 +181,7 @@ def test_clicks_that_were_chosen_to_teach_do_not_measure(site, run, tmp_path):
         ("s0.png,900,5,sand", r"\(900, 5\) lies outside s0.png"),
         ("s0.png,left,5,sand", "x is 'left'"),
         ("other.png,5,5,sand", "no row names exactly one scene"),
+        ("s0.png,5,5,sand\ns0.png,5.2,5,crop", "as both 'sand' and 'crop'"),
         ("s0.png,5,5,sand", "1 class .* a map needs 2"),
     ],
 )

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy
+import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score
 from sklearn.multioutput import MultiOutputClassifier
@@ -127,6 +128,8 @@ def test_an_exported_model_gives_the_same_probabilities(site, new, tmp_path):
     given = {session.get_inputs()[0].name: pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255}
     expected = ferryman.load_model(site[2].out).predict(pixels).probabilities
     np.testing.assert_allclose(session.run(["probabilities"], given)[0], expected, atol=2e-3)
+    with pytest.raises(ferryman.FerrymanError, match="Pass the model's folder"):
+        ferryman.predict(pixels, model=tmp_path / "tags.onnx")
 
 
 def test_an_audit_and_a_monitor_notice_a_loss_and_nothing_else(site, new, tmp_path):
@@ -151,3 +154,15 @@ def test_a_users_own_multi_label_classifier_is_scored(run, tmp_path):
     found = ferryman.predict(test, model=own, labels=truth, task="tags")
     expected = f1_score(truth, own.predict(test), average="samples", zero_division=1)
     assert found.accuracy == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("ending", [torch.sigmoid, torch.clone], ids=["probabilities", "logits"])
+def test_a_users_own_multi_label_network_is_scored(ending, new):
+    class Corners(torch.nn.Module):
+        def forward(self, x):
+            squares = x[:, 2, :8, :8], x[:, 1, :8, 8:], x[:, 0, 8:, 4:12]
+            return ending(torch.stack([9 * each.mean(dim=(1, 2)) - 4 for each in squares], dim=1))
+
+    stated = {"classes": TAGS, "image_size": 16, "mean": 0, "std": 1}
+    found = ferryman.predict(new[0], model=Corners(), labels=new[1], task="tags", **stated)
+    assert found.accuracy == 1

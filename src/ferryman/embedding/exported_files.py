@@ -50,9 +50,9 @@ def exported_format(
 def exported_classes(
     spec: NetworkSpec, metadata: Mapping[str, Any], role: Role
 ) -> list[str] | None:
-    if "format" in metadata and metadata.get("task") == "defects":
+    if "format" in metadata and (task := metadata.get("task")) in ("defects", "tags"):
         raise FerrymanError(
-            f"{spec.name} is an exported model for defects, which is meant for other programs. "
+            f"{spec.name} is an exported model for {task}, which is meant for other programs. "
             "Pass the model's folder."
         )
     stated = [metadata[key] for key in _CLASS_KEYS if isinstance(metadata.get(key), list | dict)]

@@ -38,6 +38,10 @@ class Predictor:
         """The features of each, with this classifier's logits."""
         return self.embedder.embed_all(*opened)
 
+    def answered(self, opened: ImagesOrEmbeddings) -> Embeddings:
+        """As `scored`, for a caller that needs only the logits, which a network always gives."""
+        return self.scored(opened)[0]
+
     def with_own_classes(self, data: ImagesOrEmbeddings, classes: list[str]) -> ImagesOrEmbeddings:
         """The data with its labels named as the model's `classes` are."""
         return with_classes_as_in(classes, data)

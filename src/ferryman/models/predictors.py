@@ -206,6 +206,13 @@ class _OnImages(Predictor):
             check_comparable(done[0], data)
         return done
 
+    def answered(self, opened: ImagesOrEmbeddings) -> Embeddings:
+        (prepared,) = self._classifier.prepare(self._images(opened))
+        logits, names = self._named(collect(prepared)["logits"])
+        return self._classifier.wrap({"embeddings": logits}, prepared.images).with_logits(
+            logits, names
+        )
+
     def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         if self.embedder is not self._classifier:
             warn(f"{self.name} classifies images itself, so --encoder is not used.")

@@ -187,7 +187,7 @@ class MapPredictResult(PredictResult):
         total, rows = max(1, sum(self.classes.values())), []
         for name, pixels in Counter(self.classes).most_common(_ROWS_SHOWN):
             metres = [each.square_metres for each in self.areas if each.label == name]
-            area = f"{pixels:,} pixels" if None in metres else _area(sum(filter(None, metres)))
+            area = counted(pixels, "pixel") if None in metres else _area(sum(filter(None, metres)))
             rows.append([name, percent(pixels / total), area])
         parts: list[str | Table] = [
             f"Mapped {counted(self.n, 'scene')} with {self.classifier_name}.",

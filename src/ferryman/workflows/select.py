@@ -42,7 +42,7 @@ class SelectResult(Result):
         if self.purpose == "audit":
             use = "`ferryman audit` as --target-labels, with its other columns kept"
         return [
-            f"Chose {counted(len(self.ids), 'image')}. Fill in the label column of {self.out}, "
+            f"Chose {counted(len(self.ids), 'image')}. Fill in their labels in {self.out}, "
             f"and pass it to {use}."
         ]
 

@@ -23,7 +23,9 @@ def read_points(labels: object, scenes: Scenes, label_column: str | None, seed: 
             "A map needs labels on its scenes. Pass --labels: a table with the columns id, x, y "
             "and label, a file of vectors, or masks. `ferryman label --task map` makes a table."
         )
-    vectors, masks = _files_in(path := Path(labels))
+    if not (path := Path(labels)).exists():
+        raise FerrymanError(f"--labels {path} does not exist. Check the path.")
+    vectors, masks = _files_in(path)
     if vectors:
         points = read_vectors(vectors, scenes, label_column, seed)
     elif masks:
@@ -32,7 +34,19 @@ def read_points(labels: object, scenes: Scenes, label_column: str | None, seed: 
         raise FerrymanError(f"--labels {path} holds neither masks nor vectors. Check the path.")
     else:
         points = points_in(points_table(label_bytes(path), str(path)), path, scenes, label_column)
+        _check_agreement(points.take(points.scenes >= 0).labelled(), path, scenes)
     return points.take(points.scenes >= 0).labelled()
+
+
+def _check_agreement(points: Points, path: Path, scenes: Scenes) -> None:
+    first: dict[int, int] = {}
+    for row, (key, label) in enumerate(zip(points.keys.tolist(), points.labels, strict=True)):
+        if (other := first.setdefault(key, label)) != label:
+            (x, y), names = points.places[row].astype(int), points.class_names
+            raise FerrymanError(
+                f"{path} labels the point ({x}, {y}) of {scenes[points.scenes[row]].id} as both "
+                f"{names[other]!r} and {names[label]!r}. Remove one of the rows."
+            )
 
 
 def names_places(labels: object) -> bool:

@@ -12,9 +12,12 @@ from ferryman.core.atomic import write_bytes
 from ferryman.core.errors import FerrymanError
 from ferryman.core.locks import held
 from ferryman.core.text import decode_text
+from ferryman.data.layouts.common import IMAGE_ENDINGS, VECTOR_ENDINGS, ending
 from ferryman.data.limits import check_table_size
 from ferryman.data.tables.formats import raw_rows
 from ferryman.data.tables.table import Table
+
+_OTHER_FORMATS = {"xlsx", "xls", "json", "jsonl", "parquet", *VECTOR_ENDINGS, *IMAGE_ENDINGS}
 
 
 class CsvFile(ABC):
@@ -29,7 +32,7 @@ class CsvFile(ABC):
 
     def __init__(self, path: Path, header: str) -> None:
         self.path = path
-        if path.suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl", ".parquet"):
+        if ending(path.name) in _OTHER_FORMATS:
             raise self._not_text()
         self._load(f"{header}\r\n".encode())
         self.refresh()

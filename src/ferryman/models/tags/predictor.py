@@ -28,8 +28,13 @@ class TagPredictor(Predictor):
         return self.model.thresholds if self.model else np.full(n, 0.5)
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
-        """Each has the model's tags, in the order of its logits."""
-        found = self._inner.scored(*opened)
+        return self._with_own_tags(self._inner.scored(*opened))
+
+    def answered(self, opened: ImagesOrEmbeddings) -> Embeddings:
+        return self._with_own_tags([self._inner.answered(opened)])[0]
+
+    def _with_own_tags(self, found: list[Embeddings]) -> list[Embeddings]:
+        """Each gets the model's tags, in the order of its logits."""
         self.record = self._inner.record
         for data in found:
             if data.logits is None:

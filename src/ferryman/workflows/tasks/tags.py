@@ -108,7 +108,7 @@ class TagTask(Task):
         predictor = self.predictor(using, opened)
         if request.source.labels is None and using.settings.label_column is None:
             opened = predictor.without_foreign_tags(opened)
-        (data,) = predictor.scored(opened)
+        data = predictor.answered(opened)
         thresholds = predictor.thresholds(len(names := data.logit_names))
         found = tagged(data.ids, np.asarray(data.logits), names, thresholds)
         probabilities = np.asarray(found.probabilities)
