@@ -111,7 +111,7 @@ def scenes(args: argparse.Namespace, page: Page) -> Iterator[str]:
     with opened(page, "scenes", "--labels", "points.csv"):
         page.get_by_label("Scene").select_option("area1_5.jpg")
         page.wait_for_selector(".overlay canvas[data-shows]")
-        wait_for_map(page, 1)
+        wait_for_map(page, 0)
         page.keyboard.press("3")
         page.wait_for_timeout(2_000)
         yield "main"
@@ -145,7 +145,7 @@ def slide(args: argparse.Namespace, page: Page) -> Iterator[str]:
             )
     ferryman.predict("slide.tiff", model=model.out, maps="maps")
     page.goto(Path("maps/index.html").absolute().as_uri())
-    yield "table"
+    yield "body"
 
 
 def _draw(args: argparse.Namespace, name: str, page: Page) -> None:

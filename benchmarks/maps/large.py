@@ -20,6 +20,7 @@ from rasterio.windows import Window
 
 import ferryman
 from benchmarks import common
+from ferryman.data.scenes.readers import gdal
 
 SIDE = 20_000
 
@@ -27,7 +28,7 @@ SIDE = 20_000
 def write_scene(pixels: np.ndarray, path: Path, side: int) -> Path:
     grid = {"crs": "EPSG:32640", "transform": rasterio.Affine(2, 0, 300_000, 0, -2, 2_800_000)}
     form = {"dtype": "uint8", "tiled": True, "compress": "jpeg", "photometric": "ycbcr"}
-    with rasterio.open(path, "w", "GTiff", side, side, 3, **grid, **form) as file:
+    with gdal(), rasterio.open(path, "w", "GTiff", side, side, 3, **grid, **form) as file:
         for top in range(0, side, 512):
             rows = np.arange(top, min(side, top + 512)) % len(pixels)
             strip = pixels[rows][:, np.arange(side) % pixels.shape[1]]

@@ -42,9 +42,9 @@ def click_times(page: Page, truth: np.ndarray) -> list[float]:
     tiles = [each.bounding_box() for each in page.locator(".scene canvas").all()]
     left, top = (min(tile[axis] for tile in tiles) for axis in "xy")
     scale, times = page.locator(".overlay canvas").first.bounding_box()["width"] / 256, []
-    wait_for_map(page, 1)
+    wait_for_map(page, 0)
     places = np.random.default_rng(0).permutation(np.argwhere(truth > 0))[:CLICKS]
-    for version, (y, x) in enumerate(places, 2):
+    for version, (y, x) in enumerate(places, 1):
         page.keyboard.press(str(truth[y, x]))
         began = time.perf_counter()
         page.mouse.click(left + scale * x, top + scale * y)

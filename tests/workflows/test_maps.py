@@ -205,7 +205,7 @@ def test_a_classifier_of_tiles_maps_a_slide_and_skips_its_glass(run, tmp_path):
     slide = write_slide(tmp_path / "slide.tiff", pixels)
     found = ferryman.predict(slide, model=fitted.out, maps=tmp_path / "maps")
     values = np.array(Image.open(tmp_path / "maps/slide.png"))
-    assert not values[:, 400:].any() and (values[:, :320] == truth[:, :320]).mean() > 0.95
+    assert not values[:, 340:].any() and (values[:, :320] == truth[:, :320]).mean() > 0.95
     assert sum(each.square_metres for each in found.areas) == pytest.approx(
         np.count_nonzero(values) * 0.25e-12
     )

@@ -1,4 +1,4 @@
-"""Tuning of the memory allocator, for Ferryman's own processes and never for a library call."""
+"""Tuning of the memory allocator. Its settings are changed only in Ferryman's own processes."""
 
 import ctypes
 import platform
@@ -11,3 +11,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for parameter in (_TRIM_THRESHOLD, _MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(parameter, 2**30)
+
+
+def release_freed_memory() -> None:
+    """Small arrays that are kept split the space that large ones have freed, so the heap grows."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

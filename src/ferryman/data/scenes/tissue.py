@@ -22,4 +22,5 @@ def tissue_in(overview: np.ndarray, step: float | None) -> np.ndarray | None:
     tissue = scipy.ndimage.binary_dilation(~glass, np.ones((3, 3)))
     holes = scipy.ndimage.label(scipy.ndimage.binary_fill_holes(tissue) & ~tissue)[0]
     small = np.bincount(holes.ravel()) * (step or _USUAL_STEP) ** 2 < _LARGEST_HOLE
-    return tissue | (small[holes] & (holes > 0))
+    filled = tissue | (small[holes] & (holes > 0))
+    return scipy.ndimage.binary_erosion(filled, np.ones((3, 3)), border_value=1)

@@ -76,7 +76,7 @@ const drawHeldOut = whenChanged((task, measured, missing, canMeasure, passedOver
   const { rate, columns, rows } = measured;
   fill(figures,
     h("p", {}, h("strong", {}, percent(rate.value)), `${measures}, probably ${percent(rate.low)} to ${percent(rate.high)}`),
-    note(`Measured on ${some(rate.n, noun)}, each by a model that was fitted without it. Those that were chosen to teach do not count.`, groups(measured.groups).replace("image", noun)),
+    note(`Measured on ${some(rate.n, `held-out ${noun}`)}, not counting any that were chosen to teach.`, groups(measured.groups).replace("image", noun)),
     passedOver > 0 && note(`That does not count ${some(passedOver, `random ${noun}`)} that you skipped.`));
   const line = (cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));
   fill(fold, h("summary", {}, task === "map" ? "By class" : "By tag"), h("table", {}, line(["", ...columns]), Object.entries(rows).map(([name, values]) => line([name, ...values.map((value) => (value === null ? "–" : percent(value)))]))));

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 
 from ferryman.classifiers.pixels import PixelSpace
+from ferryman.core.allocator import release_freed_memory
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import silenced
@@ -96,6 +97,7 @@ class Mapper(ABC):
         )
         if not (known := layout.scene.known(box, size)).any():
             return np.zeros((2, *known.shape), np.uint8)
+        release_freed_memory()
         found = probabilities(box, size)
         layers = 1 + found.argmax(axis=0), (255 * found.max(axis=0)).round().clip(1, 255)
         return np.array(layers, np.uint8) * known
