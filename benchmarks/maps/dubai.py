@@ -21,6 +21,7 @@ from ferryman.data.scenes.scene import Scenes
 from ferryman.embedding.embedder import Embedder
 from ferryman.labelling.active.places import Places
 from ferryman.labelling.map_api import MapApi
+from ferryman.labelling.notes import Notes
 from ferryman.models.maps.features import SceneFeatures
 from ferryman.models.maps.fitting import Labelled
 
@@ -61,11 +62,16 @@ class Area:
     def proposed_points(self, seed: int) -> Labelled:
         """Draws differ in their random places, and in the candidates for the others."""
         page = self.page
-        while (state := page.state())["undo"]:
-            page.undo(state["undo"]["number"])
+        page.file.restore(b"id,x,y,label,chosen\n")
+        page.notes = Notes()
+        page.write_labels()
         page.places = Places(self.fitter.unlabelled, seed)
-        for _ in range(CLICKS):
-            card = page.state()["next"][0]
+        return self.answered(CLICKS, False)
+
+    def answered(self, count: int, measuring: bool) -> Labelled:
+        page = self.page
+        for _ in range(count):
+            card = page.state(measuring)["next"][0]
             if label := self.known[card["scene"]][int(card["place"][1]), int(card["place"][0])]:
                 page.answer(card["row"], str(label), card["blind"])
             else:
@@ -88,7 +94,9 @@ def measure(area: Area, draws: int) -> dict:
     for seed in range(draws):
         random, proposed = area.random_points(seed), area.proposed_points(seed)
         found["forest, random points"].append(area.forest(random, seed)["mean IoU"])
-        for name, data in (("random points", random), ("proposed points", proposed)):
+        sets = {"random points": random, "proposed points": proposed}
+        sets["and 40 random places"] = area.answered(40, True)
+        for name, data in sets.items():
             scores, stated = area.scores(data), area.fitter.validated(data).scores
             found[name].append(scores["mean IoU"])
             if stated:
