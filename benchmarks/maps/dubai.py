@@ -59,14 +59,17 @@ class Area:
         places, labels = rivals.random_places(self.known, PER_CLASS, seed)
         return self.fitter.labelled(Points.of(places[:, 0], places[:, 1:] + 0.5, labels.tolist()))
 
-    def proposed_points(self, seed: int) -> Labelled:
-        """Draws differ in their random places, and in the candidates for the others."""
+    def proposed_points(self, seed: int, painted: int = 0) -> Labelled:
+        """So many of the clicks for each class are `painted` first, at random places."""
         page = self.page
         page.file.restore(b"id,x,y,label,chosen\n")
         page.notes = Notes()
         page.write_labels()
         page.places = Places(self.fitter.unlabelled, seed)
-        return self.answered(CLICKS, False)
+        places, labels = rivals.random_places(self.known, painted, seed)
+        for (scene, x, y), label in zip(places.tolist(), labels, strict=True):
+            page.label(scene, [[x, y]], str(label))
+        return self.answered(CLICKS - len(labels), False)
 
     def answered(self, count: int, measuring: bool) -> Labelled:
         page = self.page
@@ -96,7 +99,9 @@ def measure(area: Area, draws: int) -> dict:
         found["forest, random points"].append(area.forest(random, seed)["mean IoU"])
         sets = {"random points": random, "proposed points": proposed}
         sets["and 40 random places"] = area.answered(40, True)
+        sets["one painted per class, then proposed"] = area.proposed_points(seed, 1)
         for name, data in sets.items():
+            found[f"{name}: classes"].append(len(data.points.class_names))
             scores, stated = area.scores(data), area.fitter.validated(data).scores
             found[name].append(scores["mean IoU"])
             if stated:

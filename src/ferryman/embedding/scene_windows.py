@@ -20,7 +20,7 @@ from ferryman.embedding.features import FeatureExtractor
 from ferryman.encoders.patches import finest, side_by_side
 
 _SIDE, _OVERLAP = 448, 56  # In the network's pixels.
-_KEPT_BYTES = 2**28
+_KEPT_BYTES = 2**27
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from ferryman.data.scenes.georeference import Georeference
 Rectangle = tuple[int, int, int, int]
 MICRON = 1e-6
 _MOST_DECODED = 2**26  # Pixels. A larger scene is read in windows.
-_GDAL_CACHE_BYTES = 2**28
+_GDAL_CACHE_BYTES = 2**27
 _SLIDE_KINDS = {"svs", "ndpi", "scn", "bif", "qpi", "philips"}
 _GEOTIFF_TAGS = "ModelTiepointTag", "ModelTransformationTag"
 _COARSEST_MICROSCOPE = 20 * MICRON  # A coarser resolution is meant for a printer.
