@@ -64,7 +64,8 @@ export function proposals(root) {
   const drawBelow = whenChanged((card) =>
     fill(below, !card ? h("h2", {}, "No place is left to propose") : [
       row(h("strong", {}, "What is at the centre of the ring?"), button("Skip", skip, { key: "→" })),
-      card.blind && h("p", {}, "This place was drawn at random to measure accuracy, so the map is hidden."), note(card.id)]));
+      card.blind && h("p", {}, "This place was drawn at random to measure accuracy, so the map is hidden."),
+      note("Proposals can miss a rare class, so paint one example of every class first."), note(card.id)]));
   menu.hidden = true;
   function update() {
     const [card = null, before] = [page.state.next[0], shown];
