@@ -103,6 +103,9 @@ def test_tags_are_ticked_and_a_later_tag_is_unchecked_before(serve, tab, run):
     assert [row["odd"] for row in saved()] == [""] * 5 + ["1"]
     page.get_by_role("link", name="Unchecked").click()
     expect(page.locator("main")).to_contain_text("5 images were labelled before")
+    page.get_by_role("link", name="Label", exact=True).click()
+    page.keyboard.press("Backspace")
+    expect(page.locator("img.large")).to_have_attribute("alt", image)
 
 
 def test_a_file_that_lists_tags_keeps_its_form(serve, run):

@@ -42,7 +42,7 @@ class TagApi(TableApi[TagFile]):
         self._opened, self._embedder = data, embedder
         self._file_of(data)  # A faulty file is refused before the images are embedded.
         self._fit_now: TagFit | None = None
-        self._useful: list[int] = []
+        self._useful, self._returned = list[int](), list[int]()
 
     def _file_of(self, data: ImagesOrEmbeddings) -> TagFile:
         return TagFile(self._labels, data.ids, self._embedder.settings.label_column, root_of(data))
@@ -96,6 +96,17 @@ class TagApi(TableApi[TagFile]):
             step.message = f"Skipped {self.data.ids[row]}"
         return {"message": step.message}
 
+    def undo(self, number: int, rest: bool = False) -> Reply:
+        """The image of that step is shown again."""
+        with self.lock:
+            done = {*np.flatnonzero(self.file.tags.known).tolist(), *self.notes.skipped}
+            reply = super().undo(number)
+            self._returned = [*islice(filter(self._is_free, done), 1)]
+        return reply
+
+    def _is_free(self, row: int) -> bool:
+        return (self.file.tags.values[row] == UNCHECKED).all() and row not in self.notes.skipped
+
     def _row(self, given: object) -> int:
         if type(given) is not int or not 0 <= given < len(self.data):
             raise FerrymanError(f"There is no image {given!r}. Reload the page.")
@@ -145,12 +156,10 @@ class TagApi(TableApi[TagFile]):
         tags, notes, found = self.file.tags.on(self.notes.classes), self.notes, self._fit_now
         known = self.file.tags.known
 
-        def is_free(row: int) -> bool:
-            return not known[row] and row not in notes.skipped
-
-        rows = [*islice(filter(is_free, self._reserve), _AHEAD)] * measuring
+        rows = [*islice(filter(self._is_free, self._reserve), _AHEAD)] * measuring
         useful = [*self.file.blank, *self._useful]
-        rows = rows or self._queue.upcoming(_AHEAD, useful, is_free, int(known.sum()))
+        rows = rows or self._queue.upcoming(_AHEAD, useful, self._is_free, int(known.sum()))
+        rows = [*dict.fromkeys([*filter(self._is_free, self._returned), *rows])]
         doubts: dict[int, list[str]] = {}
         for each in found.suspects if found else ():
             if (row := self._row_of[each.id]) not in notes.confirmed | notes.skipped:
@@ -164,7 +173,7 @@ class TagApi(TableApi[TagFile]):
             ],
             "gaps": [*map(self._card, gaps[:_AHEAD])],
             "left": {"suspects": len(doubts), "gaps": len(gaps)},
-            "can_measure": any(map(is_free, self._reserve)),
+            "can_measure": any(map(self._is_free, self._reserve)),
             "can_save": found is not None,
         }
 

@@ -36,7 +36,7 @@ const tagging = (kind) => (root) => {
   const draw = whenChanged((card, boxes, left) => {
     if (!card) return fill(below, h("h2", {}, EMPTY[kind]));
     const box = ([name, checked]) => h("label", { class: "tag" }, h("input", { type: "checkbox", checked, onchange: () => (choose(name), root.focus()) }), " ", className(name));
-    fill(below, row(boxes.map(box)), row(button("Save", save, { class: "first", key: "Enter" }), button("Skip", skip, { key: "→" })), h("p", {}, hint(kind, card, left)), note(card.id));
+    fill(below, h("p", {}, hint(kind, card, left)), row(button("Save", save, { class: "first", key: "Enter" }), button("Skip", skip, { key: "→" }), boxes.map(box)), note(card.id));
   });
 
   function update() {
