@@ -137,3 +137,9 @@ def _check_unchanged(store: LabelStore, changes: Sequence[Change]) -> None:
 
 def _images(store: LabelStore, rows: Collection[int]) -> str:
     return store.ids[next(iter(rows))] if len(rows) == 1 else counted(len(rows), "image")
+
+
+def checked_row(given: object, n: int) -> int:
+    if type(given) is not int or not 0 <= given < n:
+        raise FerrymanError(f"There is no image {given!r}. Reload the page.")
+    return given

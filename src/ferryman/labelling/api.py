@@ -172,6 +172,4 @@ class PageApi(BaseApi):
         return [actions.Change(self.row(c["row"]), c["label"], c.get("was")) for c in given]
 
     def row(self, given: Any) -> int:
-        if type(given) is not int or not 0 <= given < len(self.session.data):
-            raise FerrymanError(f"There is no image {given!r}. Reload the page.")
-        return given
+        return actions.checked_row(given, len(self.session.data))

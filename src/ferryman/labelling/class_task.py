@@ -1,6 +1,6 @@
 """Labelling for a classifier, which is stored as `fit` stores one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -76,5 +76,14 @@ def _model(name: str, session: Session, current: LearnerState, tile: Tile | None
     own = None if groups is None else groups[sample]
     detector = NoveltyDetector.around(sampled, function.predict(sampled), own)
     record = TrainingRecord.of(training, np.full(len(training), NOT_HELD_OUT))
-    more: dict[str, Any] = {"confusion": confusion, "record": record, "tile": tile}
-    return ClassModel(name, classes, "self-trained", meta, function, detector, **more)
+    return ClassModel(
+        name,
+        classes,
+        "self-trained",
+        meta,
+        function,
+        detector,
+        confusion=confusion,
+        record=record,
+        tile=tile,
+    )

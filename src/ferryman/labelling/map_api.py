@@ -165,12 +165,11 @@ class MapApi(TableApi[PointFile]):
             (data, classifier), skipped = self._current, sorted(self.notes.skipped)
             free = ~np.isin(self._pool.keys, self.file.points.keys)
             free[skipped] = False
-            chances = softmax(classifier(self.fitter.unlabelled)) if classifier else None
-            row = (
-                self.places.random(free)
-                if blind
-                else self.places.useful(data.features, data.points.labels, chances, free, skipped)
-            )
+            if blind:
+                row = self.places.random(free)
+            else:
+                chances = softmax(classifier(self.fitter.unlabelled)) if classifier else None
+                row = self.places.useful(data.features, data.points.labels, chances, free, skipped)
             self._proposals[blind] = [] if row is None else [self._card(row, blind)]
         return self._proposals[blind]
 

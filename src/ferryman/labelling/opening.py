@@ -60,11 +60,10 @@ def open_page(task: str | None, request: PageRequest) -> Opened:
 
 
 def _for_classes(task: str, request: PageRequest) -> Opened:
-    source, embedder, file = request.source, request.embedder, request.labels
+    embedder, file = request.embedder, request.labels
     settings, options = embedder.settings, request.options
-    opened, images, own = open_pool(
-        source.data, embedder.spec, file, source.split, source.domain, settings, task == DEFECTS
-    )
+    source = replace(request.source, label_use=LabelUse.UNREAD, for_defects=task == DEFECTS)
+    opened, images, own = open_pool(source, embedder.spec, file, settings)
     chosen: Task = ClassTask(embedder)
     if task == DEFECTS:
         earlier = LabelFile(file, images.ids, settings.label_column, root_of(images))

@@ -16,7 +16,7 @@ from ferryman.core.results import plain
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import images_of, root_of
-from ferryman.data.sources import LabelUse, Source
+from ferryman.data.sources import Source
 from ferryman.data.tables.editing import LabelFile
 from ferryman.embedding.provenance import open_for
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
@@ -30,16 +30,9 @@ _AHEAD, _SUGGESTED = 2, 3
 
 
 def open_pool(
-    data: Any,
-    encoder: Any,
-    labels: Path,
-    split: str | None,
-    domain: str | None,
-    settings: Settings,
-    for_defects: bool = False,
+    source: Source, encoder: Any, labels: Path, settings: Settings
 ) -> tuple[ImagesOrEmbeddings, ImageSet, dict[str, str]]:
     """The data without labels, its images, and the labels that it came with, by id."""
-    source = Source(data, None, split, domain, label_use=LabelUse.UNREAD, for_defects=for_defects)
     opened, images = open_with_images(source, encoder, settings)
     file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
     pairs = zip(opened.ids, opened.labels.tolist(), strict=True)

@@ -17,7 +17,7 @@ from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.origin import root_of
 from ferryman.data.tables.tag_file import TagFile
 from ferryman.embedding.embedder import Embedder
-from ferryman.labelling.actions import checked_name
+from ferryman.labelling.actions import checked_name, checked_row
 from ferryman.labelling.active.learner import reserve_of
 from ferryman.labelling.active.queries import Queue
 from ferryman.labelling.base_api import Reply
@@ -71,7 +71,7 @@ class TagApi(TableApi[TagFile]):
         """`tags` are all that the page showed, and `was` is what the file then said of them."""
         stated = {checked_name(name): bool(has) for name, has in tags.items()}
         with self._acting() as step:
-            name = self.data.ids[self._row(row)]
+            name = self.data.ids[checked_row(row, len(self.data))]
             if not stated:
                 raise FerrymanError("There are no tags yet. Type the name of one first.")
             if _stated(self.file.tags, row) != was:
@@ -90,7 +90,7 @@ class TagApi(TableApi[TagFile]):
 
     def skip(self, row: int) -> Reply:
         with self._acting() as step:
-            self.notes.skipped.add(self._row(row))
+            self.notes.skipped.add(checked_row(row, len(self.data)))
             if row in self._reserve and not self.file.tags.known[row]:
                 self.notes.drawn.add(row)
             step.message = f"Skipped {self.data.ids[row]}"
@@ -106,11 +106,6 @@ class TagApi(TableApi[TagFile]):
 
     def _is_free(self, row: int) -> bool:
         return (self.file.tags.values[row] == UNCHECKED).all() and row not in self.notes.skipped
-
-    def _row(self, given: object) -> int:
-        if type(given) is not int or not 0 <= given < len(self.data):
-            raise FerrymanError(f"There is no image {given!r}. Reload the page.")
-        return given
 
     def _chosen_ids(self) -> list[str]:
         from_template = (self._row_of.get(each) for each in self._stored.get("ids", ()))
