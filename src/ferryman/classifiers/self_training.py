@@ -14,6 +14,10 @@ _PENALTY = 0.5
 _ROUNDS = 7
 _PROPAGATION = 0.5
 _SHARPENING = 3
+_SINKHORN_ROUNDS, _FOR_ESTIMATED_MASSES, _FOR_EQUAL_MASSES = 20, 0.7, 0.85
+# Standard deviations of the classes' log sizes. Sizes that fall evenly by 10:1 have about 0.7.
+_EVEN, _UNEVEN = 0.3, 0.6
+_FEW_CLASSES = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,23 @@ class Ridge:
         return fit_inverse_temperature(self.held_out_scores, self._examples.labels)
 
 
+def weight_of_masses(n_classes: int) -> float:
+    """From 1 for a few classes towards 0 for many, of which none dominates so easily."""
+    return min(1.0, _FEW_CLASSES / n_classes) ** 2
+
+
+def matched(probabilities: np.ndarray, masses: np.ndarray, strength: float) -> np.ndarray:
+    """Entropic transport of the rows to classes with these masses, which `strength` 1 enforces.
+
+    A lower strength only penalises other masses, by their Kullback–Leibler divergence.
+    """
+    scales = np.ones(len(masses))
+    for _ in range(_SINKHORN_ROUNDS):
+        found = (1 / (probabilities @ scales)) @ probabilities / len(probabilities)
+        scales = (masses / found.clip(1e-9)) ** strength
+    return probabilities * scales / (probabilities @ scales)[:, None]
+
+
 def self_train(
     start: Ridge,
     points: np.ndarray,
@@ -61,25 +82,42 @@ def self_train(
     known: np.ndarray | None = None,
     inverse_temperature: float | None = None,
     weight: float = 0.5,
+    masses: np.ndarray | None = None,
 ) -> np.ndarray:
     """The adapted weights. The pseudo-labels have `weight`, and `start`'s labels the rest.
 
     Each round propagates the pseudo-labels over the graph, sharpens them and refits. A point's next
-    one leaves its own last one out, so that a mistake cannot confirm itself. No class prior is
-    imposed. `known` holds true labels, with -1 for none. `inverse_temperature` replaces `start`'s.
+    one leaves its own last one out, so that a mistake cannot confirm itself. `known` holds true
+    labels, with -1 for none. `inverse_temperature` replaces `start`'s.
+
+    With estimated `masses` of the classes, the pseudo-labels are matched to them, so that no class
+    can swallow another. If the classes then come out about even, it starts again with equal ones.
     """
     k, n = start.n_classes, len(points)
     inverse = np.linalg.inv(
         (1 - weight) * start.moments + weight / n * (points.T @ points) + start.penalty
     )
     leverage = (points @ inverse * points).sum(axis=1, keepdims=True) * weight / n
-    scores = points @ start.weights
-    for _ in range(_ROUNDS):
-        pseudo_labels = softmax((inverse_temperature or start.inverse_temperature) * scores)
-        if known is not None:
-            pseudo_labels[known >= 0] = np.eye(k)[known[known >= 0]]
-        targets = graph.smoothed(pseudo_labels, _PROPAGATION) ** _SHARPENING
-        targets = targets / targets.sum(axis=1, keepdims=True) - 1 / k
-        weights = inverse @ ((1 - weight) * start.cross_moments + weight / n * (points.T @ targets))
-        scores = (points @ weights - leverage * targets) / (1 - leverage)
-    return weights
+
+    def trained(wanted: np.ndarray | None, strength: float) -> tuple[np.ndarray, np.ndarray]:
+        scores = points @ start.weights
+        for _ in range(_ROUNDS):
+            pseudo_labels = softmax((inverse_temperature or start.inverse_temperature) * scores)
+            if known is not None:
+                pseudo_labels[known >= 0] = np.eye(k)[known[known >= 0]]
+            targets = graph.smoothed(pseudo_labels, _PROPAGATION) ** _SHARPENING
+            targets /= targets.sum(axis=1, keepdims=True)
+            targets = (targets if wanted is None else matched(targets, wanted, strength)) - 1 / k
+            moments = (1 - weight) * start.cross_moments + weight / n * (points.T @ targets)
+            weights = inverse @ moments
+            scores = (points @ weights - leverage * targets) / (1 - leverage)
+        return weights, scores
+
+    strength = _FOR_ESTIMATED_MASSES * weight_of_masses(k)
+    weights, scores = trained(masses, strength)
+    sizes = np.bincount(scores.argmax(axis=1), minlength=k) + 2
+    even = float(np.interp(np.log(sizes).std(), (_EVEN, _UNEVEN), (1, 0)))
+    if masses is None or not even:
+        return weights
+    strength += even * (_FOR_EQUAL_MASSES - strength)
+    return trained(masses + even * (1 / k - masses), strength)[0]

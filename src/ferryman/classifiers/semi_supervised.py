@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from ferryman.classifiers.adaptation.alignment import align
+from ferryman.classifiers.adaptation.priors import priors_from_scores
 from ferryman.classifiers.base import Classifier, Labelled
 from ferryman.classifiers.decision import DecisionFunction
 from ferryman.classifiers.discriminant import Discriminant
-from ferryman.classifiers.self_training import Examples, Ridge, self_train
+from ferryman.classifiers.self_training import Examples, Ridge, self_train, weight_of_masses
 from ferryman.core.samples import sample_rows
 from ferryman.stats.dependence import random_effects_weights
 from ferryman.stats.neighbours import NeighbourGraph
@@ -23,6 +24,7 @@ _FEW_AND_MANY_POINTS, _DIMENSIONS, _SHRINKAGE = (200, 1_700), (96, 192), (0.8, 0
 _PROPAGATION = 0.7
 _LABELS_TO_HALVE_SELF_TRAINING = 25  # Per class.
 _INTERCEPT_SCALE, _LARGEST_INTERCEPT, _NOISE_MARGIN = 4.0, 0.4, 1.5
+_USUAL_INTERCEPT = 0.3
 
 
 class WhitenedSpace:
@@ -103,6 +105,7 @@ class WhitenedSpace:
             classes = np.concatenate([classes, source.labels])
             weights = np.concatenate([weights, source.weights])
         constant = 0.0 if source else self._intercept_feature(known, n_classes)
+        masses = None if source or not self_training else self._masses(known, n_classes)
         priors = np.full(n_classes, 1 / n_classes) if priors is None else priors
         uneven = min(1.0, float(np.abs(priors - 1 / n_classes).sum()))
         constant = max(constant, min(_LARGEST_INTERCEPT, uneven))
@@ -117,26 +120,34 @@ class WhitenedSpace:
             # Pseudo-labels drift towards a dominant class, so they count for less beside one.
             weight = 0.5 * (1 - uneven) / (1 + (per_class / _LABELS_TO_HALVE_SELF_TRAINING) ** 2)
             pool, given = extended(self.sampled), labels[self.sample]
-            found = self_train(ridge, pool, self.graph, given, RIDGE_INVERSE_TEMPERATURE, weight)
+            found = self_train(
+                ridge, pool, self.graph, given, RIDGE_INVERSE_TEMPERATURE, weight, masses
+            )
         projection = self.projection
         return DecisionFunction(
             found[:-1], constant * found[-1], projection.centre, projection.axes
         )
 
+    def _masses(self, known: Labelled, n_classes: int) -> np.ndarray:
+        ridge = Ridge(Examples.balanced(known.points, known.labels), n_classes)
+        mean = self.sampled.mean(axis=0) @ ridge.weights
+        return priors_from_scores(ridge.held_out_scores, known.labels, mean)
+
     def _intercept_feature(self, known: Labelled, n_classes: int) -> float:
-        """The size of a constant feature, which is 0 unless the classes are clearly uneven.
+        """The size of a constant feature, which is small for many classes that may be even.
 
         The points are centred, so without an intercept a dominant class would be cut in half.
-        With even classes, an intercept only lets self-training drift towards some of them.
+        With many even classes, an intercept only lets self-training drift towards some of them.
         """
+        least = _USUAL_INTERCEPT * weight_of_masses(n_classes)
         if len(known) < 2 * n_classes:  # Then the noise cannot be measured.
-            return 0.0
+            return least
         means = class_means(known.points, known.labels, n_classes)
         variance = np.square(known.points - means[known.labels]).sum() / (len(known) - n_classes)
         noise = variance * (1 / np.bincount(known.labels)).sum() / n_classes**2
         offset = np.square(means.mean(axis=0) - self.sampled.mean(axis=0)).sum()
         excess = max(0.0, float(offset - _NOISE_MARGIN * noise))
-        return min(_LARGEST_INTERCEPT, _INTERCEPT_SCALE * excess**0.5)
+        return float(np.clip(_INTERCEPT_SCALE * excess**0.5, least, _LARGEST_INTERCEPT))
 
 
 class SelfTrainingRidge(Classifier):

@@ -36,7 +36,29 @@ def priors_from_mean(source: np.ndarray, labels: np.ndarray, target: np.ndarray)
     outside = move - np.linalg.lstsq(directions.T, move, rcond=1e-6)[0] @ directions
     spare = len(move) - k + 1
     noise = outside @ outside / spare if spare >= 3 else move @ move / len(move)
-    noise = max(_SHIFT_ALONG_MEANS * noise, 1 / len(target))
+    return _regressed(prior, directions, move, max(_SHIFT_ALONG_MEANS * noise, 1 / len(target)))
+
+
+def priors_from_scores(held_out: np.ndarray, labels: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The proportions in which the classes' `held_out` scores mix to the `mean` of all points.
+
+    They stay near equal ones as far as the labels are too few to tell.
+    """
+    n, k = held_out.shape
+    equal = np.full(k, 1 / k)
+    if n < 2 * k:
+        return equal
+    means = class_means(held_out, labels, k)
+    variance = np.square(held_out - means[labels]).sum() / (n - k) / (k - 1)
+    noise = variance * (1 / np.bincount(labels)).sum() / k**2
+    centre = means.mean(axis=0)
+    return _regressed(equal, means - centre, mean - centre, max(noise, 1e-9))
+
+
+def _regressed(
+    prior: np.ndarray, directions: np.ndarray, move: np.ndarray, noise: float
+) -> np.ndarray:
+    k = len(prior)
     system = directions @ directions.T + np.eye(k) * noise / (_PRIOR_SPREAD / k) ** 2
     estimated = (prior + np.linalg.solve(system, directions @ move)).clip(_LEAST_PRIOR / k)
     return estimated / estimated.sum()
