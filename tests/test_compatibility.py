@@ -9,7 +9,7 @@ import pytest
 
 import ferryman
 from ferryman.models.stored import read_model
-from tests.helpers import ROOT, assert_same_weights, metrics_of
+from tests.helpers import ROOT, assert_same_weights, metrics_of, pictures
 from tests.interface import interface
 from tests.networks import predictions
 from tests.scenes import landscape, tagged_pictures
@@ -197,3 +197,14 @@ def test_a_stored_tag_model_and_its_monitor_go_on(tmp_path, monkeypatch):
     np.testing.assert_allclose(now, np.load("answers.npz")["probabilities"], atol=1e-3)
     assert not ferryman.monitor.show("watch").batches[0].alert
     assert ferryman.monitor.add("watch", tagged_pictures(20, 2)[0] // 40).alert
+
+
+def test_a_model_that_refined_its_encoder_and_its_monitor_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "refined-1", tmp_path / "stored"))
+    then = np.load("embeddings.npz")["embeddings"]
+    now = ferryman.embed(pictures(30, seed=1)[0], encoder="watch/model").embeddings
+    np.testing.assert_allclose(now, then, atol=1e-3)
+    answers = ferryman.load_model("watch/model").predict("embeddings.npz")
+    np.testing.assert_allclose(answers.probabilities, np.load("answers.npy"), atol=1e-3)
+    assert not ferryman.monitor.add("watch", "embeddings.npz").alert
+    assert ferryman.monitor.add("watch", pictures(30, seed=2)[0] // 40).alert

@@ -22,7 +22,7 @@ from ferryman.objectives import DistributionMatching, SimCLR, VICReg
 from ferryman.probes import LinearProbe
 from ferryman.stats.vectors import rows_by_class
 from ferryman.training.refining import refinement
-from ferryman.training.refining.fitting import HeadSettings, build_refiner, refined
+from ferryman.training.refining.fitting import HeadSettings, build_refiner
 
 SHOTS, DRAWS = 5, 20
 TRIALS = {
@@ -73,7 +73,7 @@ class Refinement:
         return [each[:, : self.refiner.own_width] for each in self.stages]
 
     def default(self) -> list[np.ndarray]:
-        return [refined(self.refiner, each) for each in self.stages]
+        return [self.refiner.applied(each) for each in self.stages]
 
     def with_loss(self, loss: str | None, **settings: float) -> list[np.ndarray]:
         objectives = {
@@ -84,7 +84,7 @@ class Refinement:
         closed_form = self.refiner.centre.numpy(), self.refiner.axes.numpy()
         head = loss and HeadSettings(objectives[loss])
         refiner, _ = build_refiner(*closed_form, self.views, self.refiner.own_width, head, seed=0)
-        return [refined(refiner, each) for each in self.stages]
+        return [refiner.applied(each) for each in self.stages]
 
     def draws(self) -> list[np.ndarray]:
         rng, groups = np.random.default_rng(0), rows_by_class(self.labels, len(self.names))

@@ -2,13 +2,21 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.special import rel_entr, softmax
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import check_estimator
 
 import ferryman
-from ferryman.classifiers.semi_supervised import DiscriminantClassifier, SelfTrainingRidge
+from ferryman.classifiers.adaptation.priors import priors_from_scores
+from ferryman.classifiers.self_training import matched
+from ferryman.classifiers.semi_supervised import (
+    DiscriminantClassifier,
+    SelfTrainingRidge,
+    WhitenedSpace,
+)
 from ferryman.labelling.active.pool import Pool
 from ferryman.probes import FewLabelClassifier
 from ferryman.stats.calibration import true_class_probabilities
@@ -68,6 +76,59 @@ def test_a_dominant_class_is_not_cut_in_half():
         labels[np.flatnonzero(truth == label)[:15]] = label
     right = SelfTrainingRidge().fit(points, labels).predict(points) == truth
     assert right[truth == 0].mean() > 0.9 and right[truth == 1].mean() > 0.8
+
+
+def test_nor_is_it_with_four_labels_per_class():
+    found = []
+    for seed in range(6):
+        points, truth = classes(600, 2, 5, seed=seed, shares=[0.88, 0.12])
+        labels = np.full(len(truth), -1)
+        for label in (0, 1):
+            labels[np.flatnonzero(truth == label)[:4]] = label
+        right = SelfTrainingRidge().fit(points, labels).predict(points) == truth
+        found.append([right[truth == label].mean() for label in (0, 1)])
+    assert (np.mean(found, axis=0) > 0.85).all()
+
+
+def test_matching_the_masses_keeps_a_class_from_swallowing_others(monkeypatch):
+    def accuracy(seed):
+        points, truth = classes(600, 4, 3, seed=seed)
+        labels = np.where(np.arange(600) < 16, truth, -1)
+        return SelfTrainingRidge().fit(points, labels).score(points, truth)
+
+    with_masses = np.mean([*map(accuracy, range(8))])
+    monkeypatch.setattr(WhitenedSpace, "_masses", lambda *_: None)
+    assert with_masses > np.mean([*map(accuracy, range(8))]) + 0.05
+
+
+@pytest.mark.parametrize("strength", [0, 0.5, 0.85])
+def test_matching_is_unbalanced_entropic_transport(strength):
+    rng, masses = np.random.default_rng(0), np.array([0.6, 0.3, 0.1])
+    given = rng.dirichlet([1, 1, 1], 12)
+
+    def cost(logits):
+        plan = softmax(logits.reshape(given.shape), axis=1)
+        penalty = strength / (1 - strength) * rel_entr(plan.mean(axis=0), masses).sum()
+        return rel_entr(plan, given).sum() / len(plan) + penalty
+
+    best = minimize(cost, np.log(given).ravel(), tol=1e-10).x.reshape(given.shape)
+    np.testing.assert_allclose(matched(given, masses, strength), softmax(best, axis=1), atol=2e-3)
+    np.testing.assert_allclose(matched(given, masses, 1).mean(axis=0), masses, atol=1e-3)
+
+
+def test_the_masses_are_exact_without_noise_and_equal_with_much():
+    labels, masses = np.arange(30) % 3, np.array([0.7, 0.2, 0.1])
+    scores, noise = np.eye(3)[labels] - 1 / 3, np.random.default_rng(0).normal(size=(15, 3))
+    np.testing.assert_allclose(
+        priors_from_scores(scores, labels, masses - 1 / 3), masses, atol=1e-6
+    )
+    noisy = scores + 50 * np.vstack([noise, -noise])
+    np.testing.assert_allclose(priors_from_scores(noisy, labels, masses - 1 / 3), 1 / 3, atol=0.01)
+
+
+def test_with_many_labels_logistic_regression_comes_first():
+    tried = (FewLabelClassifier().fit(POINTS[:n], TRUTH[:n]).cv_scores_ for n in (396, 400))
+    assert [next(iter(each)) for each in tried] == ["ridge", "linear"]
 
 
 def test_it_works_in_a_pipeline():

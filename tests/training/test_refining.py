@@ -12,8 +12,9 @@ from safetensors.numpy import load_file
 import ferryman
 from ferryman import FerrymanError
 from ferryman.classifiers.comparison import compare, gain_interval
+from ferryman.encoders.networks import Refiner
 from ferryman.encoders.stages import Staged
-from ferryman.training.refining import refinement, whitening
+from ferryman.training.refining import whitening
 from tests.helpers import (
     ROOT,
     TINY,
@@ -162,10 +163,8 @@ def test_a_users_module_is_refined_and_an_exported_graph_has_no_stages(
     result = ferryman.refine(photos, encoder=network, out=tmp_path / "own")
     assert result.init == "Small's own" and not any("No stage" in each for each in result.warnings)
     own = ferryman.embed(photos, encoder=network).embeddings
-    kept = ferryman.embed(photos, encoder=result).embeddings[:, -own.shape[1] :]
-    assert (
-        np.corrcoef(kept[:, own.std(axis=0).argmax()], own[:, own.std(axis=0).argmax()])[0, 1] > 0.8
-    )
+    kept = ferryman.embed(photos, encoder=result).embeddings[:, : own.shape[1]]
+    np.testing.assert_allclose(kept, own, atol=1e-4)
     graph = ferryman.export(run, out=tmp_path / "a.pt2").out
     result = ferryman.refine(photos, encoder=graph, out=tmp_path / "graph")
     assert (
@@ -202,7 +201,7 @@ def test_labels_measure_the_gain_but_do_not_affect_the_weights(run, tmp_path):
 
 def test_the_original_is_kept_where_it_is_better(run, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        refinement, "refined", lambda _, x: np.random.default_rng(0).normal(size=(len(x), 9))
+        Refiner, "applied", lambda _, x: np.random.default_rng(0).normal(size=(len(x), 9))
     )
     pixels, labels = pictures(60)
     result = ferryman.refine(pixels, labels=labels, encoder=run, out=tmp_path)
@@ -238,7 +237,7 @@ def test_it_embeds_the_images_at_most_six_times_and_only_a_sample_of_many(
 ):
     seen, real = [], Staged.forward
     monkeypatch.setattr(Staged, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
-    monkeypatch.setattr("ferryman.training.refining.views._MOST_IMAGES", 150)
+    monkeypatch.setattr("ferryman.training.refining.views.MOST_IMAGES", 150)
     result = ferryman.refine(pictures(400)[0], encoder=run, out=tmp_path)
     assert result.n == 150 and sum(seen) <= 6 * 150 and "150 of the 400" in result.warnings[0]
 

@@ -32,23 +32,29 @@ class Labelled:
     points: np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None = None  # One code per point, if there are enough to hold some out.
+    unrefined_width: int | None = None
 
     @classmethod
     def of(cls, data: Embeddings) -> "Labelled":
-        return cls(data.embeddings, data.labels, usable_codes(data.samples.groups))
+        groups = usable_codes(data.samples.groups)
+        return cls(data.embeddings, data.labels, groups, data.unrefined.width)
+
+    @property
+    def unrefined(self) -> np.ndarray:
+        return self.points[:, : self.unrefined_width]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Labelled":
         groups = None if self.groups is None else self.groups[rows]
-        return Labelled(self.points[rows], self.labels[rows], groups)
+        return Labelled(self.points[rows], self.labels[rows], groups, self.unrefined_width)
 
     def folds(
         self, count: int, rng: np.random.Generator, most: int | None = None
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Training and held-out rows, for points that all have labels."""
-        return stratified_folds(self.labels, count, rng, most, self.points, self.groups)
+        return stratified_folds(self.labels, count, rng, most, self.unrefined, self.groups)
 
     def with_groups(self, groups: Any) -> "Labelled":
         """Check a user's `groups`, which may be of any type."""

@@ -1,18 +1,30 @@
-"""Which of two embeddings of the same images gives the better classifier from their few labels."""
+"""Which embeddings of the same images give the better classifier from their few labels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ferryman.classifiers.base import Labelled
-from ferryman.classifiers.semi_supervised import SelfTrainingRidge
+from ferryman.classifiers.self_training import MOST_CLASSES
+from ferryman.classifiers.semi_supervised import (
+    RIDGE_INVERSE_TEMPERATURE,
+    DiscriminantClassifier,
+    SelfTrainingRidge,
+)
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.samples import sample_rows
+from ferryman.stats.calibration import brier_scores, calibrated, fit_inverse_temperature
 from ferryman.stats.dependence import renumbered
+from ferryman.stats.duplicates import effective_size
+from ferryman.stats.folds import sample_every_class
 from ferryman.stats.intervals import mean_interval
 
 _FOLDS, _REPEATS = 5, 3
-_MOST_UNLABELLED = 3_000
+_MOST_UNLABELLED, _MOST_LABELLED = 3_000, 2_000
+_NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
+_ERRORS_TO_SWITCH = 0.5  # Embeddings differ more than methods, so less evidence is asked for.
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,58 @@ def compare(
         *gain_interval(second - first, own.take(tested).groups),
         len(tested),
     )
+
+
+def best_of(candidates: Sequence[Embeddings], groups: np.ndarray | None, seed: int) -> int:
+    """The first's position, unless a later one gives clearly better held-out probabilities.
+
+    All have the same labels. Self-training is left out, since it favours none of them.
+    """
+    data, rng = replace(Labelled.of(candidates[0]), groups=groups), np.random.default_rng(seed)
+    known, others = data.known, np.flatnonzero(data.labels == UNLABELLED)
+    known = known[np.sort(sample_every_class(data.labels[known], _MOST_LABELLED, rng))]
+    rows = np.append(known, others[sample_rows(len(others), _MOST_UNLABELLED, rng)])
+    classes, labels = np.unique(data.labels[known], return_inverse=True)
+    if len(classes) < 2 or not (
+        folds := replace(data.take(known), labels=labels).folds(_FOLDS, rng)
+    ):
+        return 0
+    tested = np.concatenate([held for _, held in folds])
+
+    def only(some: np.ndarray) -> np.ndarray:
+        given = np.full(len(rows), UNLABELLED)
+        given[some] = labels[some]
+        return given
+
+    def losses(candidate: Embeddings) -> np.ndarray:
+        points, everything = candidate.embeddings[rows], only(np.arange(len(known)))
+        if len(classes) > MOST_CLASSES:
+            refitted = DiscriminantClassifier().fit(points, everything).refitted
+        else:
+            refitted = SelfTrainingRidge(False, seed).fit(points, everything).refitted
+        scores = np.concatenate([refitted(only(some)).logits(points[held]) for some, held in folds])
+        factor = fit_inverse_temperature(scores, labels[tested], RIDGE_INVERSE_TEMPERATURE)
+        return brier_scores(calibrated(scores, factor), labels[tested])
+
+    found, best = [*map(losses, candidates)], 0
+    weights = 1 / np.sqrt(np.bincount(labels)[labels[tested]])  # Rare classes must be heard too.
+    own = None if groups is None else groups[known[tested]]
+    for place, each in enumerate(found):
+        if is_clear_gain(found[best] - each, weights, own, _ERRORS_TO_SWITCH):
+            best = place
+    return best
+
+
+def is_clear_gain(
+    gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, errors: float = 1.0
+) -> bool:
+    """Whether the mean gain in the Brier score exceeds so many of its standard errors."""
+    gain = np.average(gains, weights=weights)
+    variance = np.average((gains - gain) ** 2, weights=weights) / effective_size(weights)
+    if groups is not None:
+        sums = np.bincount(renumbered(groups), weights * (gains - gain)) / weights.sum()
+        variance = max(variance, sums @ sums * len(sums) / max(1, len(sums) - 1))
+    return bool(gain > max(_NEGLIGIBLE_GAIN, errors * np.sqrt(variance)))
 
 
 def gain_interval(gains: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:

@@ -25,6 +25,13 @@ class DecisionFunction:
     bank_labels: np.ndarray | None = None
     n_neighbours: int = 5
 
+    @property
+    def width(self) -> int:
+        """That of the embeddings that it takes."""
+        if self.bank is not None:
+            return self.bank.shape[1]
+        return len(self.weights if self.axes is None else self.axes)
+
     def logits(self, embeddings: np.ndarray) -> np.ndarray:
         features = embeddings
         if self.centre is not None and self.axes is not None:

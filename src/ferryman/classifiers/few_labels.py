@@ -9,6 +9,7 @@ import numpy as np
 from ferryman.classifiers.adaptation.source_model import SourceModel
 from ferryman.classifiers.adaptation.unsupervised import Adapted, Change
 from ferryman.classifiers.base import Classifier, Labelled
+from ferryman.classifiers.comparison import is_clear_gain
 from ferryman.classifiers.decision import DecisionFunction
 from ferryman.classifiers.probes import PROBES, LinearProbe, fit_probe
 from ferryman.classifiers.self_training import MOST_CLASSES
@@ -22,8 +23,6 @@ from ferryman.core.groups import FEWEST_GROUPS
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.samples import sample_rows
 from ferryman.stats.calibration import brier_scores, calibrated, fit_inverse_temperature
-from ferryman.stats.dependence import renumbered
-from ferryman.stats.duplicates import effective_size
 from ferryman.stats.folds import sample_every_class
 from ferryman.stats.novelty import NoveltyDetector
 from ferryman.stats.vectors import softmax
@@ -32,8 +31,8 @@ from ferryman.stats.whitening import directions
 _FOLDS, _MOST_ROWS, _MOST_SCORES = 5, 5_000, 10_000_000
 _FEWEST_TO_ADAPT_TO = 10
 _LABELS_PER_CLASS_FOR_LINEAR = 20  # Among very many classes, fewer do not repay its time.
+_MANY_LABELS_PER_CLASS = 100
 _RARE, _RARE_SLOPE = 0.25, 2.5  # Below this part of the mean size, a class gains weight gradually.
-_NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class FewLabelClassifier(Classifier):
 
     It cross-validates self-trained ridge regression, the nearest class mean and logistic
     regression. It keeps the first, unless a later one is better by more than a standard error.
+    From 100 labels per class, logistic regression comes first, unless there are groups.
 
     Parameters
     ----------
@@ -96,6 +96,7 @@ class FewLabelClassifier(Classifier):
         source: tuple[Any, ...] | None = None,
         views: Any = None,
         groups: Any = None,
+        unrefined_width: int | None = None,
     ) -> Self:
         """Choose a method, fit it, and calibrate its probabilities on held-out labels.
 
@@ -114,6 +115,9 @@ class FewLabelClassifier(Classifier):
         groups : array-like of shape (n,), optional
             The group of each row, such as its slide. Whole groups are then held out, so that the
             scores and the probabilities are those for new groups. It needs three with labels.
+        unrefined_width : int, optional
+            For a refined encoder, how many leading columns are the network's own output. Only
+            those then decide which rows are near duplicates.
 
         Returns
         -------
@@ -124,7 +128,8 @@ class FewLabelClassifier(Classifier):
             raise ValueError(f"probe is {self.probe!r}. Use None or one of {list(PROBES)}.")
         target, others = self._checked_partly_labelled(X, y, source)
         self._require_two_classes()
-        target = target.with_groups(groups)
+        target = replace(target.with_groups(groups), unrefined_width=unrefined_width)
+        others = others and replace(others, unrefined_width=unrefined_width)
         if target.groups is not None and 0 < len({*target.groups[target.known]}) < FEWEST_GROUPS:
             raise ValueError(f"The labels come from fewer than {FEWEST_GROUPS} groups.")
         known, unlabelled = target.known, np.flatnonzero(target.labels == UNLABELLED)
@@ -141,7 +146,7 @@ class FewLabelClassifier(Classifier):
             self._choose({name: self._probe(name, others, None)}, others)
             self.cv_scores_ = {}
         else:
-            self._adapt(others, target.points[unlabelled])
+            self._adapt(others, target.take(unlabelled))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -188,6 +193,10 @@ class FewLabelClassifier(Classifier):
             found["nearest-mean"] = self._probe("nearest-mean", labelled, None)
             if few_classes or _LABELS_PER_CLASS_FOR_LINEAR * k <= n <= 5 * _MOST_SCORES / k:
                 found["linear"] = self._probe("linear", labelled, None)
+        # Ridge regression drops minor directions, which so many labels can make use of.
+        many = n >= _MANY_LABELS_PER_CLASS * k and source is None and data.groups is None
+        if many and "linear" in found:
+            found = {"linear": found["linear"]} | found
         return found
 
     def _semi_supervised(self, data: Labelled, source: Labelled | None) -> _Candidate:
@@ -259,7 +268,7 @@ class FewLabelClassifier(Classifier):
             validations[name] = Validation(
                 rows, truth, scores.argmax(axis=1), confidence, counted, groups
             )
-            if _is_clear_gain(losses[chosen] - losses[name], weights, groups):
+            if is_clear_gain(losses[chosen] - losses[name], weights, groups):
                 chosen = name
         best = candidates[chosen]
         if not (factor := factors.get(chosen, best.usual_inverse_temperature)):
@@ -269,12 +278,13 @@ class FewLabelClassifier(Classifier):
         self.validation_ = validations.get(chosen)
         self.cv_scores_ = {name: each.accuracy for name, each in validations.items()}
         if len(labelled) < len(data) and chosen in ("adapted", "self-trained"):
-            points, labelled = data.points, data
-            labels = np.concatenate([labels, self.function_.predict(points[len(labels) :])])
-        self.detector_ = NoveltyDetector.around(points, labels, labelled.groups)
+            labelled = data
+            labels = np.concatenate([labels, self.function_.predict(data.points[len(labels) :])])
+        self.detector_ = NoveltyDetector.around(labelled.unrefined, labels, labelled.groups)
 
-    def _adapt(self, source: Labelled, target: np.ndarray) -> None:
+    def _adapt(self, source: Labelled, unlabelled: Labelled) -> None:
         """Without a target label nothing is verified, and calibration rests on an estimate."""
+        target = unlabelled.points
         space, seed = directions(target.shape[1]), self.random_state
         seed = int(self._rng().integers(2**31)) if seed is None else seed
         model = SourceModel(space(source.points), source.labels, seed, source.groups)
@@ -285,19 +295,12 @@ class FewLabelClassifier(Classifier):
         self.method_, self.function_ = "adapted", function.scaled(adapted.sharpness)
         self.unrelated_ = adapted.unrelated
         if adapted.change is Change.NONE:
-            self.detector_ = NoveltyDetector.around(source.points, source.labels, source.groups)
+            self.detector_ = NoveltyDetector.around(source.unrefined, source.labels, source.groups)
         else:
-            self.detector_ = NoveltyDetector.around(target, self.function_.predict(target))
+            self.detector_ = NoveltyDetector.around(
+                unlabelled.unrefined, self.function_.predict(target)
+            )
         held_out = softmax(model.held_out + (0 if self.balanced else np.log(model.priors)))
         answers = held_out.argmax(axis=1), held_out.max(axis=1)
         counted = self._weights(model.labels) if self.balanced else np.ones(len(model.labels))
         self.validation_ = Validation(model.rows, model.labels, *answers, counted)
-
-
-def _is_clear_gain(gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> bool:
-    gain = np.average(gains, weights=weights)
-    variance = np.average((gains - gain) ** 2, weights=weights) / effective_size(weights)
-    if groups is not None:
-        sums = np.bincount(renumbered(groups), weights * (gains - gain)) / weights.sum()
-        variance = max(variance, sums @ sums * len(sums) / max(1, len(sums) - 1))
-    return bool(gain > max(_NEGLIGIBLE_GAIN, np.sqrt(variance)))

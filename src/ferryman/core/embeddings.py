@@ -24,6 +24,7 @@ from ferryman.core.warnings import warn
 
 OPTIONAL_ARRAYS = ("views", "part", "logits")
 EXACT_ENGINE, ENGINE_KEYS = "float32", ("engine", "conversion")
+UNREFINED_WIDTH = "unrefined_width"  # A key of `meta`.
 _OWN_KEYS = ("embeddings", "labels", "class_names", "ids", "meta", "format")
 # Names that a user may have given to the arrays "labels" and "ids".
 _OTHER_NAMES = {
@@ -51,6 +52,17 @@ class Embeddings(HasSamples):
     @property
     def width(self) -> int:
         return self.embeddings.shape[1]
+
+    @property
+    def unrefined(self) -> "Embeddings":
+        """Without what refining appended, which sets its own training images apart from new ones.
+
+        Whatever asks whether images are alike, new or shifted must look at these.
+        """
+        if not (width := self.meta.get(UNREFINED_WIDTH)):
+            return self
+        views = None if self.views is None else self.views[..., :width]
+        return replace(self, embeddings=self.embeddings[:, :width], views=views)
 
     def take(self, rows: np.ndarray) -> "Embeddings":
         arrays: dict[str, Any] = {
@@ -240,6 +252,11 @@ def check_engine(name: str, meta: Mapping[str, Any], other: Embeddings) -> None:
 def check_space(name: str, width: int, meta: Mapping[str, Any], other: Embeddings) -> None:
     """Refuse `other` unless it has this width and comes from the same encoder and settings."""
     remedy = "Embed both with the same encoder, --layer, --image-size and --resize."
+    if meta.get(UNREFINED_WIDTH):
+        remedy = (
+            "The first has a refined encoder. Pass the images, or embed them with its folder as "
+            "--encoder. To fit a model that takes unrefined embeddings, pass --refine off."
+        )
     if width != other.width:
         raise FerrymanError(
             f"The embeddings of {name} have {counted(width, 'dimension')}, but those of "

@@ -105,10 +105,12 @@ def _build(entry: Entry, images: ImageSet, resize: Resize, stamp: str | None) ->
     return index
 
 
-def typical_side(images: ImageSet) -> int | None:
-    """The median shorter side of a sample, or None if none of the sample is readable."""
+def typical_side(images: ImageSet, longer: bool = False) -> int | None:
+    """The median shorter or longer side of a sample, or None if none of it is readable."""
     sample = images.take(sample_rows(len(images), 32, seed=0))
-    sides = list(map_images(sample, lambda raw: min(decode_bands(raw, 512).size), None, {}))
+    sides = list(
+        map_images(sample, lambda raw: sorted(decode_bands(raw, 512).size)[longer], None, {})
+    )
     return int(np.median(sides)) if sides else None
 
 

@@ -62,7 +62,7 @@ def near_duplicate_ids(data: Embeddings) -> list[list[str]]:
     """The groups of ids whose embeddings are nearly the same, with a warning if there are any."""
     from ferryman.stats.duplicates import near_duplicate_groups  # `load_images` needs no SciPy.
 
-    groups = near_duplicate_groups(data.embeddings)
+    groups = near_duplicate_groups(data.unrefined.embeddings)
     if groups:
         copies = sum(len(rows) - 1 for rows in groups)
         warn(

@@ -16,7 +16,7 @@ from ferryman.core.names import readable
 from ferryman.core.warnings import warn
 from ferryman.data.cache import cache_folder
 
-NETWORK = "int8 network"  # The one kind of row that is not an image's.
+NETWORK, WHITENING = "int8 network", "refinement"  # The kinds of row that are not an image's.
 _DEFAULT_MEGABYTES = 2048
 _SECONDS_TO_WAIT = 20
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -6,10 +6,12 @@ import secrets
 import tempfile
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, reduce
 from importlib.metadata import PackageNotFoundError, version
+from operator import xor
 from pathlib import Path
 
 import numpy as np
@@ -46,10 +48,20 @@ _OWN_PACKAGES = ("core", "data", "encoders", "embedding")
 _TRIAL_SHAPES = ((41, 29), (480, 720))
 
 
+@dataclass(frozen=True)
+class Leading:
+    """Another network, with its key, whose embeddings are the first `width` values of a pass's."""
+
+    key: bytes
+    name: str
+    width: int
+
+
 class CachedPass:
     """A pass that reads every image when it is created, to find unreadable ones early.
 
     `images` are the readable ones. `seconds_saved` is what the rows from the cache once took.
+    The rows that it computes are stored for the `leading` network too.
     """
 
     def __init__(
@@ -60,8 +72,10 @@ class CachedPass:
         images: ImageSet,
         skip: bool,
         may_spill: bool,
+        leading: Leading | None = None,
     ) -> None:
         inference.check_bands(images)
+        self._leading = leading
         self._inference, self._cache, self._network = inference, cache, network
         self._resize, self.seconds_saved, began = inference.network.resize, 0.0, time.perf_counter()
         self._pixels = self._room_for(images, may_spill)
@@ -83,6 +97,10 @@ class CachedPass:
 
     def __len__(self) -> int:
         return len(self._keys)
+
+    @property
+    def is_cached(self) -> bool:
+        return self._cache.touch(self._keys) == {*self._keys}
 
     def batches(self, start: int = 0) -> Iterator[Arrays]:
         """Yield the outputs from row `start` on, in order."""
@@ -110,7 +128,7 @@ class CachedPass:
         return None
 
     def _key(self, raw: ToDecode) -> bytes:
-        return hashlib.sha256(self._network + content_digest(raw)).digest()[:16]
+        return _combined(self._network, content_digest(raw))
 
     def _read(self, raw: ToDecode) -> tuple[bytes, str, np.ndarray | None]:
         """Return an image's key, a note of what decoding omits, and its pixels if needed.
@@ -165,17 +183,30 @@ class CachedPass:
             self._save(unsaved, time.perf_counter() - since)
 
     def _save(self, computed: list[tuple[bytes, np.void]], seconds: float) -> None:
+        computed = [(key, record) for key, record in computed if key in self._notes]
         if not computed:
             return
-        inference, notes = self._inference, self._notes
-        batch = Batch(
-            "embeddings" if inference.engine is EXACT else f"embeddings ({inference.engine.name})",
-            inference.network.name,
-            inference.meta.get("image_size"),
-            json.dumps(computed[0][1].dtype.descr),
-            seconds / len(computed) + self._seconds_to_read,
-        )
-        rows = [(key, notes[key], record.tobytes()) for key, record in computed if key in notes]
+        seconds = seconds / len(computed) + self._seconds_to_read
+        keys, records = zip(*computed, strict=True)
+        notes = [self._notes[key] for key in keys]
+        self._put(self._inference.network.name, keys, notes, records, seconds)
+        if other := self._leading:
+            vectors = np.stack([record["embeddings"][: other.width] for record in records])
+            theirs = [_combined(key, self._network, other.key) for key in keys]
+            self._put(other.name, theirs, notes, [*_as_records({"embeddings": vectors})], seconds)
+
+    def _put(
+        self,
+        name: str,
+        keys: Sequence[bytes],
+        notes: list[str],
+        records: Sequence[np.void],
+        seconds: float,
+    ) -> None:
+        engine, size = self._inference.engine, self._inference.meta.get("image_size")
+        kind = "embeddings" if engine is EXACT else f"embeddings ({engine.name})"
+        batch = Batch(kind, name, size, json.dumps(records[0].dtype.descr), seconds)
+        rows = [*zip(keys, notes, map(np.void.tobytes, records), strict=True)]
         for start in range(0, len(rows), _BLOCK):  # A full cache refuses a batch whole.
             self._cache.put(batch, rows[start : start + _BLOCK])
 
@@ -189,6 +220,11 @@ class CachedPass:
         if lost := [row for row in rows if row not in found]:
             found.update(zip(lost, self._computed(lost, None), strict=True))
         return found
+
+
+def _combined(*digests: bytes) -> bytes:
+    """Their exclusive or, so that an image's key for one network gives that for another."""
+    return reduce(xor, (int.from_bytes(each[:16]) for each in digests)).to_bytes(16)
 
 
 def _as_records(arrays: Arrays) -> np.ndarray:
@@ -223,7 +259,7 @@ def network_key(inference: Inference) -> bytes:
     The fingerprint is not enough, because it covers neither code nor heads.
     """
     network = inference.network
-    digest = hashlib.sha256(_software())
+    digest = hashlib.sha256(software(*_OWN_PACKAGES))
     settings = [inference.meta["fingerprint"], inference.device.type, network.class_names]
     settings += [inference.engine.name, inference.engine.conversion]
     if isinstance(network, EncoderNetwork):
@@ -231,7 +267,8 @@ def network_key(inference: Inference) -> bytes:
         settings += [network.role.value, encoder.architecture]
         rest = [*(encoder.head.state_dict().values() if encoder.head else ()), encoder.centres]
         digest.update(b"".join(digest_of(each) for each in rest if each is not None))
-    digest.update(json.dumps(settings, default=str).encode())
+    as_stored = json.loads(json.dumps(settings, default=str))  # Its keys are all text.
+    digest.update(json.dumps(as_stored, sort_keys=True).encode())
     if not (isinstance(network, EncoderNetwork) and network.is_built_here):
         digest.update(_behaviour(inference))
     return digest.digest()
@@ -252,10 +289,10 @@ def _behaviour(inference: Inference) -> bytes:
 
 
 @cache
-def _software() -> bytes:
+def software(*packages: str) -> bytes:
     """Identify the installed code, so that results from before an upgrade are not reused."""
     digest, root = hashlib.sha256(), Path(__file__).parent.parent
-    for package in _OWN_PACKAGES:
+    for package in packages:
         for file in sorted((root / package).rglob("*.py")):
             digest.update(file.read_bytes())
     for library in _LIBRARIES:

@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ferryman.core.composite import Composite
-from ferryman.core.embeddings import Embeddings, check_comparable, check_space, from_arrays
+from ferryman.core.embeddings import (
+    UNREFINED_WIDTH,
+    Embeddings,
+    check_comparable,
+    check_space,
+    from_arrays,
+)
 from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
@@ -22,9 +28,11 @@ from ferryman.embedding.network import AS_STATED, Arrays, Network, NetworkSpec, 
 from ferryman.embedding.store import MemoryStore
 
 if TYPE_CHECKING:
+    from ferryman.embedding.caching import Leading
     from ferryman.embedding.inference import Inference, Prepared
     from ferryman.encoders.encoder import Encoder
     from ferryman.encoders.hf_models import Prompts
+    from ferryman.encoders.networks import Refiner
 
 BEST_DEFAULT, PLAIN_DEFAULT = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 
@@ -58,6 +66,20 @@ class _PlainPass:
         self.batches = partial(inference.batches, prepared, n_views)
 
 
+class _RefinedPass:
+    def __init__(self, stages: Pass, refiner: "Refiner") -> None:
+        self._stages, self._refiner = stages, refiner
+        self.images, self.fingerprint = stages.images, stages.fingerprint
+
+    @property
+    def seconds_saved(self) -> float:
+        return self._stages.seconds_saved
+
+    def batches(self, start: int = 0) -> Iterator[Arrays]:
+        for arrays in self._stages.batches(start):
+            yield {"embeddings": self._refiner.applied(arrays["embeddings"])}
+
+
 def collect(work: Pass, store: MemoryStore | None = None) -> Arrays:
     """Run a pass from where the store stopped, and return the outputs for all its images."""
     store = store or MemoryStore(len(work.images))
@@ -83,6 +105,7 @@ class Embedder:
         self.settings, self.layer, self._role, self._devices = settings, layer, role, devices
         self.known_as = known_as
         self.images_per_second: float | None = None  # Of the last `embed_all`, without the cache.
+        self.leading: Leading | None = None
         self._settled = False
 
     @cached_property
@@ -147,7 +170,7 @@ class Embedder:
 
             self.expect(*opened)
             self._settled = True
-            choose_engine(self.inference, images, self._cache, self.settings.seed)
+            choose_engine(self.inference, images, self.cache, self.settings.seed)
 
     def prepare(
         self, *opened: ImagesOrEmbeddings, n_views: Sequence[int] = (), may_spill: bool = True
@@ -162,16 +185,28 @@ class Embedder:
         from ferryman.embedding.caching import CachedPass
 
         inference, skip = self.inference, self.settings.skip_unreadable
-        if n_views or self._cache is None:  # Random views depend on an image's place in its set.
+        if n_views or self.cache is None:  # Random views depend on an image's place in its set.
             return _PlainPass(inference, inference.prepare(images, may_spill), n_views)
-        return CachedPass(inference, self._cache, self._key, images, skip, may_spill)
+        if stages := self._stages:
+            return _RefinedPass(stages[0]._pass(images, 0, may_spill), stages[1])
+        return CachedPass(inference, self.cache, self.key, images, skip, may_spill, self.leading)
 
     @cached_property
-    def _cache(self) -> CacheFile | None:
+    def _stages(self) -> "tuple[Embedder, Refiner] | None":
+        """What precedes a refiner, and the refiner. All refinements then share the cache."""
+        encoder = self.own_encoder
+        if self.settings.fast or UNREFINED_WIDTH not in self.inference.meta:
+            return None
+        if encoder is None or encoder.refiner is None or encoder.head is not None:
+            return None
+        return Embedder(encoder._with_refiner(None), self.settings), encoder.refiner
+
+    @cached_property
+    def cache(self) -> CacheFile | None:
         return CacheFile() if self.settings.cache and cache_limit() else None
 
     @cached_property
-    def _key(self) -> bytes:
+    def key(self) -> bytes:
         from ferryman.embedding.caching import network_key
 
         return network_key(self.inference)

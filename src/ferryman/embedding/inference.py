@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ferryman.core.composite import n_groups
-from ferryman.core.embeddings import ENGINE_KEYS, EXACT_ENGINE
+from ferryman.core.embeddings import ENGINE_KEYS, EXACT_ENGINE, UNREFINED_WIDTH
 from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.progress import progress
@@ -127,13 +127,16 @@ class Inference:
     @cached_property
     def meta(self) -> dict[str, Any]:
         """The metadata that identifies its embeddings."""
-        resize = self.network.resize
+        resize, unrefined = self.network.resize, None
+        if isinstance(self.network, EncoderNetwork) and self.layer == "backbone":
+            unrefined = self.network.encoder._unrefined_width
         return {
             "fingerprint": self.network.fingerprint(self.layer),
             "encoder": self.network.name,
             "layer": self.layer,
             **({"image_size": resize.size} if isinstance(resize, NetworkInput) else {}),
             "resize": WHOLE if resize.whole else CROP,
+            **({UNREFINED_WIDTH: unrefined} if unrefined else {}),
         }
 
     def prepare(self, images: ImageSet, may_spill: bool = True) -> Prepared:

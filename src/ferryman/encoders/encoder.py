@@ -123,6 +123,22 @@ class Encoder(nn.Module):
         self.refiner, self.width = refiner, refiner.width
         self.architecture = self.architecture | {"refiner": refiner.describe()}
 
+    @property
+    def _unrefined_width(self) -> int | None:
+        """How many leading values of a refined embedding are the network's unchanged output."""
+        intact = not self._joined and (self.bands is None or self.bands.own_width)
+        return self.refiner.own_width if self.refiner and self.refiner.spread and intact else None
+
+    def _with_refiner(self, refiner: Refiner | None) -> "Encoder":
+        """Return an encoder of stages with another refiner or none. It shares this backbone."""
+        width = len(self.refiner.centre) if self.refiner else self.width
+        architecture = {key: each for key, each in self.architecture.items() if key != "refiner"}
+        other = Encoder(self.backbone, width, self.preprocessing, architecture, self.origin)
+        other.name, other.bands = self.name, self.bands
+        if refiner:
+            other.set_refiner(refiner)
+        return other
+
     def _normalised(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = images / 255
@@ -166,6 +182,8 @@ class Encoder(nn.Module):
         present = (module for module in modules if module is not None)
         joined = [self._joined] if self._joined else []
         newer = [self.architecture[key] for key in ("bands", "pooling") if key in self.architecture]
+        if self.refiner and self.refiner.spread:
+            newer.append(self.refiner.describe())
         return fingerprint_of([layer, self.preprocessing.to_dict(), *joined, *newer], *present)
 
 

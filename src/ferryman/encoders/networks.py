@@ -4,11 +4,13 @@ from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ferryman.core.errors import FerrymanError, cause_of, listed
+from ferryman.stats.vectors import row_blocks
 
 _RESNETS = ("resnet18", "resnet34", "resnet50")
 _LARGEST_UNPOOLED_SIZE = 48
@@ -127,9 +129,11 @@ def smallnet(components: int, layers: list[list[int]]) -> nn.Module:
 
 
 class Refiner(nn.Module):
-    """Concatenates three unit vectors: the whitened stages, the network's output and a head's.
+    """Appends the whitened stages, and a head's output if any, to the network's own output.
 
-    The first `own_width` inputs are the network's output. `head` lists the head's widths, if any.
+    The first `own_width` inputs are that output, and `spread` is its usual distance from its mean.
+    It counts `own_weight` times as much as the stages. `head` lists the head's widths.
+    A stored refiner without a `spread` gives the stages first, and all three as unit vectors.
     """
 
     centre: Tensor
@@ -142,13 +146,14 @@ class Refiner(nn.Module):
         own_weight: float,
         head: list[int] | None = None,
         head_weight: float = 0.0,
+        spread: float | None = None,
     ) -> None:
         super().__init__()
         self.own_width, self.own_weight, self.head_weight = own_width, own_weight, head_weight
         self.register_buffer("centre", torch.zeros(shape[0]))
         self.register_buffer("axes", torch.zeros(shape))
         self.head = build_head(head, hidden_norm=True, output_norm=True) if head else None
-        self.head_widths = head
+        self.head_widths, self.spread = head, spread
         self.width = shape[1] + own_width + (head[-1] if head else 0)
 
     def describe(self) -> dict[str, Any]:
@@ -158,6 +163,7 @@ class Refiner(nn.Module):
             "own_weight": self.own_weight,
             "head": self.head_widths,
             "head_weight": self.head_weight,
+            **({"spread": self.spread} if self.spread else {}),
         }
 
     def whitened(self, stages: Tensor) -> Tensor:
@@ -167,10 +173,16 @@ class Refiner(nn.Module):
         return self.head(whitened * self.axes.shape[1] ** 0.5)  # type: ignore[misc]
 
     def forward(self, stages: Tensor) -> Tensor:
-        whitened, own = self.whitened(stages), (stages - self.centre)[:, : self.own_width]
-        parts = [whitened, self.own_weight * functional.normalize(own, dim=1)]
+        whitened, own, head = self.whitened(stages), stages[:, : self.own_width], []
         if self.head is not None:
-            parts.append(
-                self.head_weight * functional.normalize(self.through_head(whitened), dim=1)
-            )
-        return torch.cat(parts, dim=1)
+            head = [self.head_weight * functional.normalize(self.through_head(whitened), dim=1)]
+        if self.spread:
+            added = torch.cat([whitened, *head], dim=1) * (self.spread / self.own_weight)
+            return torch.cat([own, added], dim=1)
+        own = functional.normalize(own - self.centre[: self.own_width], dim=1)
+        return torch.cat([whitened, self.own_weight * own, *head], dim=1)
+
+    @torch.no_grad()
+    def applied(self, stages: np.ndarray) -> np.ndarray:
+        blocks = row_blocks(*stages.shape)
+        return np.concatenate([self(torch.tensor(stages[block])).numpy() for block in blocks])

@@ -11,7 +11,6 @@ from ferryman.training.refining.fitting import (
     HeadSettings,
     build_refiner,
     distribution_matching,
-    refined,
 )
 from ferryman.training.refining.views import StageReader
 from ferryman.training.refining.whitening import fit_whitening
@@ -66,7 +65,7 @@ def _on_refined_heads(runner: Runner) -> dict[int, dict[str, float]]:
         refiner, _ = build_refiner(*closed_form, views, reader.widths[0], head, runner.seed)
         sides = (
             {
-                "embeddings": refined(refiner, stages)[:, -parts:],
+                "embeddings": refiner.applied(stages)[:, -parts:],
                 "labels": images.labels,
                 "class_names": images.class_names,
             }

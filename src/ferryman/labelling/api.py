@@ -1,13 +1,13 @@
 """What the page can ask for and do when each image gets one class."""
 
+import threading
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from ferryman.core.errors import FerrymanError
+from ferryman.core.progress import watched
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
@@ -17,12 +17,19 @@ from ferryman.data.tables.editing import LabelFile
 from ferryman.labelling import actions, saving
 from ferryman.labelling.active.learner import LearnerState
 from ferryman.labelling.active.zero_shot import ZeroShot
-from ferryman.labelling.base_api import BaseApi, Reply
+from ferryman.labelling.base_api import BaseApi, Reply, problem_of
 from ferryman.labelling.grids import Grids
 from ferryman.labelling.pictures import Pictures
 from ferryman.labelling.result import LabelResult
 from ferryman.labelling.session import Session
 from ferryman.labelling.store import ConflictError, LabelStore
+
+if TYPE_CHECKING:
+    from ferryman.encoders.hf_models import Prompts
+
+
+class _ClosedError(Exception):
+    """Stops work that nobody waits for any more."""
 
 
 class PageApi(BaseApi):
@@ -33,6 +40,7 @@ class PageApi(BaseApi):
     ) -> None:
         super().__init__(name, labels, out, task.name, overwrite)
         self._task, self.saved = task, saving.SavedModel(out)
+        self._settled, self._failure = threading.Event(), ""
 
     def prepare(
         self,
@@ -43,15 +51,17 @@ class PageApi(BaseApi):
         groups: str,
         settings: Settings,
     ) -> None:
-        with self._showing_progress():
-            data = self._task.embedded(data, images)
+        fixed, self._groups = self._task.fixed_classes, groups
+        prompts = self._prompts() if classes and not fixed else None
+        with self._showing_progress():  # A text model needs the embeddings that it was made for.
+            data = self._task.embedded(data, images, may_be_quick=prompts is None)
         check_varied(data)
         self._stage = "Finding neighbours", 0.0
         file = LabelFile(self._labels, data.ids, settings.label_column, root_of(data))
         store = LabelStore(file, data.ids, settings.seed, self._task.name)
-        fixed = self._task.fixed_classes
         own = {row: own_labels[each] for row, each in enumerate(data.ids) if each in own_labels}
-        zero_shot = self._zero_shot(data.embeddings) if classes and not fixed else None
+        own_output = data.unrefined.embeddings
+        zero_shot = ZeroShot(partial(prompts.cosines, own_output)) if prompts else None
         classes = [*dict.fromkeys([*fixed, *classes])]
         if not actions.start(store, classes, own) and own and not own.keys() & store.labels.keys():
             warn(f"{data.name} has labels of its own, which are not used. Only {file.path} counts.")
@@ -62,19 +72,28 @@ class PageApi(BaseApi):
             Grids(self.session),
             Pictures(images, data.ids, self._task.drawn),
         )
+        if not self._task.is_provisional:
+            self._follow_labels(exact=True)
+            self._settled.set()
         self.ready = True
 
-    def _zero_shot(self, embeddings: np.ndarray) -> ZeroShot | None:
+    def _prompts(self) -> "Prompts | None":
         try:
-            prompts = self._task.embedder.prompts()
-        except FerrymanError as error:  # Not worth the embeddings that were just waited for.
+            return self._task.embedder.prompts()
+        except FerrymanError as error:  # Labelling works without them.
             warn(f"The class names give no suggestions. {error}")
             return None
-        return ZeroShot(partial(prompts.cosines, embeddings)) if prompts else None
 
     def _state(self, measuring: bool) -> Reply:
-        found, current = self.session.state(measuring), self.session.current
-        return found | {"model": self._standing(current), "can_save": self._task.can_save(current)}
+        session, task = self.session, self._task
+        found, current = session.state(measuring), session.current
+        return found | {
+            "model": self._standing(current),
+            "can_save": task.can_save(current),
+            "problem": found["problem"] or self._failure,
+            "improving": None if self._settled.is_set() else self._stage,
+            "encoder": task.choice and str(task.choice),
+        }
 
     def _standing(self, current: LearnerState) -> str:
         return self.saved.standing(lambda model: self._task.is_current(model, current))
@@ -83,7 +102,58 @@ class PageApi(BaseApi):
         return self.pictures.jpeg(number, "large" in query), "image/jpeg"
 
     def keep_fitting(self) -> None:
-        self.session.keep_fitting(self.closed.is_set)
+        """The encoder improves on this thread, where Ctrl-C can stop it."""
+        (fitting := threading.Thread(target=self._follow_sessions, daemon=True)).start()
+        try:
+            self._settle()
+            while not self.closed.wait(0.2):
+                if not self._failure:
+                    with self._saving:
+                        self._failure = problem_of(self._follow_labels)
+        finally:
+            self.closed.set()
+            self._settled.set()
+            fitting.join()
+
+    def _follow_sessions(self) -> None:
+        while not self.closed.is_set():
+            self.session.keep_fitting(partial(self._is_over, self.session))
+
+    def _is_over(self, session: Session) -> bool:
+        return self.closed.is_set() or self.session is not session
+
+    def _settle(self) -> None:
+        """Replace the quick embeddings, unless the page is closed first."""
+
+        def note(*stage: Any) -> None:
+            self._stage = stage
+            if self.closed.is_set():
+                raise _ClosedError
+
+        if self._task.is_provisional:
+            self._stage = "Reading", 0.0
+            try:
+                with watched(note):
+                    self._task.prepare_best()
+                self._follow_labels()
+                self._task.is_provisional = False
+            except FerrymanError as error:
+                self._failure = (
+                    "The encoder could not be improved, so no model can be saved. Your labels are "
+                    f"safe: run the command again. {error}"
+                )
+                warn(self._failure)
+            except _ClosedError:
+                pass
+        self._settled.set()
+
+    def _follow_labels(self, exact: bool = False) -> None:
+        old = self.session
+        if (data := self._task.better(old, exact)) is not None:
+            new = old.following(data, self._task.learner(data, self._groups, old.store.reserve))
+            self.session, self.grids = new, Grids(new)
+            with old.store.lock:
+                old.store.mark_changed()  # Labels may have come in meanwhile.
 
     def result(self) -> LabelResult:
         if self.session.store.file.is_gone:
@@ -97,6 +167,7 @@ class PageApi(BaseApi):
         )
         out = None if (standing := self._standing(current)) == "none" else self._out
         result = LabelResult(self._labels, *counts, None, None, current.passed_over, out)
+        result.encoder = self._task.choice
         result.outdated, result.task = standing == "outdated", self.task
         if current.assessment:
             now = current.assessment.curve[-1]
@@ -164,7 +235,12 @@ class PageApi(BaseApi):
         return {"grid": found[kind]()}
 
     def save(self) -> Reply:
+        self._settled.wait()
+        if self._task.is_provisional:
+            raise FerrymanError(self._failure or "The page was closed, so no model was saved.")
         with self._saving:
+            self.session.refit()
+            self._follow_labels(exact=True)
             saving.save(self.session, self._task, self._out, self._overwrite)
         return {"message": "Saved the model and the predictions"}
 

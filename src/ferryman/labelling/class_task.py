@@ -1,6 +1,6 @@
 """Labelling for a classifier, which is stored as `fit` stores one."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from ferryman.classifiers.validation import Validation
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.groups import usable_codes
+from ferryman.core.labels import encode_labels
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
+from ferryman.embedding.embedder import Embedder
 from ferryman.labelling.active.learner import ActiveLearner, LearnerState
 from ferryman.labelling.saving import Task
 from ferryman.labelling.session import Session
@@ -19,17 +21,66 @@ from ferryman.models.tiles import tile_of
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
+from ferryman.training.refining.choice import AUTO, decide
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
+    from ferryman.training.refining.automatic import Candidates
+
+_FEWEST_TO_JUDGE, _GROWTH = 10, 1.5
 
 
 class ClassTask(Task):
     name = "classes"
 
-    def embedded(self, data: ImagesOrEmbeddings, images: ImageSet) -> Embeddings:
+    def __init__(self, embedder: Embedder, refine: str) -> None:
+        super().__init__(embedder)
+        self._refine, self._judged = refine, dict[int, str]()
+        self._candidates: Candidates | None = None
+        self._weight: float | None = None
+
+    def embedded(
+        self, data: ImagesOrEmbeddings, images: ImageSet, may_be_quick: bool
+    ) -> Embeddings:
         self._tile = tile_of(images)
-        return self.embedder.embed_all(data)[0]
+        refines, self.choice = decide(self._refine, self.embedder, [data])
+        if not refines:
+            return self.embedder.embed_all(data)[0]
+        from ferryman.training.refining.automatic import Candidates
+
+        candidates = Candidates(self.embedder, [cast(ImageSet, data)], self._refine == AUTO)
+        self._candidates = candidates
+        if may_be_quick and (quick := candidates.quick_encoder()):
+            self.is_provisional = True
+            return quick.embed_all(data)[0]
+        candidates.learn()
+        return self._switched(candidates, candidates.best(data.samples))
+
+    def prepare_best(self) -> None:
+        if self._candidates and self.is_provisional:
+            self._candidates.learn()
+
+    def better(self, session: Session, exact: bool = False) -> Embeddings | None:
+        """The held-out labels have no say, so that they still measure fairly."""
+        candidates, labels = self._candidates, session.current.training
+        due = len(labels) >= max(_FEWEST_TO_JUDGE, _GROWTH * len(self._judged))
+        due = due or (exact and labels != self._judged)
+        if candidates is None or not (due or self.is_provisional):
+            return None
+        if candidates.target.ids != session.data.ids:
+            raise FerrymanError(f"{session.data.name} changed while it was being read.")
+        self._judged = labels
+        given = encode_labels(map(labels.get, range(len(session.data))))
+        data = candidates.target.with_labels(*given)
+        weight = candidates.best(data.with_groups(session.learner.groups_of(labels)).samples)
+        if weight == self._weight and not self.is_provisional:
+            return None
+        return self._switched(candidates, weight)
+
+    def _switched(self, candidates: "Candidates", weight: float | None) -> Embeddings:
+        found = candidates.embedded(weight)
+        self.embedder, self.choice, self._weight = found.embedder, found.choice, weight
+        return found.sets[0]
 
     def learner(self, data: Embeddings, groups: str, reserve: list[int]) -> ActiveLearner:
         return ActiveLearner(data, self.embedder.settings.seed, groups, reserve)
@@ -72,9 +123,10 @@ def _model(name: str, session: Session, current: LearnerState, tile: Tile | None
         own = None if groups is None else groups[rows]
         validation = Validation(rows, truth, *answers, np.ones(len(rows)), own)
         confusion = validation.confusion(len(classes))
-    sampled, training = embeddings[sample], embeddings[[*current.training]]
+    unrefined = session.data.unrefined.embeddings
     own = None if groups is None else groups[sample]
-    detector = NoveltyDetector.around(sampled, function.predict(sampled), own)
+    detector = NoveltyDetector.around(unrefined[sample], function.predict(embeddings[sample]), own)
+    training = unrefined[[*current.training]]
     record = TrainingRecord.of(training, np.full(len(training), NOT_HELD_OUT))
     return ClassModel(
         name,

@@ -87,7 +87,9 @@ class DefectTask(Task):
         super().__init__(embedder)
         self.fixed_classes, self._rate = (normal, DEFECT), false_alarms
 
-    def embedded(self, data: ImagesOrEmbeddings, images: ImageSet) -> Embeddings:
+    def embedded(
+        self, data: ImagesOrEmbeddings, images: ImageSet, may_be_quick: bool
+    ) -> Embeddings:
         self._store = PatchStore.of(images.with_columns(data.samples.columns), self.embedder)
         return self._store.means.with_labels(np.full(len(self._store.means), -1), [])
 

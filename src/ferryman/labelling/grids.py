@@ -99,7 +99,9 @@ class Grids:
         return self._cards(rows, page, self._card, _MOST_PICKED)
 
     def duplicates(self, page: int) -> Grid | None:
-        if (found := self._once(near_duplicate_groups, self._pool.embeddings)) is None:
+        if (
+            found := self._once(near_duplicate_groups, self._session.data.unrefined.embeddings)
+        ) is None:
             return None
         shown = self._shown()
         found = [rows[shown[rows]][:_CARDS] for rows in found if shown[rows].sum() > 1]

@@ -20,6 +20,7 @@ def label(
     *,
     labels: Annotated[PathLike, o.path_option("The CSV file to write, or to continue.", "FILE")],
     encoder: o.MaybeEncoder = None,
+    refine: o.Refine = "auto",
     task: o.Task = None,
     normal: o.Normal = None,
     false_alarms: o.FalseAlarms = None,
@@ -56,6 +57,7 @@ def label(
 
     It prints the page's address, and runs until you finish there or press Ctrl-C. Each label is
     saved at once. If the images are sorted into one folder per class, it starts from those labels.
+    The page opens on a quick encoder, which is replaced by a refined one while you label.
     For defects, it shows the most unusual parts first, each with its heat map. For a map, you
     click on the scenes, and see the map change.
 
@@ -78,7 +80,7 @@ def label(
     file, embedder = Path(labels), Embedder(encoder, Settings(**shared), image_size)
     folder = Path(out or file.with_name(f"{file.stem}-model"))
     claim(folder, overwrite, [data, labels, classes])
-    options = {"normal": normal, "false_alarms": false_alarms, "zoom": zoom}
+    options = {"normal": normal, "false_alarms": false_alarms, "zoom": zoom, "refine": refine}
     source, names = Source(data, None, split, domain), class_names(classes) or []
     request = PageRequest(source, file, folder, embedder, names, groups, options, overwrite)
     api, prepare = open_page(task, request)

@@ -64,7 +64,7 @@ def _for_classes(task: str, request: PageRequest) -> Opened:
     settings, options = embedder.settings, request.options
     source = replace(request.source, label_use=LabelUse.UNREAD, for_defects=task == DEFECTS)
     opened, images, own = open_pool(source, embedder.spec, file, settings)
-    chosen: Task = ClassTask(embedder)
+    chosen: Task = ClassTask(embedder, options["refine"])
     if task == DEFECTS:
         earlier = LabelFile(file, images.ids, settings.label_column, root_of(images))
         normal = normal_for(images, earlier, options["normal"])

@@ -9,6 +9,7 @@ from ferryman.core.results import Result, Table, percent
 
 if TYPE_CHECKING:
     from ferryman.core.groups import Grouping
+    from ferryman.training.refining.choice import EncoderChoice
 
 
 @dataclass
@@ -40,6 +41,8 @@ class LabelResult(Result):
         more, the accuracy is that for new groups.
     task : str
         What the labels are for.
+    encoder : EncoderChoice or None
+        What `refine` chose, as in the result of `fit`.
     """
 
     labels: Path
@@ -54,6 +57,7 @@ class LabelResult(Result):
     groups: "Grouping | None" = None
     outdated: bool = False
     task: str = "classes"
+    encoder: "EncoderChoice | None" = None
 
     def summary(self) -> list[str | Table]:
         from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
@@ -62,7 +66,8 @@ class LabelResult(Result):
         if self.task == "map":
             held = f"{counted(self.n_labelled, 'point')} on {counted(self.n, 'scene')}"
         parts: list[str | Table] = [
-            f"{self.labels} has {held}. To continue, run the same command again."
+            f"{self.labels} has {held}. To continue, run the same command again.",
+            *([str(self.encoder)] if self.encoder else []),
         ]
         if self.outdated:
             return [

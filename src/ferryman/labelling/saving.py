@@ -20,6 +20,7 @@ from ferryman.labelling.session import Session
 from ferryman.models.model import Model
 from ferryman.models.prediction_files import claim_predictions, keep_corrections
 from ferryman.models.stored import MODEL_FILE, claim_model, read_model, save_model
+from ferryman.training.refining.choice import EncoderChoice
 from ferryman.workflows.predict import predict
 
 if TYPE_CHECKING:
@@ -33,12 +34,26 @@ class Task(ABC):
 
     name: str
     fixed_classes: tuple[str, ...] = ()
+    is_provisional = False  # Whether its embeddings are quick ones, of which no model is saved.
+    choice: EncoderChoice | None = None
 
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
 
     @abstractmethod
-    def embedded(self, data: ImagesOrEmbeddings, images: ImageSet) -> Embeddings: ...
+    def embedded(
+        self, data: ImagesOrEmbeddings, images: ImageSet, may_be_quick: bool
+    ) -> Embeddings: ...
+
+    def prepare_best(self) -> None:  # noqa: B027
+        """Do the slow work that quick embeddings put off."""
+
+    def better(self, session: Session, exact: bool = False) -> Embeddings | None:
+        """Embeddings that suit the labels better, if any. `embedder` is then theirs.
+
+        Unless it must be `exact`, it looks again only once the labels have grown by much.
+        """
+        return None
 
     @abstractmethod
     def learner(self, data: Embeddings, groups: str, reserve: list[int]) -> ActiveLearner: ...

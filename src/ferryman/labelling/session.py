@@ -71,6 +71,12 @@ class Session:
         self.fitted = -1
         self.refit()
 
+    def following(self, data: Embeddings, learner: ActiveLearner) -> "Session":
+        """This session on other embeddings. The images that are next in line stay so."""
+        other = Session(data, self.store, self._zero_shot, learner)
+        other.filter, other._queue = self.filter, self._queue
+        return other
+
     def refit(self) -> LearnerState:
         """The store is locked only to be copied, so that labelling goes on meanwhile."""
         store = self.store

@@ -48,7 +48,7 @@ class ClassModel(VectorModel):
 
     @property
     def width(self) -> int:
-        return self.detector.class_centres.shape[1]
+        return self.classifier.width
 
     def _on_vectors(self, ids: list[str], vectors: np.ndarray) -> Predictions:
         return Predictions._joined([*self._classified(ids, vectors)])

@@ -106,16 +106,16 @@ def fit_model(
     n_unlabelled = len(target) - len(labelled) + len(data.unlabelled or ())
     # A probe learns from one set alone: the target's labelled images, or else the source.
     held_out_from = labelled if len(labelled) or source is None else source
-    groups = held_out_from.samples.groups
+    groups, width = held_out_from.samples.groups, target.unrefined.width
     if classifier.probe:
         own = Labelled.of(held_out_from)
-        classifier.fit(own.points, own.labels, views=held_out_from.views, groups=own.groups)
+        classifier.fit(own.points, own.labels, None, held_out_from.views, own.groups, width)
     else:
         own = _with_unlabelled(target, data.unlabelled)
         others = source and (source.embeddings, source.labels, usable_codes(source.samples.groups))
         by_group = len(labelled) and usable_codes(groups) is not None
         classifier.fit(
-            own.points, own.labels, others or None, groups=own.groups if by_group else None
+            own.points, own.labels, others or None, None, own.groups if by_group else None, width
         )
     _warn_of_method(classifier, len(labelled), n_unlabelled, source is not None)
     record = _record(classifier, held_out_from, source if len(labelled) else None)
@@ -194,9 +194,9 @@ def _classes(data: TrainingData, adapts: bool) -> list[str]:
 def _record(
     classifier: FewLabelClassifier, labelled: Embeddings, source: Embeddings | None
 ) -> TrainingRecord:
-    points = labelled.embeddings
+    points = labelled.unrefined.embeddings
     if source is not None and classifier.method_ == "adapted":
-        points = np.concatenate([points, source.embeddings])
+        points = np.concatenate([points, source.unrefined.embeddings])
     held_out = np.full(len(points), NOT_HELD_OUT)
     if validation := classifier.validation_:
         held_out[validation.rows] = validation.predicted
@@ -235,7 +235,7 @@ def _warn_of_method(
 
 def _duplicates(validation: Validation, labelled: Embeddings) -> np.ndarray:
     """The groups of near duplicates among the held-out images, each of which counts once."""
-    groups = duplicate_groups(labelled.embeddings[validation.rows], validation.truth)
+    groups = duplicate_groups(labelled.unrefined.embeddings[validation.rows], validation.truth)
     if (distinct := len(np.unique(groups))) < MOSTLY_DISTINCT * len(groups):
         warn(
             f"The {len(groups):,} labelled images of {labelled.name} include only {distinct:,} "

@@ -38,6 +38,10 @@ class Predictor:
         """The features of each, with this classifier's logits."""
         return self.embedder.embed_all(*opened)
 
+    def audited(self, data: Embeddings) -> Embeddings:
+        """The part of its embedder's output that `scored` keeps."""
+        return data
+
     def answered(self, opened: ImagesOrEmbeddings) -> Embeddings:
         """As `scored`, for a caller that needs only the logits, which a network always gives."""
         return self.scored(opened)[0]

@@ -1,14 +1,22 @@
 """The classifier that `--model` names, together with the encoder whose features go with it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from ferryman.core.embeddings import Embeddings, check_comparable, engine_of, engines_apart
+from ferryman.core.embeddings import (
+    UNREFINED_WIDTH,
+    Embeddings,
+    check_comparable,
+    engine_of,
+    engines_apart,
+)
 from ferryman.core.errors import FerrymanError
+from ferryman.core.progress import announce
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.classes import classes_of
@@ -131,14 +139,17 @@ class _OnEmbeddings(Predictor):
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         self._require_encoder(*opened)
-        embedded = self.embedder.embed_all(*opened)
+        embedded = self.embedder.embed_all(*map(self._refinable, opened))
         for data in embedded:
             self._check_record(data)
-        return [data.with_logits(*self._all_logits(data)) for data in embedded]
+        return [self.audited(data.with_logits(*self._all_logits(data))) for data in embedded]
+
+    def audited(self, data: Embeddings) -> Embeddings:
+        return data.unrefined if isinstance(self.stored, ClassModel) else data
 
     def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         self._require_encoder(opened)
-        for batch in self._batches(opened):
+        for batch in self._batches(self._refinable(opened)):
             found = Predictions._of(batch.ids, *merged(self._logits(batch), self._classes))
             if isinstance(self.stored, ClassModel):
                 found = self.stored._flagged(found, batch.embeddings)
@@ -146,6 +157,16 @@ class _OnEmbeddings(Predictor):
             checks = self.record if (opened.labels >= 0).any() else None
             fitted = checks.recall(batch.embeddings) != UNSEEN if checks else None
             yield Batch(found, engine_of(batch.meta), fitted)
+
+    def _refinable(self, data: ImagesOrEmbeddings) -> ImagesOrEmbeddings:
+        """The images behind embeddings that lack what the model's refining adds, if they exist."""
+        unrefined = self.stored and self.stored.meta.get(UNREFINED_WIDTH)
+        if isinstance(data, Embeddings) and data.width == unrefined and self.embedder.spec:
+            with suppress(FerrymanError):  # The check of the widths then says what to do.
+                images = replace(images_of(data), name=data.name)
+                announce(f"Embedding the images of {data.name} with the model's refined encoder.")
+                return images
+        return data
 
     def _check_record(self, data: Embeddings) -> None:
         """Another engine moves an embedding too far for the record to know it again."""

@@ -9,13 +9,13 @@ from ferryman.data.scenes.labels import lie_on_scenes
 CLASSES, TAGS, DEFECTS, MAP = "classes", "tags", "defects", "map"
 # The options that only some tasks have.
 _TASKS_OF = {
-    **dict.fromkeys(("probe", "balanced", "max_error", "source"), (CLASSES,)),
+    **dict.fromkeys(("probe", "balanced", "max_error", "source", "refine"), (CLASSES,)),
     **dict.fromkeys(("unlabelled", "layer", "resize"), (CLASSES, TAGS)),
     "image_size": (CLASSES, TAGS, DEFECTS),
     **dict.fromkeys(("normal", "false_alarms"), (DEFECTS,)),
     "zoom": (MAP,),
 }
-_UNUSED_DEFAULTS = (None, False, "backbone", "whole")
+_UNUSED_DEFAULTS = (None, False, "backbone", "whole", "auto", "off")
 
 
 def implied_task(options: Mapping[str, object], labels: object) -> str | None:

@@ -34,7 +34,8 @@ class TrainingRecord:
     def recall(self, embeddings: np.ndarray) -> np.ndarray:
         """For each image its entry of `held_out`, or `UNSEEN`."""
         tree, tolerance = self._index
-        _, rows = tree.query(embeddings @ self.axes, distance_upper_bound=tolerance)
+        sketches = embeddings[:, : len(self.axes)] @ self.axes  # Without what refining appended.
+        _, rows = tree.query(sketches, distance_upper_bound=tolerance)
         return np.append(self.held_out, np.int32(UNSEEN))[rows]
 
     @cached_property

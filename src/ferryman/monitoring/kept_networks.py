@@ -116,7 +116,9 @@ def keep_networks(
     if has_encoder or (model is None and embedder.spec):
         check_space(f"--encoder {embedder.network.name}", tried.width, embedder.meta, tried)
         kept_encoder = _keep(embedder.network, embedder.network.class_names, to / ENCODER_FOLDER)
-    return KeptNetworks(kept_model, kept_encoder, embedder.layer, model_meta(tried), tried.width)
+    # A refined model takes wider embeddings than it has audited.
+    width = getattr(getattr(predictor, "stored", None), "width", tried.width)
+    return KeptNetworks(kept_model, kept_encoder, embedder.layer, model_meta(tried), width)
 
 
 def check_copy(tried: Embeddings, again: Embeddings, name: str) -> None:

@@ -56,6 +56,8 @@ class NoveltyDetector:
         return cls(centres, float(min(most, upper + 3 * (upper - lower))) + 1e-5)
 
     def is_novel(self, embeddings: np.ndarray) -> np.ndarray:
+        """Values beyond the centres' width were appended by refining, and do not count."""
+        embeddings = embeddings[:, : self.class_centres.shape[1]]
         blocks = (normalised(embeddings[block]) for block in row_blocks(*embeddings.shape))
         distances = [distance_to_nearest_mean(block, self.class_centres) for block in blocks]
         return np.concatenate(distances) > self.radius

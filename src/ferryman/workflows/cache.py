@@ -85,7 +85,7 @@ def cache(
     'list'
     """
     from ferryman.data.cache import cache_folder, entries
-    from ferryman.embedding.cache_file import NETWORK, CacheFile, cache_path
+    from ferryman.embedding.cache_file import NETWORK, WHITENING, CacheFile, cache_path
 
     require_choice("The action", action, ("list", "clear"))
     result = CacheResult(action, cache_folder(), [])
@@ -100,7 +100,7 @@ def cache(
         held = (file := CacheFile()).contents()
         if action == "list" or file.clear():
             result.entries += [
-                CachedSet(network, None if kind == NETWORK else n, side, size, kind)
+                CachedSet(network, None if kind in (NETWORK, WHITENING) else n, side, size, kind)
                 for kind, network, side, n, size in held
             ]
     return result

@@ -22,6 +22,7 @@ def fit(
     *,
     out: Annotated[PathLike, o.path_option("The model folder to write.", "MODEL")],
     encoder: o.MaybeEncoder = None,
+    refine: o.Refine = "auto",
     task: o.Task = None,
     normal: o.Normal = None,
     false_alarms: o.FalseAlarms = None,
@@ -72,8 +73,9 @@ def fit(
 ) -> FitResult:
     """Fit a model from a few labels: for classes, tags, defects or a map.
 
-    A classifier also learns from the unlabelled images, unless cross-validation favours a simpler
-    method. With `normal`, it fits a detector of defects, which needs no defective image.
+    A classifier also learns from the unlabelled images, and adapts the encoder to them, unless
+    cross-validation favours something simpler.
+    With `normal`, it fits a detector of defects, which needs no defective image.
     For a map, `labels` is a table with the columns id, x, y and label, a file of vectors, or masks.
 
     Returns

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ferryman.models.defects.fitting import Detection
     from ferryman.models.review import Review
     from ferryman.models.tags.scores import TagScore
+    from ferryman.training.refining.choice import EncoderChoice
 
 SHOWN = 10
 
@@ -69,6 +70,9 @@ class FitResult(Result):
         `average_precision`. The first two rates have a `value`, a `low` and a `high` end.
     iou : dict of str to float
         For a map, each class's intersection over union on the held-out points.
+    encoder : EncoderChoice or None
+        What `refine` chose: the encoder's `name`, its `image_size`, and the `views` that it was
+        refined with, or else the `reason` why it was not. It is None if there was no choice.
     """
 
     out: Path
@@ -89,6 +93,7 @@ class FitResult(Result):
     detection: "Detection | None" = None
     tags: "dict[str, TagScore]" = field(default_factory=dict)
     iou: dict[str, float] = field(default_factory=dict)
+    encoder: "EncoderChoice | None" = None
 
     def __fspath__(self) -> str:
         return str(self.out)
@@ -108,6 +113,7 @@ class FitResult(Result):
         return [
             f"Fitted a classifier for {len(self.classes):,} classes with the method "
             f"{self.method!r}, from {self._images_used()}.",
+            *([str(self.encoder)] if self.encoder else []),
             *self._scope(),
             *([Table(["method", measure, ""], rows)] if rows else []),
             *([Table([heading, "recall"], recalls)] if recalls else []),
@@ -163,7 +169,7 @@ class FitResult(Result):
         elif review.curve:
             remedy = (
                 "Even the most confident predictions are wrong about that often or more. Raise "
-                f"--max-error, or improve the model with more labels{where} or `ferryman refine`."
+                f"--max-error, or improve the model with more labels{where}."
             )
         opening = f"An error below {rate} cannot be promised, so every prediction goes to review."
         return [f"{opening} {remedy}", *picture * bool(review.curve)]

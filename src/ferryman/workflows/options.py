@@ -151,6 +151,15 @@ Task = Annotated[
         choices=("classes", "tags", "defects", "map"),
     ),
 ]
+Refine = Annotated[
+    str,
+    Option(
+        "Adapt the encoder to the images, and choose the size at which it sees them. With auto, "
+        "the original encoder is kept if the labels favour it. It applies to classes.",
+        "auto|on|off",
+        choices=("auto", "on", "off"),
+    ),
+]
 ModelTask = Annotated[
     str | None,
     Option(

@@ -179,7 +179,7 @@ def refine(
     from ferryman.embedding.provenance import provenance_of
     from ferryman.training import run_folder
     from ferryman.training.plan import CUSTOM_ENCODER, RefinePlan, path_text
-    from ferryman.training.refining.refinement import load_progress, run_refinement
+    from ferryman.training.refining.refinement import initial_name, load_progress, run_refinement
 
     if not (given := each_of(*data)):
         raise FerrymanError("No images were given to refine. Pass at least one DATA.")
@@ -237,6 +237,6 @@ def refine(
         plan = replace(plan, encoder=spec.text or CUSTOM_ENCODER, seed=settings.seed)
         if not images._composite.default_range:  # That would be settled again in the same way.
             plan = replace(plan, **images._composite.options())
-        init = spec.name if spec.text else f"{embedder.network.name}'s own"
+        init = initial_name(embedder.network)
         outcome = run_refinement(images, embedder.network.as_encoder(), init, plan, settings, out)
     return RefineResult(out, **vars(outcome))

@@ -174,7 +174,7 @@ def sweep(
     else:
         variants = chosen.stored(classes_of(known), settings)
     check_classes(known, variants[0][2])
-    (embedded,) = predictor.embedder.embed_all(known)
+    embedded = predictor.audited(predictor.embedder.embed_all(known)[0])
     scores = score_variants(
         embedded, variants, predictor.scored, spec is not None, normalize, settings.seed
     )

@@ -109,6 +109,7 @@ class _Candidate:
 
 
 def find_groups(data: Embeddings) -> Groups | None:
+    data = data.unrefined
     known, rng = data.samples.targets.known, np.random.default_rng(0)
     labelled, others = np.flatnonzero(known), np.flatnonzero(~known)
     labelled = labelled[sample_rows(len(labelled), _MOST_LABELLED, rng)]

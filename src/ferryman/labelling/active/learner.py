@@ -126,7 +126,7 @@ class ActiveLearner:
         to_measure = max(0, ENOUGH_HELD_OUT - len(held))
         asked = [*(each.row for each in examples), *answers.skipped]
         useful = most_useful(self.pool, classifier, asked, self.free(answers, among))
-        groups = self._groups(labels) if len(held) >= FEWEST_HELD_OUT else None
+        groups = self.groups_of(labels) if len(held) >= FEWEST_HELD_OUT else None
         gain = expected_gain(self.scorer, examples)
         possible = min(to_measure, int(left[self.reserve].sum()))
         advice = self._stopping.advise(gain, {*labels.values()}, possible, int(left.sum()))
@@ -136,7 +136,7 @@ class ActiveLearner:
             examples, held, classifier, useful, assessment, advice, passed_over, to_measure, groups
         )
 
-    def _groups(self, labels: Mapping[int, str]) -> Groups | None:
+    def groups_of(self, labels: Mapping[int, str]) -> Groups | None:
         """Only labels can tell a group from a class, so the choice is made again as they come."""
         if not self._finds_groups:
             return self._data.samples.groups

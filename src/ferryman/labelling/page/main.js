@@ -55,6 +55,8 @@ const drawNotices = whenChanged((closed, gone, error, conflict, problem, lost, f
 
 const drawLast = whenChanged((text) => fill(byId("last"), text));
 
+const described = ([stage, done]) => (done ? `${stage}: ${Math.floor(100 * done)}%` : stage);
+
 function draw() {
   const state = page.state ?? {};
   drawNotices(page.closed, page.gone, page.error, page.conflict, state.problem, state.lost, state.file_gone, state.took_own_labels);
@@ -65,13 +67,15 @@ function draw() {
   byId("workspace").inert = page.gone || page.closed;
   Object.assign(byId("undo"), { disabled: !state.undo, title: state.undo?.message ?? "" });
   if (state.stage) {
-    const [stage, done] = state.stage;
-    byId("stage").textContent = done ? `${stage}: ${Math.floor(100 * done)}%` : stage;
+    const done = state.stage[1];
+    byId("stage").textContent = described(state.stage);
     done ? (byId("progress").value = done) : byId("progress").removeAttribute("value");
   }
   if (!state.next) return;
   const done = state.task === "map" ? `${some(state.labelled, "point")} on ${some(state.n, "scene")}` : `${count(state.labelled)} of ${count(state.n)} labelled`;
   byId("count").textContent = `${done}${state.skipped ? `, ${count(state.skipped)} skipped` : ""}`;
+  byId("improving").hidden = !state.improving;
+  if (state.improving) byId("improving").textContent = `A better encoder is on its way, and the suggestions will improve with it. ${described(state.improving)}`;
   if (view) return view.update?.(state);
   open();
   if ("filter" in state) filter.setUp(open);

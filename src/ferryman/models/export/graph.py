@@ -104,7 +104,9 @@ class Exported(nn.Module):
             ).indices
             features = arrays["votes"][found].mean(dim=1)
         probabilities = (features @ arrays["weights"] + arrays["offsets"]).softmax(dim=1)
-        away = _squared_distances(units, arrays["class_centres"]).amin(dim=1)
+        centres = arrays["class_centres"]
+        unrefined = functional.normalize(embeddings[:, : centres.shape[1]], dim=1)
+        away = _squared_distances(unrefined, centres).amin(dim=1)
         return probabilities, away > model.detector.radius**2
 
 

@@ -49,6 +49,21 @@ def learn_refiner(
     return build_refiner(*fit_whitening(views, widths), views, widths[0], head, seed)
 
 
+def new_refiner(
+    centre: np.ndarray,
+    axes: np.ndarray,
+    own: np.ndarray,
+    own_weight: float,
+    head: list[int] | None = None,
+    head_weight: float = 0.0,
+) -> Refiner:
+    """`own` is the network's own output for the images that the whitening was fitted on."""
+    spread = float(own.var(axis=0, dtype=float).sum() ** 0.5)
+    refiner = Refiner(list(axes.shape), own.shape[1], own_weight, head, head_weight, spread)
+    refiner.centre, refiner.axes = torch.from_numpy(centre), torch.from_numpy(axes)
+    return refiner
+
+
 def build_refiner(
     centre: np.ndarray,
     axes: np.ndarray,
@@ -64,22 +79,13 @@ def build_refiner(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         layers = [axes.shape[1], head.hidden, head.dim] if head else None
-        refiner = Refiner(
-            list(axes.shape), own_width, own_weight, layers, head.weight if head else 0
-        )
-        refiner.centre, refiner.axes = torch.from_numpy(centre), torch.from_numpy(axes)
+        own = np.array(views[:, 0, :own_width])
+        refiner = new_refiner(centre, axes, own, own_weight, layers, head.weight if head else 0)
         if head is None:
             return refiner.eval(), []
         blocks = (torch.tensor(views[block]) for block in row_blocks(n, count * width))
         whitened = torch.cat([refiner.whitened(block) for block in blocks])
         return refiner, train_head(refiner, whitened, head.objective(head.dim))
-
-
-@torch.no_grad()
-def refined(refiner: Refiner, stages: np.ndarray) -> np.ndarray:
-    """The refined embeddings for the (N, width) outputs of the network and its stages."""
-    blocks = row_blocks(*stages.shape)
-    return np.concatenate([refiner(torch.tensor(stages[block])).numpy() for block in blocks])
 
 
 @torch.enable_grad()

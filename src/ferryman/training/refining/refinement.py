@@ -19,6 +19,7 @@ from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet
+from ferryman.embedding.network import Network
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.networks import output_width
 from ferryman.encoders.stages import Staged
@@ -29,7 +30,6 @@ from ferryman.training.refining.fitting import (
     HeadSettings,
     distribution_matching,
     learn_refiner,
-    refined,
 )
 from ferryman.training.refining.views import StageReader, choose_views, require_enough, sample_of
 
@@ -83,7 +83,7 @@ def run_refinement(
     """Refine `base`, which is named `init`. Only the final comparison reads the labels."""
     began = time.monotonic()
     require_enough(images)
-    base = _unrefined(base)
+    base = unrefined(base)
     reader = StageReader(base, settings, images._composite.channels)
     check_storable(reader.encoder)
     sample = sample_of(images, plan.minutes is not None, settings.seed)
@@ -102,7 +102,7 @@ def run_refinement(
     refiner, log = learn_refiner(views, reader.widths, head, settings.seed)
     used, comparison = prepared.images.take(np.arange(len(views))), None
     if _can_compare(used):
-        before, after = np.array(views[:, 0, : reader.widths[0]]), refined(refiner, views[:, 0])
+        before, after = np.array(views[:, 0, : reader.widths[0]]), refiner.applied(views[:, 0])
         comparison = _compared(
             Embeddings(before, used.samples, name=used.name),
             after,
@@ -117,16 +117,8 @@ def run_refinement(
         encoder.set_channels(images._composite.channels)
     method, kept = "dm" if head else "whitening", "refined" if helped else "original"
     data = {"name": images.name, "n": len(used), "fingerprint": prepared.fingerprint}
-    encoder.origin = {
-        "method": "refine",
-        "init": init,
-        "init_origin": base.origin,
-        "data": images._composite.written_into(data),
-        "seed": settings.seed,
-        "views": plan.views,
-        "learner": method,
-        "kept": kept,
-    }
+    data = images._composite.written_into(data)
+    encoder.origin = origin_of(base, init, data, settings.seed, str(plan.views), method, kept)
     run_folder.clear(out)  # Only now, so that a failure leaves an earlier encoder as it was.
     save_encoder(encoder, out)
     for row in log:
@@ -146,7 +138,27 @@ def run_refinement(
     return outcome
 
 
-def _unrefined(encoder: Encoder) -> Encoder:
+def origin_of(
+    base: Encoder, init: str, data: dict[str, Any], seed: int, views: str, learner: str, kept: str
+) -> dict[str, Any]:
+    """What encoder.json says about where a refined encoder came from."""
+    return {
+        "method": "refine",
+        "init": init,
+        "init_origin": base.origin,
+        "data": data,
+        "seed": seed,
+        "views": views,
+        "learner": learner,
+        "kept": kept,
+    }
+
+
+def initial_name(network: Network) -> str:
+    return network.spec.name if network.spec.text else f"{network.name}'s own"
+
+
+def unrefined(encoder: Encoder) -> Encoder:
     """The network alone, without a head from pretraining or an earlier refinement."""
     backbone, dropped = encoder.backbone, ("head", "joined", "refiner", "stages", "bands")
     if encoder.refiner:

@@ -1,6 +1,7 @@
 """Choose the images and the views to learn from, and embed them at every stage of the network."""
 
 import time
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -13,24 +14,26 @@ from sklearn.preprocessing import scale
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import collecting, warn
+from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
+from ferryman.data.parallel import map_all
 from ferryman.embedding.encoder_network import EncoderNetwork
 from ferryman.embedding.inference import Inference, Prepared
-from ferryman.embedding.store import DiskStore, job_of
+from ferryman.embedding.store import DiskStore, MemoryStore, job_of
 from ferryman.encoders.bands import BandGroups
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.stages import Staged
 from ferryman.stats.folds import sample_every_class
+from ferryman.views.pipeline import view_of_bands
 from ferryman.views.settings import ViewSettings, preset
 
 _VIEWS = 5  # The plain image and four random ones.
 _FEWEST_IMAGES = 32
-_MOST_IMAGES, _MOST_WITH_MINUTES, _MOST_LABELS = 10_000, 50_000, 1_000
+MOST_IMAGES, _MOST_WITH_MINUTES, _MOST_LABELS = 10_000, 50_000, 1_000
 _ALWAYS = {"blur_probability": 0.0, "solarise_probability": 0.0}
 # From above, scale and colour tell classes apart, and the rotations already give variety.
 _OVERHEAD = {"crop_area": (0.4, 1.0), "brightness": 0.15, "contrast": 0.15, "saturation": 0.15}
-_FEWEST_ROTATED, _MOST_ROTATED = 100, 400
+_FEWEST_ROTATED, MOST_ROTATED = 100, 400
 _UNORIENTED_BELOW, _ORIENTED_ABOVE = 0.68, 0.75
 
 
@@ -60,7 +63,7 @@ def choose_views(given: str | None, turn_accuracy: float | None) -> str:
 def sample_of(images: ImageSet, timed: bool, seed: int) -> ImageSet:
     """The labelled images first, then others in random order, so that time may run out anywhere."""
     rng, known = np.random.default_rng(seed), np.flatnonzero(images.labels != UNLABELLED)
-    order = rng.permutation(len(images))[: _MOST_WITH_MINUTES if timed else _MOST_IMAGES]
+    order = rng.permutation(len(images))[: _MOST_WITH_MINUTES if timed else MOST_IMAGES]
     first = rng.permutation(known[sample_every_class(images.labels[known], _MOST_LABELS, rng)])
     sample = images.take(np.concatenate([first, order[~np.isin(order, first)]]))
     if len(sample) < len(images):
@@ -104,22 +107,37 @@ class StageReader:
     def plain(self) -> Inference:
         return Inference(EncoderNetwork(self.encoder), self._settings)
 
-    def turn_accuracy(self, images: ImageSet) -> float | None:
+    def turn_accuracy(self, images: ImageSet, plain: np.ndarray | None = None) -> float | None:
         """How often a probe tells rotated images from upright ones. None if they are too few.
 
         The probe sees only the network's own output. Early stages would notice the direction of the
-        sun or a sensor's stripes, which say nothing about the classes.
+        sun or a sensor's stripes, which say nothing about the classes. `plain` are the images'
+        embeddings, if they are known.
         """
-        with collecting():  # Unreadable images are reported for the whole sample.
-            some = self.plain.prepare(images.take(np.arange(min(len(images), _MOST_ROTATED))))
-            if some.pixels is None or len(some.images) < _FEWEST_ROTATED:
-                return None
-            pixels = np.array(some.pixels)
-            pixels[1::4], pixels[3::4] = (np.rot90(pixels[k::4], k, (1, 2)) for k in (1, 3))
-            embeddings = self.plain.collect(Prepared(some.images, pixels, None))["embeddings"]
-        width, is_rotated = self.widths[0], np.arange(len(pixels)) % 2
-        features = scale(embeddings[:, :width].astype(float))
-        return float(cross_val_score(RidgeClassifier(width), features, is_rotated).mean())
+        if (n := min(len(images), MOST_ROTATED)) < _FEWEST_ROTATED:
+            return None
+        width, is_rotated = self.widths[0], np.arange(n) % 2
+        own = np.zeros((n, width)) if plain is None else plain[:n, :width].astype(float)
+        rows = np.flatnonzero(is_rotated | (plain is None))
+        turns = rows % 4 * is_rotated[rows]
+        pixels = map(np.rot90, self._pixels(images.take(rows)), turns)
+        own[rows] = self._embedded(pixels, len(rows), "Choosing views")[:, :width]
+        return float(cross_val_score(RidgeClassifier(width), scale(own), is_rotated).mean())
+
+    def one_view(self, images: ImageSet, name: str) -> np.ndarray:
+        """The embedding of a random view of each image."""
+        settings, rng = view_settings(name, self._size), np.random.default_rng(self._settings.seed)
+        batches = map(torch.from_numpy, self.plain.batched(self._pixels(images)))
+        views = (255 * view_of_bands(batch, settings, rng) for batch in batches)
+        as_bytes = (each.round().clamp(0, 255).byte().permute(0, 2, 3, 1) for each in views)
+        pixels = (image for batch in as_bytes for image in batch.numpy())
+        return self._embedded(pixels, len(images), "Embedding views")
+
+    def _pixels(self, images: ImageSet) -> Iterable[np.ndarray]:
+        return (pixels for pixels, _ in map_all(images, self.plain.network.resize))
+
+    def _embedded(self, images: Iterable[np.ndarray], n: int, title: str) -> np.ndarray:
+        return MemoryStore(n).filled(self.plain.outputs(images, n, title=title))["embeddings"]
 
     def views(self, prepared: Prepared, name: str, folder: Path, deadline: float) -> np.ndarray:
         """(N, V, width) on disk, for as many images as time allows. A later call resumes."""

@@ -18,17 +18,23 @@ _NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 3.0
 _ROUNDS = 2  # Each finds the neighbours anew, in the last one's space.
 
 
-def fit_whitening(views: np.ndarray, widths: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """A centre, and axes from best to worst. `views` is (N, V, Σ widths), and may be on disk."""
-    n, count, width = views.shape
-    blocks = list(row_blocks(n, count * width))
+def fit_whitening(
+    views: np.ndarray, widths: list[int], plain: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A centre, and axes from best to worst. `views` is (N, V, Σ widths), and may be on disk.
+
+    With `plain`, which has a row for every image, the views need only be those of some.
+    """
+    viewed, count, width = views.shape
+    blocks = list(row_blocks(viewed, count * width))
     means = np.concatenate([views[block].mean(axis=1) for block in blocks])
-    centre = means.mean(axis=0, dtype=float).astype(np.float32)
-    scales = _scales(np.array(views[:, 0]), widths)
+    scales = _scales(np.array(views[:, 0]) if plain is None else plain, widths)
     within = np.zeros((width, width), np.float32)
     for block in blocks:
         deviations = ((views[block] - means[block, None]) * scales).reshape(-1, width)
-        within += deviations.T @ deviations / (n * count)
+        within += deviations.T @ deviations / (viewed * count)
+    means = means if plain is None else plain.copy()
+    n, centre = len(means), means.mean(axis=0, dtype=float).astype(np.float32)
     means -= centre
     means *= scales
     between = means.T @ means / n

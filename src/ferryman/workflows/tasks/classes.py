@@ -13,11 +13,12 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.warnings import warn
 from ferryman.data.checks import require_views
 from ferryman.data.classes import classes_of
-from ferryman.data.groups.finding import check_groups
+from ferryman.data.groups.finding import check_groups, grouped
 from ferryman.data.groups.rules import stated_rule
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.sources import LabelUse, Source
 from ferryman.data.tables.templates import LabelTemplate, chosen_for_training
+from ferryman.embedding.embedder import Embedder
 from ferryman.embedding.provenance import open_for
 from ferryman.models.class_model import ClassModel
 from ferryman.models.model import Model
@@ -26,6 +27,7 @@ from ferryman.models.predictor import Predictor
 from ferryman.models.predictors import classifier_name, first_labelled
 from ferryman.models.stored import save_model
 from ferryman.models.tiles import tile_of, warn_of_scenes
+from ferryman.training.refining.choice import AUTO, EncoderChoice, decide
 from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.fit_result import FitResult
 from ferryman.workflows.predict_result import PredictResult
@@ -69,7 +71,7 @@ class ClassTask(Task):
         if probe == "augmented-mean":
             require_views(opened[role])
             views[role] = options["n_views"]
-        embedded = embedder.embed_all(*opened.values(), n_views=[*views.values()])
+        embedder, embedded, choice = _embedded(request, [*opened.values()], [*views.values()])
         network = embedder.encoder_to_store(*embedded)
         data = TrainingData(**dict(zip(opened, embedded, strict=True))).grouped(request.groups)
         if max_error is not None and chosen_for_training(labels, data.target).any():
@@ -97,6 +99,7 @@ class ClassTask(Task):
             found.groups,
             found.by_group,
             found.review,
+            encoder=choice,
         )
 
     def predict(self, using: ModelRequest, request: PredictRequest) -> PredictResult:
@@ -171,6 +174,26 @@ class ClassTask(Task):
         from ferryman.drift.labelled_sample import draw_audit_sample
 
         return draw_audit_sample(template, source, bool(predictor.name), predictor.record, seed)
+
+
+def _embedded(
+    request: FitRequest, opened: list[ImagesOrEmbeddings], n_views: list[int]
+) -> tuple[Embedder, list[Embeddings], EncoderChoice | None]:
+    """The encoder that `--refine` asks for, and its embeddings of each set."""
+    embedder, mode = request.embedder, request.options["refine"]
+    given = [name for name in ("source", "probe") if request.options[name] is not None]
+    refines, choice = decide(mode, embedder, opened, f"--{given[0]} was given" if given else None)
+    if refines:
+        from ferryman.training.refining.automatic import Candidates
+
+        candidates = Candidates(embedder, cast(list[ImageSet], opened), optional=mode == AUTO)
+        candidates.learn()
+        weight = candidates.best(grouped(candidates.target, request.groups).samples)
+        found = candidates.embedded(weight)
+        embedder, choice = found.embedder, found.choice
+        if not any(n_views):
+            return embedder, found.sets, choice
+    return embedder, embedder.embed_all(*opened, n_views=n_views), choice
 
 
 def one_row_each(

@@ -1,0 +1,78 @@
+"""Whether `--refine` applies to some inputs, and what is said about the outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ferryman.core.errors import FerrymanError, counted
+from ferryman.data.images import ImageSet, ImagesOrEmbeddings
+from ferryman.embedding.embedder import Embedder
+
+AUTO, ON, OFF = "auto", "on", "off"
+_FEWEST_WORTH_IT = 100
+
+
+@dataclass(frozen=True)
+class EncoderChoice:
+    """The `views` that an encoder was refined with, or else the `reason` why it was not."""
+
+    name: str
+    image_size: int | None
+    views: str | None
+    reason: str | None
+
+    def __str__(self) -> str:
+        size = f" at {self.image_size} px" if self.image_size else ""
+        if self.views:
+            return (
+                f"The encoder is {self.name}{size}, refined on your images with {self.views} views."
+            )
+        return f"The encoder is {self.name}{size}. It was not refined, since {self.reason}."
+
+
+def decide(
+    mode: str, embedder: Embedder, opened: Sequence[ImagesOrEmbeddings], against: str | None = None
+) -> tuple[bool, EncoderChoice | None]:
+    """Whether to refine, and if not, what to say. `against` is a reason that `on` overrules."""
+    if mode == OFF:
+        return False, None
+    if embedded := [each for each in opened if not isinstance(each, ImageSet)]:
+        if mode == ON:
+            raise FerrymanError(
+                f"--refine on needs images, but {embedded[0].name} holds embeddings. Pass the "
+                "images, or leave it out."
+            )
+        return False, None
+    embedder.load_for(*opened)
+    reason = _obstacle(embedder)
+    if reason and mode == ON:
+        raise FerrymanError(
+            f"{embedder.network.name} cannot be refined, since {reason}. Leave out --refine on."
+        )
+    if mode == AUTO and (n := sum(map(len, opened))) < _FEWEST_WORTH_IT:
+        against = f"that needs {_FEWEST_WORTH_IT} images, and you have {counted(n, 'image')}"
+    if not (reason := reason or (against if mode == AUTO else None)):
+        return True, None
+    if getattr(embedder.own_encoder, "refiner", None):
+        return False, None
+    return False, EncoderChoice(
+        embedder.network.name, embedder.meta.get("image_size"), None, reason
+    )
+
+
+def _obstacle(embedder: Embedder) -> str | None:
+    from ferryman.data.resizing import NetworkInput
+    from ferryman.encoders.storage import check_storable
+
+    if getattr(embedder.own_encoder, "refiner", None):
+        return "it has been refined already"
+    if embedder.layer != "backbone":
+        return "--layer head was given"
+    if embedder.settings.fast:
+        return "refining would magnify the rounding errors of --fast"
+    if not isinstance(embedder.network.resize, NetworkInput):
+        return "it has a transform of its own"
+    try:
+        check_storable(embedder.network.as_encoder())
+    except FerrymanError:
+        return "a model cannot hold a copy of it"
+    return None
