@@ -47,7 +47,8 @@ GROUPS = {"histology": "slide", "magnetic": "part"}
 BY_RECALL = ("magnetic", "solar")  # Most of their images are of one class.
 TIMED = ("histology", "magnetic")
 BY_HAND = {"ResNet-18 at 112 px": "resnet18", "DINOv2 at 112 px": "dinov2"}
-DRAWS, DRAWS_OF_MANY, DRAWS_OF_SLIDES = 10, 2, 4
+DRAWS, DRAWS_OF_MANY, DRAWS_OF_SLIDES, DRAWS_FROM_SCRATCH = 10, 2, 4, 5
+SEEDS = (0, 1, 2)
 
 
 def images_of(args: argparse.Namespace, name: str) -> ImageSet:
@@ -185,7 +186,30 @@ def new_slides(args: argparse.Namespace) -> dict:
     return found
 
 
-PARTS = {part.__name__: part for part in (accuracy, new_slides)}
+def from_scratch(args: argparse.Namespace) -> dict:
+    """`smallnet` after DM from random weights on EuroSAT's training tiles, tested on the others."""
+    pool, test = (ferryman.load_images(args.data / "eurosat", split=s) for s in ("train", "test"))
+    found = defaultdict(list)
+    for seed in SEEDS:
+        out, recipe = (
+            args.work / f"no-options/scratch-{seed}",
+            {"batch_size": 128, "view_scale": 0.5},
+        )
+        options = {"steps": 1_000, "views": "overhead", "seed": seed, "resume": True}
+        run = ferryman.pretrain(pool, out=out, recipe=recipe, **options)
+        for _, (labels, _) in zip(range(DRAWS_FROM_SCRATCH), draws(pool, "", 5), strict=False):
+            given = pool.with_labels(labels, pool.class_names)
+            for mode in ("off", "auto"):
+                with tempfile.TemporaryDirectory() as folder:
+                    model = ferryman.fit(given, encoder=run, refine=mode, out=folder)
+                    found[mode].append(ferryman.predict(test, model=model).accuracy)
+    return {
+        mode: common.spread(each) | {"by seed": np.reshape(each, (len(SEEDS), -1)).mean(1).tolist()}
+        for mode, each in found.items()
+    }
+
+
+PARTS = {part.__name__: part for part in (accuracy, new_slides, from_scratch)}
 
 if __name__ == "__main__":
     known = common.parser(__doc__)

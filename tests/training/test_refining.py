@@ -70,6 +70,13 @@ def test_what_the_views_change_is_toned_down():
     assert abs(axes[0, 0]) > 10 * np.abs(axes[1:, 0]).max()
 
 
+@pytest.mark.parametrize(("explained", "familiar"), [(0.15, True), (0.55, False)])
+def test_images_are_familiar_if_the_first_stage_explains_little(explained, familiar):
+    first, rest = np.random.default_rng(0).normal(size=(2, 400, 16))
+    own = explained**0.5 * first + (1 - explained) ** 0.5 * rest
+    assert whitening.is_familiar(np.c_[own, 9 * first + 3, own], [16, 8, 8, 16]) == familiar
+
+
 @pytest.mark.parametrize(
     ("build", "size", "taps"),
     [

@@ -24,7 +24,6 @@ from ferryman.stats.intervals import mean_interval
 _FOLDS, _REPEATS = 5, 3
 _MOST_UNLABELLED, _MOST_LABELLED = 3_000, 2_000
 _NEGLIGIBLE_GAIN = 0.005  # In the Brier score.
-_ERRORS_TO_SWITCH = 0.5  # Embeddings differ more than methods, so less evidence is asked for.
 
 
 @dataclass(frozen=True)
@@ -115,21 +114,19 @@ def best_of(candidates: Sequence[Embeddings], groups: np.ndarray | None, seed: i
     weights = 1 / np.sqrt(np.bincount(labels)[labels[tested]])  # Rare classes must be heard too.
     own = None if groups is None else groups[known[tested]]
     for place, each in enumerate(found):
-        if is_clear_gain(found[best] - each, weights, own, _ERRORS_TO_SWITCH):
+        if is_clear_gain(found[best] - each, weights, own):
             best = place
     return best
 
 
-def is_clear_gain(
-    gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, errors: float = 1.0
-) -> bool:
-    """Whether the mean gain in the Brier score exceeds so many of its standard errors."""
+def is_clear_gain(gains: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> bool:
+    """Whether the mean gain in the Brier score exceeds its standard error."""
     gain = np.average(gains, weights=weights)
     variance = np.average((gains - gain) ** 2, weights=weights) / effective_size(weights)
     if groups is not None:
         sums = np.bincount(renumbered(groups), weights * (gains - gain)) / weights.sum()
         variance = max(variance, sums @ sums * len(sums) / max(1, len(sums) - 1))
-    return bool(gain > max(_NEGLIGIBLE_GAIN, errors * np.sqrt(variance)))
+    return bool(gain > max(_NEGLIGIBLE_GAIN, np.sqrt(variance)))
 
 
 def gain_interval(gains: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:

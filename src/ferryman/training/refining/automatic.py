@@ -38,7 +38,7 @@ from ferryman.training.refining.views import (
     choose_views,
     require_enough,
 )
-from ferryman.training.refining.whitening import fit_whitening
+from ferryman.training.refining.whitening import fit_whitening, is_familiar
 
 # Of the network's own output: for images that are new to it, and for those that it knows well.
 _OWN_WEIGHTS = (0.8, 2.5)
@@ -108,6 +108,9 @@ class Candidates:
         del passes  # They hold the pixels.
         fingerprint = hashlib.sha256("".join(digests).encode()).hexdigest()
         self._views, centre, axes = self._whitening(sample, plain, total, fingerprint)
+        # Only DINOv2 is known to do better with the mild weight. ResNet-18 never did.
+        familiar = "dinov2" in self._base.name.lower() and is_familiar(plain, self._reader.widths)
+        self._weights = _OWN_WEIGHTS[:: -1 if familiar else 1]
         self._refiner = new_refiner(centre, axes, plain[:, :width], _OWN_WEIGHTS[0])
         data = {"name": sample.name, "n": len(sample), "fingerprint": fingerprint}
         self._data = sample._composite.written_into(data)
@@ -127,9 +130,9 @@ class Candidates:
     def best(self, samples: Samples) -> float | None:
         """The weight that the first set's labels and groups favour, or None for the original."""
         if not (known := samples.targets.known).any():
-            return _OWN_WEIGHTS[0]
-        weights: list[float | None] = [*_OWN_WEIGHTS]
-        sets = [self._weighted(self.target, each) for each in _OWN_WEIGHTS]
+            return self._weights[0]
+        weights: list[float | None] = [*self._weights]
+        sets = [self._weighted(self.target, each) for each in self._weights]
         if self._optional:
             weights.append(None)
             joined = self._original.network.as_encoder()._joined

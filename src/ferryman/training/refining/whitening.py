@@ -4,7 +4,10 @@ It is linear discriminant analysis in which each image, and then its neighbourho
 """
 
 import numpy as np
+from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import scale
 
+from ferryman.core.samples import sample_rows
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, row_blocks
 from ferryman.stats.whitening import inverse_sqrt
@@ -16,6 +19,7 @@ _DIMENSIONS = 256
 _SHRINKAGE = 0.5  # Times the mean variance, added in every direction.
 _NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 3.0
 _ROUNDS = 2  # Each finds the neighbours anew, in the last one's space.
+_FEW_AND_MANY, _EXPLAINED = (120, 300), (0.235, 0.325)  # More images let more be explained.
 
 
 def fit_whitening(
@@ -56,6 +60,22 @@ def fit_whitening(
         extra = weight * sum(gap.T @ gap for gap in gaps)
         axes = solved(np.asarray(extra), float(np.trace(extra)))
     return centre, (scales[:, None] * (basis @ axes)).astype(np.float32)
+
+
+def is_familiar(plain: np.ndarray, widths: list[int]) -> bool:
+    """Whether the network sees much more in these images than their textures and colours.
+
+    It does if its first stage explains little of its output, by leave-one-out ridge regression.
+    """
+    if len(widths) < 3:
+        return False
+    some = plain[sample_rows(len(plain), _FEW_AND_MANY[1], 0)].astype(float)
+    own, first, _ = np.split(some, [widths[0], sum(widths[:3])], axis=1)
+    own, first = normalised(own - own.mean(axis=0)), scale(first) / first.shape[1] ** 0.5
+    error = -RidgeCV(alphas=(0.01, 0.1, 1, 10)).fit(first, own).best_score_
+    return bool(
+        1 - error / own.var(axis=0).mean() < np.interp(len(some), _FEW_AND_MANY, _EXPLAINED)
+    )
 
 
 def neighbours_of(whitened: np.ndarray, count: int) -> np.ndarray:
