@@ -145,6 +145,14 @@ def test_it_says_why_it_does_not_refine(run, fitted, tmp_path):
             ferryman.fit(data, refine="on", **options | more)
 
 
+def test_an_encoder_that_cannot_be_refined_is_used_as_it_is(run, tmp_path):
+    pytest.importorskip("onnxruntime")
+    options = {"encoder": ferryman.export(run, out=tmp_path / "a.onnx").out, "out": tmp_path / "m"}
+    with pytest.raises(FerrymanError, match="cannot be refined"):
+        ferryman.fit((PIXELS, TRUTH), refine="on", **options)
+    assert "cannot be read or stored" in ferryman.fit((PIXELS, TRUTH), **options).encoder.reason
+
+
 def test_new_images_of_the_same_kind_raise_no_alarm(fitted, tmp_path):
     """The refined values of the training images differ from those of new ones."""
     new, truth = faint(300, seed=5)

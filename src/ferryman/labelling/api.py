@@ -1,13 +1,11 @@
 """What the page can ask for and do when each image gets one class."""
 
-import threading
 from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferryman.core.errors import FerrymanError
-from ferryman.core.progress import watched
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
@@ -17,8 +15,8 @@ from ferryman.data.tables.editing import LabelFile
 from ferryman.labelling import actions, saving
 from ferryman.labelling.active.learner import LearnerState
 from ferryman.labelling.active.zero_shot import ZeroShot
-from ferryman.labelling.base_api import BaseApi, Reply, problem_of
-from ferryman.labelling.grids import Grids
+from ferryman.labelling.base_api import BaseApi, Reply
+from ferryman.labelling.improving import Improver
 from ferryman.labelling.pictures import Pictures
 from ferryman.labelling.result import LabelResult
 from ferryman.labelling.session import Session
@@ -26,10 +24,6 @@ from ferryman.labelling.store import ConflictError, LabelStore
 
 if TYPE_CHECKING:
     from ferryman.encoders.hf_models import Prompts
-
-
-class _ClosedError(Exception):
-    """Stops work that nobody waits for any more."""
 
 
 class PageApi(BaseApi):
@@ -40,7 +34,10 @@ class PageApi(BaseApi):
     ) -> None:
         super().__init__(name, labels, out, task.name, overwrite)
         self._task, self.saved = task, saving.SavedModel(out)
-        self._settled, self._failure = threading.Event(), ""
+
+    @property
+    def session(self) -> Session:
+        return self._improver.session
 
     def prepare(
         self,
@@ -51,7 +48,7 @@ class PageApi(BaseApi):
         groups: str,
         settings: Settings,
     ) -> None:
-        fixed, self._groups = self._task.fixed_classes, groups
+        fixed = self._task.fixed_classes
         prompts = self._prompts() if classes and not fixed else None
         with self._showing_progress():  # A text model needs the embeddings that it was made for.
             data = self._task.embedded(data, images, may_be_quick=prompts is None)
@@ -67,14 +64,9 @@ class PageApi(BaseApi):
             warn(f"{data.name} has labels of its own, which are not used. Only {file.path} counts.")
         warn(*store.file.warnings)
         learner = self._task.learner(data, groups, store.reserve)
-        self.session = Session(data, store, zero_shot, learner)
-        self.grids, self.pictures = (
-            Grids(self.session),
-            Pictures(images, data.ids, self._task.drawn),
-        )
-        if not self._task.is_provisional:
-            self._follow_labels(exact=True)
-            self._settled.set()
+        first = Session(data, store, zero_shot, learner)
+        self._improver = Improver(self._task, first, groups, self.closed)
+        self.pictures = Pictures(images, data.ids, self._task.drawn)
         self.ready = True
 
     def _prompts(self) -> "Prompts | None":
@@ -90,8 +82,8 @@ class PageApi(BaseApi):
         return found | {
             "model": self._standing(current),
             "can_save": task.can_save(current),
-            "problem": found["problem"] or self._failure,
-            "improving": None if self._settled.is_set() else self._stage,
+            "problem": found["problem"] or self._improver.failure,
+            "improving": self._improver.stage,
             "encoder": task.choice and str(task.choice),
         }
 
@@ -102,58 +94,7 @@ class PageApi(BaseApi):
         return self.pictures.jpeg(number, "large" in query), "image/jpeg"
 
     def keep_fitting(self) -> None:
-        """The encoder improves on this thread, where Ctrl-C can stop it."""
-        (fitting := threading.Thread(target=self._follow_sessions, daemon=True)).start()
-        try:
-            self._settle()
-            while not self.closed.wait(0.2):
-                if not self._failure:
-                    with self._saving:
-                        self._failure = problem_of(self._follow_labels)
-        finally:
-            self.closed.set()
-            self._settled.set()
-            fitting.join()
-
-    def _follow_sessions(self) -> None:
-        while not self.closed.is_set():
-            self.session.keep_fitting(partial(self._is_over, self.session))
-
-    def _is_over(self, session: Session) -> bool:
-        return self.closed.is_set() or self.session is not session
-
-    def _settle(self) -> None:
-        """Replace the quick embeddings, unless the page is closed first."""
-
-        def note(*stage: Any) -> None:
-            self._stage = stage
-            if self.closed.is_set():
-                raise _ClosedError
-
-        if self._task.is_provisional:
-            self._stage = "Reading", 0.0
-            try:
-                with watched(note):
-                    self._task.prepare_best()
-                self._follow_labels()
-                self._task.is_provisional = False
-            except FerrymanError as error:
-                self._failure = (
-                    "The encoder could not be improved, so no model can be saved. Your labels are "
-                    f"safe: run the command again. {error}"
-                )
-                warn(self._failure)
-            except _ClosedError:
-                pass
-        self._settled.set()
-
-    def _follow_labels(self, exact: bool = False) -> None:
-        old = self.session
-        if (data := self._task.better(old, exact)) is not None:
-            new = old.following(data, self._task.learner(data, self._groups, old.store.reserve))
-            self.session, self.grids = new, Grids(new)
-            with old.store.lock:
-                old.store.mark_changed()  # Labels may have come in meanwhile.
+        self._improver.run(self._saving)
 
     def result(self) -> LabelResult:
         if self.session.store.file.is_gone:
@@ -219,7 +160,7 @@ class PageApi(BaseApi):
             self.session.store.mark_changed()  # So that the next images are chosen anew.
 
     def grid(self, kind: str, page: int = 0, name: str = "", rows: list[int] | None = None) -> Any:
-        grids = self.grids
+        grids = self._improver.grids
         found = {
             "alike": lambda: grids.alike(page),
             "unknown": lambda: grids.unknown(page),
@@ -235,12 +176,10 @@ class PageApi(BaseApi):
         return {"grid": found[kind]()}
 
     def save(self) -> Reply:
-        self._settled.wait()
-        if self._task.is_provisional:
-            raise FerrymanError(self._failure or "The page was closed, so no model was saved.")
+        self._improver.wait_for_best()
         with self._saving:
             self.session.refit()
-            self._follow_labels(exact=True)
+            self._improver.follow_labels(exact=True)
             saving.save(self.session, self._task, self._out, self._overwrite)
         return {"message": "Saved the model and the predictions"}
 

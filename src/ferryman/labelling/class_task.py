@@ -1,6 +1,6 @@
 """Labelling for a classifier, which is stored as `fit` stores one."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ferryman.models.tiles import tile_of
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
-from ferryman.training.refining.choice import AUTO, decide
+from ferryman.training.refining.choice import decide
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
@@ -43,13 +43,9 @@ class ClassTask(Task):
         self, data: ImagesOrEmbeddings, images: ImageSet, may_be_quick: bool
     ) -> Embeddings:
         self._tile = tile_of(images)
-        refines, self.choice = decide(self._refine, self.embedder, [data])
-        if not refines:
+        self._candidates, self.choice = decide(self._refine, self.embedder, [data])
+        if not (candidates := self._candidates):
             return self.embedder.embed_all(data)[0]
-        from ferryman.training.refining.automatic import Candidates
-
-        candidates = Candidates(self.embedder, [cast(ImageSet, data)], self._refine == AUTO)
-        self._candidates = candidates
         if may_be_quick and (quick := candidates.quick_encoder()):
             self.is_provisional = True
             return quick.embed_all(data)[0]

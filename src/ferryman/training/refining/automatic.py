@@ -17,12 +17,10 @@ from ferryman.classifiers.comparison import best_of
 from ferryman.core.embeddings import UNREFINED_WIDTH, Embeddings
 from ferryman.core.errors import FerrymanError
 from ferryman.core.groups import usable_codes
-from ferryman.core.preprocessing import WHOLE
 from ferryman.core.samples import Samples, sample_rows
 from ferryman.core.warnings import collecting
 from ferryman.data.checks import check_varied
 from ferryman.data.images import ImageSet, concatenate
-from ferryman.data.pixels import typical_side
 from ferryman.embedding.cache_file import WHITENING, Batch
 from ferryman.embedding.caching import CachedPass, Leading, software
 from ferryman.embedding.embedder import Embedder, collect
@@ -31,6 +29,7 @@ from ferryman.encoders.storage import check_storable
 from ferryman.training.refining.choice import EncoderChoice
 from ferryman.training.refining.fitting import new_refiner
 from ferryman.training.refining.refinement import initial_name, origin_of, unrefined
+from ferryman.training.refining.sizes import at_best_size, at_quick_size
 from ferryman.training.refining.views import (
     MOST_IMAGES,
     MOST_ROTATED,
@@ -42,11 +41,8 @@ from ferryman.training.refining.whitening import fit_whitening, is_familiar
 
 # Of the network's own output: for images that are new to it, and for those that it knows well.
 _OWN_WEIGHTS = (0.8, 2.5)
-_ENLARGED = 1.25
 _MOST_TIME = 1.8  # Relative to embedding every image once at the encoder's own size.
 _FEWEST_VIEWS, _MOST_VIEWS = 50, 500
-# The quick encoder takes as long as this many images at the full size, within limits on its side.
-_QUICK_PASSES, _QUICK_FACTORS, _SMALLEST_SLOW_SIZE = 60, (0.25, 0.5), 128
 _PACKAGES = ("training/refining", "views", "stats")
 
 
@@ -66,7 +62,7 @@ class Candidates:
     """
 
     def __init__(self, given: Embedder, sets: Sequence[ImageSet], optional: bool) -> None:
-        self._original, self._optional = _at_best_size(given, sets[0]), optional
+        self._original, self._optional = at_best_size(given, sets[0]), optional
         self._images, encoder = sets, self._original.network.as_encoder()
         self._size, self._base = encoder.preprocessing.image_size, unrefined(encoder)
         self._reader = StageReader(self._base, given.settings, sets[0]._composite.channels)
@@ -81,15 +77,12 @@ class Candidates:
 
     def quick_encoder(self) -> Embedder | None:
         """The original at a small size, to work with until `learn` is done, if that takes long."""
-        images, original = self._images[0], self._original
-        if original.inference.device.type != "cpu" or self._size < _SMALLEST_SLOW_SIZE:
-            return None
+        images = self._images[0]
         with collecting(), suppress(FerrymanError):  # The whole pass reports unreadable images.
             (some,) = self._stages.prepare(images.take(sample_rows(len(images), 8, 0)))
             if isinstance(some, CachedPass) and some.is_cached:
                 return None
-        factor = np.clip((_QUICK_PASSES / len(images)) ** 0.5, *_QUICK_FACTORS)
-        return _resized(original, _scaled_size(original, factor))
+        return at_quick_size(self._original, len(images))
 
     def learn(self) -> None:
         """Embed the images and fit the whitening, which is all of the slow work."""
@@ -208,31 +201,3 @@ class Candidates:
         name = choose_views(None, self._reader.turn_accuracy(sample.take(tried), plain[tried]))
         views = self._reader.one_view(sample.take(shown), name)
         return name, np.stack([plain[shown], views], axis=1)
-
-
-def _at_best_size(given: Embedder, images: ImageSet) -> Embedder:
-    """A published encoder sees large images a little larger, where small things survive better."""
-    spec, size = given.network.spec, given.network.as_encoder().preprocessing.image_size
-    if spec.image_size or not spec.text.startswith(("hf:", "timm:")):
-        return given
-    larger = _scaled_size(given, _ENLARGED)
-    if larger > size and (typical_side(images, given.meta["resize"] == WHOLE) or 0) >= larger:
-        return _resized(given, larger) or given
-    return given
-
-
-def _scaled_size(embedder: Embedder, factor: float) -> int:
-    """The encoder's size times `factor`, rounded down to whole patches."""
-    encoder = embedder.network.as_encoder()
-    first = next((each for each in encoder.backbone.modules() if hasattr(each, "stride")), None)
-    stride = int(np.max(getattr(first, "stride", 1)))
-    return int(factor * encoder.preprocessing.image_size) // stride * stride
-
-
-def _resized(embedder: Embedder, size: int) -> Embedder | None:
-    """The same network at another size, or None if it does not take that."""
-    other = Embedder(embedder.network.spec, embedder.settings, size)
-    with collecting(), suppress(FerrymanError):
-        other.meta  # noqa: B018
-        return other
-    return None

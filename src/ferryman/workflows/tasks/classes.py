@@ -27,7 +27,7 @@ from ferryman.models.predictor import Predictor
 from ferryman.models.predictors import classifier_name, first_labelled
 from ferryman.models.stored import save_model
 from ferryman.models.tiles import tile_of, warn_of_scenes
-from ferryman.training.refining.choice import AUTO, EncoderChoice, decide
+from ferryman.training.refining.choice import EncoderChoice, decide
 from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.fit_result import FitResult
 from ferryman.workflows.predict_result import PredictResult
@@ -182,11 +182,10 @@ def _embedded(
     """The encoder that `--refine` asks for, and its embeddings of each set."""
     embedder, mode = request.embedder, request.options["refine"]
     given = [name for name in ("source", "probe") if request.options[name] is not None]
-    refines, choice = decide(mode, embedder, opened, f"--{given[0]} was given" if given else None)
-    if refines:
-        from ferryman.training.refining.automatic import Candidates
-
-        candidates = Candidates(embedder, cast(list[ImageSet], opened), optional=mode == AUTO)
+    candidates, choice = decide(
+        mode, embedder, opened, f"--{given[0]} was given" if given else None
+    )
+    if candidates:
         candidates.learn()
         weight = candidates.best(grouped(candidates.target, request.groups).samples)
         found = candidates.embedded(weight)
