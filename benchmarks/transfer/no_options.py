@@ -1,7 +1,7 @@
 """`fit` on images with no option, against `--refine off` and against settings picked by hand.
 
 Everything was tuned on other rows of EuroSAT, histology, the laboratory plants, the aerial tiles,
-the magnetic tiles, the solar cells and CIFAR-10, and on PACS's cartoons. Each set is scored once.
+the magnetic tiles, the solar cells and CIFAR-10, and on PACS's cartoons. Scores are kept once made.
 """
 
 import argparse

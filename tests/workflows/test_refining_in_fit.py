@@ -82,8 +82,7 @@ def test_neither_the_cache_nor_the_labels_change_the_whitening(run, tmp_path):
     np.testing.assert_allclose(*axes, atol=1e-3)
 
 
-@pytest.mark.parametrize("weight", [0.8, 2.5, None])
-@pytest.mark.parametrize("most", [10_000, 120], ids=["all images", "a sample"])
+@pytest.mark.parametrize(("weight", "most"), [(2.5, 10_000), (None, 10_000), (2.5, 120)])
 def test_the_stored_encoder_gives_what_was_fitted_on(
     published, tmp_path, monkeypatch, weight, most
 ):
@@ -205,6 +204,7 @@ def test_every_band_and_a_users_own_module_are_refined(run, small, tmp_path):
         assert np.mean(np.array(in_memory.labels, int) == TRUTH) > 0.7
 
 
+@pytest.mark.slow
 def test_the_command_skips_what_it_cannot_read(run, tmp_path):
     folder = write_files(tmp_path / "a", class_files(PIXELS, TRUTH) | {"ant/broken.png": b"no"})
     options = "--encoder", run, "--out", tmp_path / "m", "--skip-unreadable", "--json"

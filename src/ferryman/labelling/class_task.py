@@ -21,7 +21,7 @@ from ferryman.models.tiles import tile_of
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.calibration import calibrated, fit_inverse_temperature
 from ferryman.stats.novelty import NoveltyDetector
-from ferryman.training.refining.choice import decide
+from ferryman.training.refining.option import decide
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder

@@ -27,7 +27,8 @@ from ferryman.models.predictor import Predictor
 from ferryman.models.predictors import classifier_name, first_labelled
 from ferryman.models.stored import save_model
 from ferryman.models.tiles import tile_of, warn_of_scenes
-from ferryman.training.refining.choice import EncoderChoice, decide
+from ferryman.training.refining.choice import EncoderChoice
+from ferryman.training.refining.option import decide
 from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.fit_result import FitResult
 from ferryman.workflows.predict_result import PredictResult
