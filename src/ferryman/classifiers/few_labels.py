@@ -52,7 +52,7 @@ class FewLabelClassifier(Classifier):
 
     It cross-validates self-trained ridge regression, the nearest class mean and logistic
     regression. It keeps the first, unless a later one is better by more than a standard error.
-    From 100 labels per class, logistic regression comes first, unless there are groups.
+    With 100 labels in every class, logistic regression comes first, unless there are groups.
 
     Parameters
     ----------
@@ -194,8 +194,8 @@ class FewLabelClassifier(Classifier):
             if few_classes or _LABELS_PER_CLASS_FOR_LINEAR * k <= n <= 5 * _MOST_SCORES / k:
                 found["linear"] = self._probe("linear", labelled, None)
         # Ridge regression drops minor directions, which so many labels can make use of.
-        many = n >= _MANY_LABELS_PER_CLASS * k and source is None and data.groups is None
-        if many and "linear" in found:
+        many = np.bincount(labelled.labels, minlength=k).min() >= _MANY_LABELS_PER_CLASS
+        if many and "linear" in found and source is None and data.groups is None:
             found = {"linear": found["linear"]} | found
         return found
 
