@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -102,9 +103,7 @@ def scored(args: argparse.Namespace, name: str) -> dict:
     truth, names, seconds = images.labels, images.class_names, {}
     os.environ["FERRYMAN_CACHE"] = str(folder / "cache")
     if name in TIMED and not (folder / "cache").exists():
-        (first, _), (second, _) = (
-            pair for pair, _ in zip(draws(images, name, 5), range(2), strict=False)
-        )
+        (first, _), (second, _) = islice(draws(images, name, 5), 2)
         seconds = {
             "off": cpu_seconds(images, first, folder / "cache-off", refine="off"),
             "auto": cpu_seconds(images, first, folder / "cache"),
@@ -133,7 +132,7 @@ def scored(args: argparse.Namespace, name: str) -> dict:
     figures: dict = defaultdict(lambda: defaultdict(list))
     for shots in (5, None, *[2] * (name == "eurosat")):
         count = DRAWS if shots else DRAWS_OF_MANY
-        for _, (labels, tested) in zip(range(count), draws(images, name, shots), strict=False):
+        for labels, tested in islice(draws(images, name, shots), count):
             found = figures[f"{shots or 'many'} labels"]
             weight = candidates.best(
                 grouped(candidates.target.with_labels(labels, names), "auto").samples
@@ -174,9 +173,7 @@ def new_slides(args: argparse.Namespace) -> dict:
     """The stated accuracy against that on slides which `fit` never saw, not even unlabelled."""
     images, found = images_of(args, "histology"), defaultdict(list)
     os.environ["FERRYMAN_CACHE"] = str(args.work / "no-options/histology/cache")
-    for _, (labels, tested) in zip(
-        range(DRAWS_OF_SLIDES), draws(images, "histology", None), strict=False
-    ):
+    for labels, tested in islice(draws(images, "histology", None), DRAWS_OF_SLIDES):
         seen, unseen = (images.take(np.flatnonzero(rows)) for rows in (labels >= 0, tested))
         for mode in ("off", "auto"):
             with tempfile.TemporaryDirectory() as out:
@@ -197,7 +194,7 @@ def from_scratch(args: argparse.Namespace) -> dict:
         )
         options = {"steps": 1_000, "views": "overhead", "seed": seed, "resume": True}
         run = ferryman.pretrain(pool, out=out, recipe=recipe, **options)
-        for _, (labels, _) in zip(range(DRAWS_FROM_SCRATCH), draws(pool, "", 5), strict=False):
+        for labels, _ in islice(draws(pool, "", 5), DRAWS_FROM_SCRATCH):
             given = pool.with_labels(labels, pool.class_names)
             for mode in ("off", "auto"):
                 with tempfile.TemporaryDirectory() as folder:

@@ -86,7 +86,7 @@ def best_of(candidates: Sequence[Embeddings], groups: np.ndarray | None, seed: i
     """
     data, rng = replace(Labelled.of(candidates[0]), groups=groups), np.random.default_rng(seed)
     known, others = data.known, np.flatnonzero(data.labels == UNLABELLED)
-    known = known[np.sort(sample_every_class(data.labels[known], _MOST_LABELLED, rng))]
+    known = known[sample_every_class(data.labels[known], _MOST_LABELLED, rng)]
     rows = np.append(known, others[sample_rows(len(others), _MOST_UNLABELLED, rng)])
     classes, labels = np.unique(data.labels[known], return_inverse=True)
     if len(classes) < 2 or not (

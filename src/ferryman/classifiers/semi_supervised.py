@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ferryman.classifiers.adaptation.alignment import align
-from ferryman.classifiers.adaptation.priors import priors_from_scores
+from ferryman.classifiers.adaptation.priors import means_with_noise, priors_from_scores
 from ferryman.classifiers.base import Classifier, Labelled
 from ferryman.classifiers.decision import DecisionFunction
 from ferryman.classifiers.discriminant import Discriminant
@@ -14,7 +14,7 @@ from ferryman.classifiers.self_training import Examples, Ridge, self_train, weig
 from ferryman.core.samples import sample_rows
 from ferryman.stats.dependence import random_effects_weights
 from ferryman.stats.neighbours import NeighbourGraph
-from ferryman.stats.vectors import class_means, normalised, row_blocks
+from ferryman.stats.vectors import normalised, row_blocks
 from ferryman.stats.whitening import Projection, directions, locality_metric, whitening_projection
 
 RIDGE_INVERSE_TEMPERATURE = 8.0  # This calibrates the ridge's scores on most data.
@@ -142,9 +142,7 @@ class WhitenedSpace:
         least = _USUAL_INTERCEPT * weight_of_masses(n_classes)
         if len(known) < 2 * n_classes:  # Then the noise cannot be measured.
             return least
-        means = class_means(known.points, known.labels, n_classes)
-        variance = np.square(known.points - means[known.labels]).sum() / (len(known) - n_classes)
-        noise = variance * (1 / np.bincount(known.labels)).sum() / n_classes**2
+        means, noise = means_with_noise(known.points, known.labels, n_classes)
         offset = np.square(means.mean(axis=0) - self.sampled.mean(axis=0)).sum()
         excess = max(0.0, float(offset - _NOISE_MARGIN * noise))
         return float(np.clip(_INTERCEPT_SCALE * excess**0.5, least, _LARGEST_INTERCEPT))

@@ -48,11 +48,16 @@ def priors_from_scores(held_out: np.ndarray, labels: np.ndarray, mean: np.ndarra
     equal = np.full(k, 1 / k)
     if n < 2 * k:
         return equal
-    means = class_means(held_out, labels, k)
-    variance = np.square(held_out - means[labels]).sum() / (n - k) / (k - 1)
-    noise = variance * (1 / np.bincount(labels)).sum() / k**2
+    means, noise = means_with_noise(held_out, labels, k)
     centre = means.mean(axis=0)
-    return _regressed(equal, means - centre, mean - centre, max(noise, 1e-9))
+    return _regressed(equal, means - centre, mean - centre, max(noise / (k - 1), 1e-9))
+
+
+def means_with_noise(points: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.ndarray, float]:
+    """The class means, and the expected squared error of their unweighted mean."""
+    means = class_means(points, labels, k)
+    variance = np.square(points - means[labels]).sum() / (len(points) - k)
+    return means, variance * (1 / np.bincount(labels)).sum() / k**2
 
 
 def _regressed(

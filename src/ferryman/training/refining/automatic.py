@@ -28,7 +28,7 @@ from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import check_storable
 from ferryman.training.refining.choice import EncoderChoice
 from ferryman.training.refining.fitting import new_refiner
-from ferryman.training.refining.refinement import initial_name, origin_of, unrefined
+from ferryman.training.refining.refinement import initial_name, refined_origin, unrefined
 from ferryman.training.refining.sizes import at_best_size, at_quick_size
 from ferryman.training.refining.views import (
     MOST_IMAGES,
@@ -52,7 +52,7 @@ class Embedded:
 
     embedder: Embedder
     sets: list[Embeddings]
-    choice: EncoderChoice | None = None
+    choice: EncoderChoice
 
 
 class Candidates:
@@ -168,7 +168,7 @@ class Candidates:
         encoder: Encoder = self._reader.encoder._with_refiner(refiner)
         init = initial_name(self._original.network)
         encoder.name = f"refined {self._original.network.name}"
-        encoder.origin = origin_of(
+        encoder.origin = refined_origin(
             self._base, init, self._data, settings.seed, self._views, "whitening", "refined"
         )
         return Embedder(encoder, settings)

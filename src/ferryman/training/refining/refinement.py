@@ -118,7 +118,7 @@ def run_refinement(
     method, kept = "dm" if head else "whitening", "refined" if helped else "original"
     data = {"name": images.name, "n": len(used), "fingerprint": prepared.fingerprint}
     data = images._composite.written_into(data)
-    encoder.origin = origin_of(base, init, data, settings.seed, str(plan.views), method, kept)
+    encoder.origin = refined_origin(base, init, data, settings.seed, str(plan.views), method, kept)
     run_folder.clear(out)  # Only now, so that a failure leaves an earlier encoder as it was.
     save_encoder(encoder, out)
     for row in log:
@@ -138,7 +138,7 @@ def run_refinement(
     return outcome
 
 
-def origin_of(
+def refined_origin(
     base: Encoder, init: str, data: dict[str, Any], seed: int, views: str, learner: str, kept: str
 ) -> dict[str, Any]:
     """What encoder.json says about where a refined encoder came from."""
