@@ -1,5 +1,7 @@
 """A training step of each packaged recipe, on any device, and ways to compare runs."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -26,7 +28,8 @@ def runner_of(run, name, device, arch):
     if recipe.needs_teacher:
         labels = np.eye(recipe.target_width, dtype=np.float16)[labels]
     torch.manual_seed(0)
-    trainer = Trainer(ferryman.load_encoder(run), recipe.build_objective(), recipe.optimiser, group)
+    with_recipe = replace(plan, recipe=recipe)
+    trainer = Trainer(ferryman.load_encoder(run), recipe.build_objective(), with_recipe, group)
     return StepRunner(trainer, Batches(pixels, np.full((24, 2), 16), labels, plan, group))
 
 

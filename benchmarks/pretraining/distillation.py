@@ -22,8 +22,8 @@ SHOTS, DRAWS, STEPS, HELD_OUT = 5, 20, 1_000, 1_000
 STUDENTS = {
     "default": {},
     "plain squared error": {"recipe": {"objective": {"similarity_weight": 0.0}}},
-    "with DM": {"method": "dm", "recipe": {"batch_size": 128, "view_scale": 0.5}},
-    "DM without a teacher": {"teacher": None, "recipe": {"batch_size": 128, "view_scale": 0.5}},
+    "with DM": {"method": "dm", "batch_size": 64},
+    "DM without a teacher": {"teacher": None, "batch_size": 64},
 }
 
 

@@ -27,6 +27,7 @@ from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.distributed import ProcessGroup
 from ferryman.training.graphs import Replay
 from ferryman.training.plan import PretrainPlan
+from ferryman.training.recipe import load_recipe
 from ferryman.training.step import StepRunner, Trainer
 from ferryman.views.settings import preset
 
@@ -91,9 +92,7 @@ class Bench:
                 ferryman.load_encoder(out),
             )
         group = ProcessGroup(torch.device(self.device))
-        trainer = Trainer(
-            encoder, objective or plan.recipe.build_objective(), plan.recipe.optimiser, group
-        )
+        trainer = Trainer(encoder, objective or plan.recipe.build_objective(), plan, group)
         batches = Batches(self.pixels, np.full((len(self.pixels), 2), 32), None, plan, group)
         runner = StepRunner(trainer, batches)
         runner.accelerate(mode or self.args.compile, 0)
@@ -223,9 +222,10 @@ def rival(bench: Bench) -> dict:
 def methods(bench: Bench) -> dict:
     """Each method's time for a step as a multiple of DM's, and on a CPU DM's with `convnet`."""
     arch = "smallnet" if bench.device == "cpu" else "resnet18"
-    entrants = {
-        method: stepping(bench.parts(arch, method=method)[0]) for method in objectives.METHODS
-    }
+    entrants = {}
+    for method in objectives.METHODS:
+        images = 2 * bench.sizes(arch)[0] // load_recipe(method, None, arch).views_per_image
+        entrants[method] = stepping(bench.parts(arch, method=method, batch_size=images)[0])
     if bench.device == "cpu":
         entrants["dm with convnet"] = stepping(bench.parts("convnet")[0])
     times = np.array(

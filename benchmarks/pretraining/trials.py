@@ -18,6 +18,7 @@ from ferryman.training.run_folder import read_metrics
 
 VALIDATION_IMAGES = 5_000
 TUNING_BANK = 15_000
+VIEWS_PER_STEP = 512
 TINY = {"arch": "convnet", "batch_size": 8}  # For a rehearsal.
 
 
@@ -63,12 +64,14 @@ def key_of(asked: dict) -> str:
 
 def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **options) -> dict:
     """`options` go to `pretrain`, and give at least the length."""
-    options = {"arch": "smallnet", "batch_size": 256, "seed": 0} | options
+    options = {"arch": "smallnet", "seed": 0} | options
+    resolved = load_recipe(recipe, None, options["arch"])
+    options.setdefault("batch_size", VIEWS_PER_STEP // resolved.views_per_image)
     key = key_of(asked := describe(recipe, tuning, options, name))
     record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
     if not record.exists():
         unlabelled, bank, held_out = splits(args.data, name, tuning)
-        if load_recipe(recipe, None, options["arch"]).needs_labels:
+        if resolved.needs_labels:
             unlabelled = unlabelled, cifar(args.data, name, "train")[1][: len(unlabelled)]
         device = {"device": getattr(args, "device", None), "quiet": True}
         result = ferryman.pretrain(

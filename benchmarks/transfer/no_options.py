@@ -188,12 +188,8 @@ def from_scratch(args: argparse.Namespace) -> dict:
     pool, test = (ferryman.load_images(args.data / "eurosat", split=s) for s in ("train", "test"))
     found = defaultdict(list)
     for seed in SEEDS:
-        out, recipe = (
-            args.work / f"no-options/scratch-{seed}",
-            {"batch_size": 128, "view_scale": 0.5},
-        )
-        options = {"steps": 1_000, "views": "overhead", "seed": seed, "resume": True}
-        run = ferryman.pretrain(pool, out=out, recipe=recipe, **options)
+        out = args.work / f"no-options/from-scratch-{seed}"
+        run = ferryman.pretrain(pool, out=out, steps=1_000, batch_size=64, seed=seed, resume=True)
         for labels, _ in islice(draws(pool, "", 5), DRAWS_FROM_SCRATCH):
             given = pool.with_labels(labels, pool.class_names)
             for mode in ("off", "auto"):

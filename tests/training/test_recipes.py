@@ -34,6 +34,7 @@ def test_a_users_keys_win_over_the_packaged_ones_for_the_network():
         ("batch_size = true", "whole number"),
         ("[arch.convnet.views]\nhues = 0.1", "arch.convnet.views.hue"),
         ("[views]\ncrop_area = [0.9, 0.1]", "crop_area"),
+        ("views_per_image = 1", "views_per_image must be at least 2"),
         ("view_scale = 1.5", "view_scale must be"),
         ("[matcher.critic.objective]\ncritics = 1", "matcher.critic.objective.critic"),
         ("[objective]\nparts = 9999", "parts is 9999"),

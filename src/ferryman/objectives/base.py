@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import combinations
 from typing import ClassVar
 
 import torch
@@ -121,6 +122,24 @@ class Objective(nn.Module):
     def centres(self) -> Tensor | None:
         """Return the fixed points in the output space to store with the encoder, if any."""
         return None
+
+
+def mean_over_pairs(
+    objective: Objective,
+    outputs: Sequence[Tensor],
+    labels: Tensor | None,
+    features: Sequence[Tensor] | None,
+) -> Tensor:
+    """The loss of any number of views of each image. The objective's `terms` become means too."""
+    losses, terms = [], []
+    for i, j in combinations(range(len(outputs)), 2):
+        pair = None if features is None else (features[i], features[j])
+        losses.append(objective(outputs[i], outputs[j], labels, pair))
+        terms.append(objective.terms)
+    if len(losses) == 1:
+        return losses[0]
+    objective.terms = {name: torch.stack([t[name] for t in terms]).mean() for name in terms[0]}
+    return torch.stack(losses).mean()
 
 
 def allow_capture(optimiser: torch.optim.Optimizer) -> None:

@@ -48,7 +48,7 @@ class Batches:
         self.from_table: Callable[[Tensor, Tensor], Tensor] = self._views.from_table
 
     def __call__(self, step: int) -> Batch:
-        """This process's first views then its second ones, and the whole batch's labels."""
+        """This process's views, in one block per view, and the whole batch's labels."""
         if self._device.type != "cpu":
             return self.assemble(*self.uploads(step))
         rows = self.rows(step)

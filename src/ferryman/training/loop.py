@@ -49,7 +49,7 @@ def run_loop(
     plan = PretrainPlan.from_dict(job.start.plan)
     with _training_context(group.device), _deferred_stop() as stop_asked:
         encoder, objective = custom.encoder_of(job.start), custom.objective_of(plan)
-        trainer = Trainer(encoder, objective, plan.recipe.optimiser, group, plan.keeps_statistics)
+        trainer = Trainer(encoder, objective, plan, group)
         trainer.restore(job.start.state)
         runner = StepRunner(trainer, Batches(pixels, job.shapes, job.labels, plan, group))
         run = _Run(plan, runner, job.start)
@@ -121,7 +121,7 @@ class _Run:
             recorder.log(self.trainer, row, milestone)
         if saving:
             recorder.save(self.trainer, self.step, self.seconds, loss)
-        speed = 2 * self.plan.batch_size * self.step / self.seconds
+        speed = self.plan.views_per_step * self.step / self.seconds
         return f"step {self.step:,}, loss {loss:.3f}, {speed:,.0f} views/s"
 
 

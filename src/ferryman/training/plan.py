@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -19,6 +20,7 @@ from ferryman.core.preprocessing import CROP
 from ferryman.core.settings import Settings
 from ferryman.core.warnings import warn
 from ferryman.objectives import Objective
+from ferryman.objectives.critic import CriticMatcher
 from ferryman.training.recipe import (
     Recipe,
     RecipeSpec,
@@ -147,9 +149,8 @@ class Request:
         if not 0 < recipe.view_scale <= 1:
             raise FerrymanError("The recipe's view_scale must be above 0 and at most 1.")
         recipe = replace(recipe, head=head, optimiser=optimiser)
-        if not recipe.has_custom_objective:
-            with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
-                recipe.build_objective()
+        with torch.random.fork_rng(devices=[]):  # Bad values are refused before any decoding.
+            _check_views_per_image(recipe, self.objective or recipe.build_objective())
         preset(self.views or "natural", 32, recipe.views | recipe.second_view)
         return recipe
 
@@ -165,6 +166,17 @@ class Request:
             )
         if not (recipe.teacher.views and recipe.teacher.weight):
             raise FerrymanError("The recipe's teacher.views and teacher.weight must be above 0.")
+
+
+def _check_views_per_image(recipe: Recipe, objective: Objective) -> None:
+    if recipe.views_per_image < 2:
+        raise FerrymanError("The recipe's views_per_image must be at least 2.")
+    has_critic = any(isinstance(part, CriticMatcher) for part in objective.modules())
+    if has_critic and recipe.views_per_image > 2:
+        raise FerrymanError(
+            "A critic takes exactly two views of each image. Set the recipe's views_per_image "
+            "to 2, or use the matcher 'transport'."
+        )
 
 
 @dataclass(frozen=True)
@@ -201,10 +213,16 @@ class PretrainPlan(ResumablePlan):
         least = min(self.image_size, _SMALLEST_SHRUNK_VIEW)
         return max(least, round(self.recipe.view_scale * self.image_size))
 
+    @property
+    def views_per_step(self) -> int:
+        return self.recipe.views_per_image * self.batch_size
+
     def view_settings(self) -> list[ViewSettings]:
         first = self.recipe.views
-        both = (first, first | self.recipe.second_view)
-        return [preset(self.views, self.image_size, changes) for changes in both]
+        in_turn = islice(
+            cycle([first, first | self.recipe.second_view]), self.recipe.views_per_image
+        )
+        return [preset(self.views, self.image_size, changes) for changes in in_turn]
 
     def fixed_options(self) -> dict[str, Any]:
         names = "arch", "init", "steps", "minutes", "image_size", "views", "resize", "seed"

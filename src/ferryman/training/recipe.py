@@ -62,6 +62,7 @@ class Recipe:
     second_view: dict[str, Any]
     view_scale: float = 1.0  # A view's side, as a fraction of the image size.
     teacher: TeacherSettings = TeacherSettings()
+    views_per_image: int = 2  # The loss is the mean over every pair of them.
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Recipe":
@@ -75,6 +76,7 @@ class Recipe:
             table.get("second_view", {}),
             table.get("view_scale", 1.0),
             TeacherSettings(**table.get("teacher", {})),
+            table.get("views_per_image", 2),
         )
 
     @property
@@ -170,9 +172,14 @@ def recipe_for_objective(
     usual = nearest or ("supervised" if objective.needs_labels else "dm")
     method = None if names_base or {"method", "extends"} & {*user} else usual
     recipe = load_recipe(spec, method, arch)
-    if arch in _BUILDS_ON:  # A narrow head within the embedding suits only the packaged settings.
-        head = asdict(load_recipe(spec, method, _BUILDS_ON[arch]).head)
-        recipe = replace(recipe, head=Head(**head | _for_arch(user, arch).get("head", {})))
+    if arch in _BUILDS_ON:  # A narrow joined head and further views suit only the packaged losses.
+        plain, given = load_recipe(spec, method, _BUILDS_ON[arch]), _for_arch(user, arch)
+        recipe = replace(
+            recipe,
+            head=Head(**asdict(plain.head) | given.get("head", {})),
+            batch_size=given.get("batch_size", plain.batch_size),
+            views_per_image=given.get("views_per_image", plain.views_per_image),
+        )
     centres = objective.centres()
     return replace(
         recipe,
@@ -238,7 +245,7 @@ def _recipe_problems(table: Mapping[str, Any], objective: str, prefix: str = "")
         "teacher": _argument_types(TeacherSettings),
     }
     outer = {} if prefix else {"method": str, "extends": str, "arch": dict, "matcher": dict}
-    plain = {"batch_size": int, "view_scale": float}
+    plain = {"batch_size": int, "view_scale": float, "views_per_image": int}
     found = _table_problems(table, {**plain, **outer, **dict.fromkeys(sections, dict)}, prefix)
     for section, keys in sections.items():
         if isinstance(given := table.get(section), dict):

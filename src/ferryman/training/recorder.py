@@ -79,7 +79,7 @@ class Recorder:
         for name in row.keys() - {"step"} if self._board else ():
             self._board.add_scalar(name, row[name], row["step"])
         if not self._has_collapsed and (
-            warning := _collapse_warning(row, len(trainer.features) // 2)
+            warning := _collapse_warning(row, len(trainer.features) // trainer.views_per_image)
         ):
             self._has_collapsed = True
             warn(warning)

@@ -282,9 +282,7 @@ def _try_steps(
     spare = int(_SPARE_FRACTION * torch.cuda.mem_get_info(device)[0])
     held = spare + resident_bytes(pixels, ProcessGroup(device, size=n_processes))
     reserved = torch.empty(held, dtype=torch.uint8, device=device)
-    trainer = Trainer(
-        custom.encoder_of(start), custom.objective_of(plan), plan.recipe.optimiser, alone
-    )
+    trainer = Trainer(custom.encoder_of(start), custom.objective_of(plan), plan, alone)
     shapes = np.full((n, 2), plan.stored_size)
     labels = np.ones((n, plan.recipe.target_width), "f4") if plan.teacher else np.zeros(n, int)
     batches = Batches(pixels[:n], shapes, labels, replace(plan, batch_size=n), alone)

@@ -13,12 +13,12 @@ from ferryman.core.warnings import warn
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import portable_weights
 from ferryman.objectives import Objective
-from ferryman.objectives.base import allow_capture
+from ferryman.objectives.base import allow_capture, mean_over_pairs
 from ferryman.training.batches import Batches
 from ferryman.training.distributed import ProcessGroup, synchronise_batch_norm
 from ferryman.training.graphs import Replay
 from ferryman.training.optimisers import build_optimiser, digests, renumbered
-from ferryman.training.recipe import Optimiser
+from ferryman.training.plan import PretrainPlan
 
 _LARGEST_EMBEDDING = 1e12
 # Other networks may draw random numbers on the host, which a graph would silently fix for good.
@@ -47,14 +47,13 @@ class Trainer:
         self,
         encoder: Encoder,
         objective: Objective,
-        settings: Optimiser,
+        plan: PretrainPlan,
         group: ProcessGroup,
-        keeps_statistics: bool = False,
     ) -> None:
-        self.encoder, self.group = encoder, group
+        self.encoder, self.group, self.views_per_image = encoder, group, plan.recipe.views_per_image
         self.objective = objective.to(group.device)
         self.network: Any
-        self.network, self._keeps_statistics = WithHead(encoder), keeps_statistics
+        self.network, self._keeps_statistics = WithHead(encoder), plan.keeps_statistics
         self._to_training_mode()
         family = encoder.architecture["family"]
         if group.size > 1:
@@ -64,7 +63,7 @@ class Trainer:
         self.network.to(group.device)
         self._learnt_by_objective = [each for each in objective.parameters() if each.requires_grad]
         parameters = [*self.network.parameters(), *self._learnt_by_objective]
-        self.optimiser = build_optimiser(parameters, settings)
+        self.optimiser = build_optimiser(parameters, plan.recipe.optimiser)
         if group.size > 1:
             self.network = DistributedDataParallel(
                 self.network,
@@ -81,7 +80,7 @@ class Trainer:
         self.optimiser.zero_grad()
         features, outputs = self.forward(views)
         before_head = self._whole_views(features) if self.objective.needs_features else None
-        loss = self.objective(*self._whole_views(outputs), labels, before_head)
+        loss = mean_over_pairs(self.objective, self._whole_views(outputs), labels, before_head)
         # DistributedDataParallel averages gradients that are meant to be summed.
         (loss * self.group.size).backward()
         for weights in self._learnt_by_objective:  # Each process has these gradients whole.
@@ -101,7 +100,7 @@ class Trainer:
                 module.eval()
 
     def _whole_views(self, local: Tensor) -> list[Tensor]:
-        return [self.group.gather(view) for view in local.chunk(2)]
+        return [self.group.gather(view) for view in local.chunk(self.views_per_image)]
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._half):

@@ -93,7 +93,7 @@ def demo(
         arch="smallnet",
         views="upright",
         steps=steps,
-        batch_size=128,
+        batch_size=64,
         overwrite=True,
         seed=seed,
         device=device,

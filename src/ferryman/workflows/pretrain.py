@@ -231,7 +231,7 @@ def pretrain(
     plan = PretrainPlan.from_dict(end.plan)
     if not end.step:
         warn("No step was taken, so there is no loss or speed to report.")
-    speed = 2 * plan.batch_size * end.step / end.seconds if end.step else None
+    speed = plan.views_per_step * end.step / end.seconds if end.step else None
     return PretrainResult(
         options.out,
         plan.recipe.method,
