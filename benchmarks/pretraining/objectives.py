@@ -125,7 +125,7 @@ def cifar100(args) -> dict:
 
 def convnet(args) -> dict:
     """DM on the older network."""
-    return whole_runs(args, "dm", args.seeds, arch="convnet")
+    return whole_runs(args, "dm", SEEDS, arch="convnet")
 
 
 PARTS = {part.__name__: part for part in (tuning, ablation, cifar10, cifar100, convnet)}
