@@ -1,5 +1,7 @@
 """Training on more than two views of each image."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.distributed import ProcessGroup
 from ferryman.training.plan import PretrainPlan, Request
+from ferryman.views.operations import upload
 from tests.helpers import pictures
 
 
@@ -70,10 +73,9 @@ def test_each_block_of_a_batch_shows_the_same_images_and_every_other_is_a_second
 
 
 def on_accelerator(batches):
-    rows = batches.rows(0)
-    table = batches._views.table(batches._shapes[rows], batches._rng(0))
-    padded = np.pad(table, [(0, 0), (0, 0), (0, 1)])
-    return torch.from_numpy(batches._pixels[rows]), torch.from_numpy(padded).float()
+    with mock.patch.object(batches, "_device", torch.device("meta")):
+        prepared = batches._prepare(0)
+    return [upload(each, torch.device("cpu")) for each in prepared]
 
 
 @pytest.mark.parametrize(
