@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -68,19 +67,25 @@ def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **op
     resolved = load_recipe(recipe, None, options["arch"])
     options.setdefault("batch_size", VIEWS_PER_STEP // resolved.views_per_image)
     key = key_of(asked := describe(recipe, tuning, options, name))
-    record, run = args.work / f"trials/{key}.json", args.work / f"runs/{key}"
+    # A joined head's weight does not affect training, so tuning trains once for all weights.
+    untrained = {"recipe": asked["recipe"] | {"head": asked["recipe"]["head"] | {"joined": None}}}
+    record = args.work / f"trials/{key}.json"
+    run = args.work / f"runs/{key_of(asked | untrained) if tuning else key}"
     if not record.exists():
         unlabelled, bank, held_out = splits(args.data, name, tuning)
         if resolved.needs_labels:
             unlabelled = unlabelled, cifar(args.data, name, "train")[1][: len(unlabelled)]
         device = {"device": getattr(args, "device", None), "quiet": True}
-        result = ferryman.pretrain(
-            unlabelled, out=run, recipe=recipe, resume=True, **options, **device
-        )
-        figures = scores(run, bank, held_out, cache=False, **device)
-        figures |= {"steps": result.steps, "seconds": result.seconds}
+        if not (trained := run.with_suffix(".json")).exists():
+            result = ferryman.pretrain(
+                unlabelled, out=run, recipe=recipe, resume=True, **options, **device
+            )
+            write_json(trained, {"steps": result.steps, "seconds": result.seconds})
+        encoder = ferryman.load_encoder(run)
+        if encoder.head and not resolved.needs_labels:
+            encoder._set_head(encoder.head, encoder.architecture["head"], resolved.head.joined)
+        figures = scores(encoder, bank, held_out, cache=False, **device)
+        figures |= json.loads(trained.read_text())
         write_json(record, {"asked": asked, "figures": figures, "last": read_metrics(run)[-1:]})
-        if tuning:
-            shutil.rmtree(run)
     kept = json.loads(record.read_text())
     return kept["figures"] | {"run": str(run), "last": next(iter(kept["last"]), {})}

@@ -1,7 +1,6 @@
 """`fit` on images with no option, against `--refine off` and against settings picked by hand.
 
-Everything was tuned on other rows of EuroSAT, histology, the laboratory plants, the aerial tiles,
-the magnetic tiles, the solar cells and CIFAR-10, and on PACS's cartoons. Scores are kept once made.
+Scores are kept once made.
 """
 
 import argparse
@@ -11,6 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from unittest import mock
@@ -19,47 +19,21 @@ import numpy as np
 
 import ferryman
 from benchmarks import common
+from benchmarks.datasets.scored_sets import NICHE, SETS, candidates_for, images_of, without_labels
 from ferryman.core.atomic import write_json
 from ferryman.core.embeddings import Embeddings
-from ferryman.core.settings import Settings
 from ferryman.data.groups.finding import grouped
 from ferryman.data.images import ImageSet
-from ferryman.embedding.embedder import Embedder
 from ferryman.models.classification import TrainingData, fit_model
 from ferryman.probes import FewLabelClassifier, LinearProbe
 from ferryman.stats.dependence import renumbered
-from ferryman.training.refining.automatic import Candidates
 
-NICHE = {
-    "eurosat": ("eurosat/train.parquet", 3_000, 4_500),
-    "histology": ("histology/tiles.parquet", 1_000, 2_400),
-    "plants-lab": ("plants/lab.parquet", 0, 1_200),
-    "aerial": ("aerial/tiles.parquet", 900, 2_100),
-    "magnetic": ("defects/tiles.parquet", 0, 1_344),
-    "solar": ("defects/solar.parquet", 500, 1_200),
-}
-SETS = NICHE | {
-    "plants-field": ("plants/field.parquet", 0, 1_000),
-    "sketch": ("pacs/sketch.parquet", 0, 800),
-    "cifar10": ("cifar10/test.parquet", 0, 1_000),
-    "cifar100": ("cifar100/test.parquet", 0, 1_200),
-}
-GROUPS = {"histology": "slide", "magnetic": "part"}
-BY_RECALL = ("magnetic", "solar")  # Most of their images are of one class.
+GROUPS = {"histology": "slide", "magnetic": "part", "dubai": "scene"}
+BY_RECALL = ("magnetic", "solar", "bottles", "landsat")  # Most of their images are of one class.
 TIMED = ("histology", "magnetic")
 BY_HAND = {"ResNet-18 at 112 px": "resnet18", "DINOv2 at 112 px": "dinov2"}
 DRAWS, DRAWS_OF_MANY, DRAWS_OF_SLIDES, DRAWS_FROM_SCRATCH = 10, 2, 4, 5
 SEEDS = (0, 1, 2)
-
-
-def images_of(args: argparse.Namespace, name: str) -> ImageSet:
-    file, start, end = SETS[name]
-    images = ferryman.load_images(args.data / file)
-    rows = np.arange(start, end)
-    if name == "magnetic":  # Two of every five parts were used for tuning.
-        parts = np.unique(images.samples.columns["part"].astype(str), return_inverse=True)[1]
-        rows = np.flatnonzero(parts % 5 >= 2)
-    return images.take(rows)
 
 
 def draws(
@@ -88,9 +62,9 @@ def predicted(data: Embeddings) -> np.ndarray:
     return classes[model.classifier.predict(data.embeddings)]
 
 
-def cpu_seconds(images: ImageSet, labels: np.ndarray, cache: Path, **options) -> float:
+def cpu_seconds(images: ImageSet, labels: np.ndarray, kept: Path, **options) -> float:
     with (
-        mock.patch.dict(os.environ, FERRYMAN_CACHE=str(cache)),
+        mock.patch.dict(os.environ, FERRYMAN_CACHE=str(kept)),
         tempfile.TemporaryDirectory() as out,
     ):
         began = time.process_time()
@@ -101,7 +75,6 @@ def cpu_seconds(images: ImageSet, labels: np.ndarray, cache: Path, **options) ->
 def scored(args: argparse.Namespace, name: str) -> dict:
     images, folder = images_of(args, name), args.work / f"no-options/{name}"
     truth, names, seconds = images.labels, images.class_names, {}
-    os.environ["FERRYMAN_CACHE"] = str(folder / "cache")
     if name in TIMED and not (folder / "cache").exists():
         (first, _), (second, _) = islice(draws(images, name, 5), 2)
         seconds = {
@@ -109,12 +82,8 @@ def scored(args: argparse.Namespace, name: str) -> dict:
             "auto": cpu_seconds(images, first, folder / "cache"),
             "auto again": cpu_seconds(images, second, folder / "cache"),
         }
-    unlabelled = images.with_labels(np.full(len(images), -1), [])
-    embedder = Embedder(None, Settings())
-    embedder.load_for(unlabelled)
-    candidates = Candidates(embedder, [unlabelled], optional=True)
-    candidates.learn()
-    weighted = {weight: candidates.embedded(weight) for weight in (0.8, 2.5, None)}
+    unlabelled, candidates = without_labels(images), candidates_for(args, name, images)
+    weighted = cache(candidates.embedded)
     if (folder / "cache-off").exists():
         os.environ["FERRYMAN_CACHE"] = str(folder / "cache-off")
     fixed = {"off": ferryman.embed(unlabelled, encoder=common.ENCODERS["dinov2"]).data}
@@ -138,17 +107,18 @@ def scored(args: argparse.Namespace, name: str) -> dict:
                 grouped(candidates.target.with_labels(labels, names), "auto").samples
             )
             found["weight"].append(weight)
-            for title, data in ({"auto": weighted[weight].sets[0]} | fixed).items():
+            for title, data in ({"auto": weighted(weight).sets[0]} | fixed).items():
                 found[title].append(merit(predicted(data.with_labels(labels, names)), tested))
             if shots is None:
                 points = fixed["off"].embeddings
                 probe = LinearProbe().fit(points[labels >= 0], labels[labels >= 0])
                 found["linear probe"].append(merit(probe.predict(points), tested))
-    choice = weighted[0.8].choice
+    choice = weighted(first_weight := candidates.best(unlabelled.samples)).choice
     return {
         "n": len(images),
         "size": choice.image_size,
         "views": choice.views,
+        "first weight": first_weight,
         "seconds": seconds,
         **figures,
     }

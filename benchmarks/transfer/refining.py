@@ -113,10 +113,8 @@ class Refinement:
 
 def scored(args: argparse.Namespace, encoder: str, name: str) -> dict:
     run = Refinement(args, encoder, name)
-    pool, test = niche_sets.at_native_size(args, encoder, name)
     features = {
         "frozen": run.frozen(),
-        "frozen at 224 px": [pool.embeddings[run.rows], test.embeddings],
         "closed form": run.with_loss(None),
         "refined": run.default(),
         **{loss: run.with_loss(loss, **settings) for loss, settings in RIVALS.items()},
@@ -131,10 +129,7 @@ def scored(args: argparse.Namespace, encoder: str, name: str) -> dict:
         "turn_accuracy": run.result.turn_accuracy,
         "five_labels": few,
         "all_labels": {
-            **{
-                key: run.by_fit(features[key], everything)
-                for key in ("frozen", "frozen at 224 px", "refined")
-            },
+            **{key: run.by_fit(features[key], everything) for key in ("frozen", "refined")},
             "frozen, logistic": run.by_logistic(features["frozen"], everything),
         },
     }

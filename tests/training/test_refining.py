@@ -15,6 +15,7 @@ from ferryman.classifiers.comparison import compare, gain_interval
 from ferryman.encoders.networks import Refiner
 from ferryman.encoders.stages import Staged
 from ferryman.training.refining import whitening
+from ferryman.training.refining.automatic import own_weights
 from tests.helpers import (
     ROOT,
     TINY,
@@ -70,11 +71,24 @@ def test_what_the_views_change_is_toned_down():
     assert abs(axes[0, 0]) > 10 * np.abs(axes[1:, 0]).max()
 
 
-@pytest.mark.parametrize(("explained", "familiar"), [(0.15, True), (0.55, False)])
-def test_images_are_familiar_if_the_first_stage_explains_little(explained, familiar):
+def familiarity_at(explained):
     first, rest = np.random.default_rng(0).normal(size=(2, 400, 16))
     own = explained**0.5 * first + (1 - explained) ** 0.5 * rest
-    assert whitening.is_familiar(np.c_[own, 9 * first + 3, own], [16, 8, 8, 16]) == familiar
+    return whitening.familiarity(np.c_[own, 9 * first + 3, own], [16, 8, 8, 16])
+
+
+def test_familiarity_fades_without_a_jump_as_the_first_stage_explains_more():
+    found = np.array([familiarity_at(each) for each in np.arange(0.15, 0.56, 0.01)])
+    assert (found[0], found[-1]) == (1, 0)
+    assert np.diff(found).min() > -0.15 and np.diff(found).max() <= 0
+
+
+@pytest.mark.parametrize(
+    ("familiar", "weights"),
+    [(0, [0.8, 2.5]), (0.1, [0.9, 2.5]), (0.5, [1.41, 0.8, 2.5]), (1, [2.5, 0.8])],
+)
+def test_the_first_weight_follows_the_familiarity(familiar, weights):
+    assert own_weights(familiar) == weights
 
 
 @pytest.mark.parametrize(

@@ -37,13 +37,21 @@ from ferryman.training.refining.views import (
     choose_views,
     require_enough,
 )
-from ferryman.training.refining.whitening import fit_whitening, is_familiar
+from ferryman.training.refining.whitening import familiarity, fit_whitening
 
 # Of the network's own output: for images that are new to it, and for those that it knows well.
 _OWN_WEIGHTS = (0.8, 2.5)
+_DISTINCT = 1.3  # Labels cannot tell apart two weights with a smaller ratio.
 _MOST_TIME = 1.8  # Relative to embedding every image once at the encoder's own size.
 _FEWEST_VIEWS, _MOST_VIEWS = 50, 500
 _PACKAGES = ("training/refining", "views", "stats")
+
+
+def own_weights(familiar: float) -> list[float]:
+    """The weights that labels choose among. The first is kept unless another is clearly better."""
+    new, known = _OWN_WEIGHTS
+    first = round(new * (known / new) ** familiar, 2)
+    return [first, *(each for each in _OWN_WEIGHTS if max(each / first, first / each) > _DISTINCT)]
 
 
 @dataclass(frozen=True)
@@ -102,8 +110,8 @@ class Candidates:
         fingerprint = hashlib.sha256("".join(digests).encode()).hexdigest()
         self._views, centre, axes = self._whitening(sample, plain, total, fingerprint)
         # Only DINOv2 is known to do better with the mild weight. ResNet-18 never did.
-        familiar = "dinov2" in self._base.name.lower() and is_familiar(plain, self._reader.widths)
-        self._weights = _OWN_WEIGHTS[:: -1 if familiar else 1]
+        is_dinov2 = "dinov2" in self._base.name.lower()
+        self._weights = own_weights(familiarity(plain, self._reader.widths) if is_dinov2 else 0)
         self._refiner = new_refiner(centre, axes, plain[:, :width], _OWN_WEIGHTS[0])
         data = {"name": sample.name, "n": len(sample), "fingerprint": fingerprint}
         self._data = sample._composite.written_into(data)

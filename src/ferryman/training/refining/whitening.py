@@ -19,7 +19,8 @@ _DIMENSIONS = 256
 _SHRINKAGE = 0.5  # Times the mean variance, added in every direction.
 _NEIGHBOURS, _NEIGHBOUR_WEIGHT = 5, 3.0
 _ROUNDS = 2  # Each finds the neighbours anew, in the last one's space.
-_FEW_AND_MANY, _EXPLAINED = (120, 300), (0.235, 0.325)  # More images let more be explained.
+# Familiarity fades once this share is explained. More images let more be explained.
+_FEW_AND_MANY, _EXPLAINED, _FADING = (120, 300), (0.21, 0.3), 0.1
 
 
 def fit_whitening(
@@ -62,20 +63,19 @@ def fit_whitening(
     return centre, (scales[:, None] * (basis @ axes)).astype(np.float32)
 
 
-def is_familiar(plain: np.ndarray, widths: list[int]) -> bool:
-    """Whether the network sees much more in these images than their textures and colours.
+def familiarity(plain: np.ndarray, widths: list[int]) -> float:
+    """From 0 to 1: whether the network sees much more in these images than textures and colours.
 
     It does if its first stage explains little of its output, by leave-one-out ridge regression.
     """
     if len(widths) < 3:
-        return False
+        return 0.0
     some = plain[sample_rows(len(plain), _FEW_AND_MANY[1], 0)].astype(float)
     own, first, _ = np.split(some, [widths[0], sum(widths[:3])], axis=1)
     own, first = normalised(own - own.mean(axis=0)), scale(first) / first.shape[1] ** 0.5
     error = -RidgeCV(alphas=(0.01, 0.1, 1, 10)).fit(first, own).best_score_
-    return bool(
-        1 - error / own.var(axis=0).mean() < np.interp(len(some), _FEW_AND_MANY, _EXPLAINED)
-    )
+    excess = 1 - error / own.var(axis=0).mean() - np.interp(len(some), _FEW_AND_MANY, _EXPLAINED)
+    return float(np.clip(1 - excess / _FADING, 0, 1))
 
 
 def neighbours_of(whitened: np.ndarray, count: int) -> np.ndarray:
