@@ -1,4 +1,4 @@
-"""The sets that `refine` is tuned and scored on."""
+"""The sets that `refine` is tuned and scored on. Run it to embed them at 224 px ahead of time."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import ferryman
-from benchmarks.common import parser
+from benchmarks.common import ENCODERS, cached_embeddings, parser
+from ferryman.core.embeddings import Embeddings
 from ferryman.data.images import ImageSet
 
 POOL, TEST = 1_500, 1_000
@@ -44,3 +45,21 @@ def pool_and_test(args: argparse.Namespace, name: str, tuning: bool = False) -> 
         images.take(np.arange(len(images))[start : start + n])
         for images, start, n in zip((train, test), starts, (POOL, TEST), strict=True)
     ]
+
+
+def at_native_size(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
+    return [
+        cached_embeddings(
+            args.work / f"refining/{encoder}-{name}/{side}-224.npz",
+            lambda images=images: images,
+            encoder=ENCODERS[encoder],
+        )
+        for side, images in zip(("pool", "test"), pool_and_test(args, name), strict=True)
+    ]
+
+
+if __name__ == "__main__":
+    arguments = options(__doc__).parse_args()
+    for each in arguments.encoders:
+        for chosen in arguments.sets or SETS:
+            at_native_size(arguments, each, chosen)

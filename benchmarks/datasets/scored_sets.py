@@ -1,4 +1,4 @@
-"""The images on which the defaults of `fit` and `label` are scored, and the encoder that they get.
+"""The images on which the defaults of `fit` are scored, and the encoder that they get.
 
 Everything was tuned on other rows of EuroSAT, histology, the laboratory plants, the aerial tiles,
 the magnetic tiles, the solar cells, CIFAR-10, and PACS's cartoons and sketches.
@@ -12,7 +12,6 @@ import numpy as np
 import ferryman
 from benchmarks.datasets import grouped_sets
 from benchmarks.inputs import bands
-from ferryman.core.embeddings import Embeddings
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet
 from ferryman.embedding.embedder import Embedder
@@ -68,15 +67,3 @@ def candidates_for(args: argparse.Namespace, name: str, images: ImageSet) -> Can
     candidates = Candidates(embedder, [unlabelled], optional=True)
     candidates.learn()
     return candidates
-
-
-def embedded(args: argparse.Namespace, name: str) -> Embeddings:
-    """With the weight that the images alone decide. Labels are attached afterwards."""
-    candidates = candidates_for(args, name, images := images_of(args, name))
-    (data,) = candidates.embedded(candidates.best(candidates.target.samples)).sets
-    return data.with_labels(images.labels, images.class_names)
-
-
-def pool_and_test(data: Embeddings) -> list[Embeddings]:
-    rows = np.random.default_rng(0).permutation(len(data))
-    return [data.take(np.sort(each)) for each in np.split(rows, [2 * len(rows) // 3])]

@@ -1,4 +1,4 @@
-"""What `fit` makes of a class that has 1% of the labels, with the default encoder, refined.
+"""What `fit` makes of a class that has 1% of the labels, with the default encoder.
 
 Each of a set's first five classes is the rare one in turn, beside all other classes, and beside one
 class that joins them. The rival is logistic regression with a validated penalty.
@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks import common
-from benchmarks.datasets import scored_sets
+from benchmarks.datasets import labelling_pools
 from ferryman.core.embeddings import Embeddings
 from ferryman.probes import FewLabelClassifier
 
@@ -37,8 +37,8 @@ def measured(pool: Embeddings, test: Embeddings) -> dict:
 
 
 if __name__ == "__main__":
-    given = common.parser(__doc__).parse_args()
+    given = labelling_pools.options(__doc__).parse_args()
     for name in ("eurosat", "histology"):
         print(f"\n{name}")
-        sets = scored_sets.pool_and_test(scored_sets.embedded(given, name))
+        sets = labelling_pools.with_default_encoder(given, name)
         common.publish(given, f"rare-classes-{name}", measured(*sets))
