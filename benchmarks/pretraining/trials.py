@@ -68,9 +68,9 @@ def trial(args, recipe: dict | str, *, tuning: bool, name: str = "cifar10", **op
     options.setdefault("batch_size", VIEWS_PER_STEP // resolved.views_per_image)
     key = key_of(asked := describe(recipe, tuning, options, name))
     # A joined head's weight does not affect training, so tuning trains once for all weights.
-    untrained = {"recipe": asked["recipe"] | {"head": asked["recipe"]["head"] | {"joined": None}}}
+    any_weight = {"recipe": asked["recipe"] | {"head": asked["recipe"]["head"] | {"joined": None}}}
     record = args.work / f"trials/{key}.json"
-    run = args.work / f"runs/{key_of(asked | untrained) if tuning else key}"
+    run = args.work / f"runs/{key_of(asked | any_weight) if tuning else key}"
     if not record.exists():
         unlabelled, bank, held_out = splits(args.data, name, tuning)
         if resolved.needs_labels:

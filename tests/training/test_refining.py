@@ -83,6 +83,10 @@ def test_familiarity_fades_without_a_jump_as_the_first_stage_explains_more():
     assert np.diff(found).min() > -0.15 and np.diff(found).max() <= 0
 
 
+def test_a_sample_of_identical_images_is_not_familiar():
+    assert whitening.familiarity(np.ones((400, 48), np.float32), [16, 8, 8, 16]) == 0
+
+
 @pytest.mark.parametrize(
     ("familiar", "weights"),
     [(0, [0.8, 2.5]), (0.1, [0.9, 2.5]), (0.5, [1.41, 0.8, 2.5]), (1, [2.5, 0.8])],

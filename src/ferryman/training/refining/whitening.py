@@ -73,8 +73,10 @@ def familiarity(plain: np.ndarray, widths: list[int]) -> float:
     some = plain[sample_rows(len(plain), _FEW_AND_MANY[1], 0)].astype(float)
     own, first, _ = np.split(some, [widths[0], sum(widths[:3])], axis=1)
     own, first = normalised(own - own.mean(axis=0)), scale(first) / first.shape[1] ** 0.5
+    if (variance := own.var(axis=0).mean()) < 1e-12:  # Nearly all images may be blank.
+        return 0.0
     error = -RidgeCV(alphas=(0.01, 0.1, 1, 10)).fit(first, own).best_score_
-    excess = 1 - error / own.var(axis=0).mean() - np.interp(len(some), _FEW_AND_MANY, _EXPLAINED)
+    excess = 1 - error / variance - np.interp(len(some), _FEW_AND_MANY, _EXPLAINED)
     return float(np.clip(1 - excess / _FADING, 0, 1))
 
 
