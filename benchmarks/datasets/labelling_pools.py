@@ -72,9 +72,9 @@ def pool_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Emb
 
 
 def with_default_encoder(args: argparse.Namespace, name: str) -> list[Embeddings]:
-    """DINOv2 at 224 px. The refining benchmark's sets share its embeddings, and so its crop."""
+    """DINOv2 at 224 px. The refining benchmark's sets keep its split and its crop."""
     if name in niche_sets.SETS:
-        return niche_sets.at_native_size(args, "dinov2", name)
+        return niche_sets.at_native_size(args, name)
     found = common.cached_embeddings(
         args.work / f"heaps/default-{name}.npz",
         lambda: (

@@ -1,4 +1,4 @@
-"""The sets that `refine` is tuned and scored on. Run it to embed them at 224 px ahead of time."""
+"""The sets that `refine` is tuned and scored on."""
 
 import argparse
 from pathlib import Path
@@ -47,19 +47,12 @@ def pool_and_test(args: argparse.Namespace, name: str, tuning: bool = False) -> 
     ]
 
 
-def at_native_size(args: argparse.Namespace, encoder: str, name: str) -> list[Embeddings]:
+def at_native_size(args: argparse.Namespace, name: str) -> list[Embeddings]:
     return [
         cached_embeddings(
-            args.work / f"refining/{encoder}-{name}/{side}-224.npz",
+            args.work / f"refining/dinov2-{name}/{side}-224.npz",
             lambda images=images: images,
-            encoder=ENCODERS[encoder],
+            encoder=ENCODERS["dinov2"],
         )
         for side, images in zip(("pool", "test"), pool_and_test(args, name), strict=True)
     ]
-
-
-if __name__ == "__main__":
-    arguments = options(__doc__).parse_args()
-    for each in arguments.encoders:
-        for chosen in arguments.sets or SETS:
-            at_native_size(arguments, each, chosen)

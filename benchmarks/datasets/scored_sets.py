@@ -55,14 +55,10 @@ def images_of(args: argparse.Namespace, name: str) -> ImageSet:
     return images.take(rows)
 
 
-def without_labels(images: ImageSet) -> ImageSet:
-    return images.with_labels(np.full(len(images), -1), [])
-
-
-def candidates_for(args: argparse.Namespace, name: str, images: ImageSet) -> Candidates:
+def candidates_for(args: argparse.Namespace, name: str, unlabelled: ImageSet) -> Candidates:
     """What `--refine auto` chooses among. Each set has its own cache, so that it can be timed."""
     os.environ["FERRYMAN_CACHE"] = str(args.work / f"no-options/{name}/cache")
-    embedder, unlabelled = Embedder(None, Settings()), without_labels(images)
+    embedder = Embedder(None, Settings())
     embedder.load_for(unlabelled)
     candidates = Candidates(embedder, [unlabelled], optional=True)
     candidates.learn()

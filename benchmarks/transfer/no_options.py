@@ -19,7 +19,7 @@ import numpy as np
 
 import ferryman
 from benchmarks import common
-from benchmarks.datasets.scored_sets import NICHE, SETS, candidates_for, images_of, without_labels
+from benchmarks.datasets.scored_sets import NICHE, SETS, candidates_for, images_of
 from ferryman.core.atomic import write_json
 from ferryman.core.embeddings import Embeddings
 from ferryman.data.groups.finding import grouped
@@ -82,7 +82,8 @@ def scored(args: argparse.Namespace, name: str) -> dict:
             "auto": cpu_seconds(images, first, folder / "cache"),
             "auto again": cpu_seconds(images, second, folder / "cache"),
         }
-    unlabelled, candidates = without_labels(images), candidates_for(args, name, images)
+    unlabelled = images.with_labels(np.full(len(images), -1), [])
+    candidates = candidates_for(args, name, unlabelled)
     weighted = cache(candidates.embedded)
     if (folder / "cache-off").exists():
         os.environ["FERRYMAN_CACHE"] = str(folder / "cache-off")
