@@ -35,5 +35,5 @@ installed-check: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable ".[dicom,geo,hf,onnx,slides,tensorboard,bench,dev]"
+	$(BIN)/pip install --quiet --editable ".[dicom,geo,hf,onnx,ray,s3,slides,tensorboard,bench,dev]"
 	touch $@

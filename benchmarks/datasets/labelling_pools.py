@@ -10,7 +10,6 @@ import numpy as np
 
 import ferryman
 from benchmarks import common
-from benchmarks.datasets import grouped_sets, niche_sets
 from benchmarks.datasets.domain_pairs import KINDRED
 from ferryman.core.embeddings import Embeddings
 from ferryman.data.classes import classes_of, on_classes
@@ -20,15 +19,6 @@ TUNE, SCORE = ("cifar10", "fashion", "kindred"), ("eurosat", "plants", "pacs")
 SIZES = {"resnet18": 64, "dinov2": 98}
 ENCODERS = (*SIZES, "refined")  # That is ResNet-18, refined on the pool without labels.
 POOL, TEST = 2_700, 1_000
-_FILES = {
-    "aerial": "aerial/tiles",
-    "histology": "histology/tiles",
-    "magnetic": "defects/tiles",
-    "solar": "defects/solar",
-    "cifar100": "cifar100/test",
-}
-_MOST_IMAGES = 1_800
-DEFAULT_SETS = (*niche_sets.SETS, *_FILES, "dubai")
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -69,25 +59,6 @@ def pool_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Emb
     found = common.cached_embeddings(file, lambda: images(args, name), **given)
     found = on_classes(found, classes_of(found))
     return [found.take(rows) for rows in np.split(np.arange(len(found)), [POOL])]
-
-
-def with_default_encoder(args: argparse.Namespace, name: str) -> list[Embeddings]:
-    """DINOv2 at 224 px. The refining benchmark's sets keep its split and its crop."""
-    if name in niche_sets.SETS:
-        return niche_sets.at_native_size(args, name)
-    found = common.cached_embeddings(
-        args.work / f"heaps/default-{name}.npz",
-        lambda: (
-            args.data / f"{_FILES[name]}.parquet"
-            if name in _FILES
-            else grouped_sets.images_of(args, name)
-        ),
-        encoder=common.ENCODERS["dinov2"],
-        resize="whole",
-        limit=_MOST_IMAGES,
-    )
-    rows = np.random.default_rng(0).permutation(len(found))
-    return [found.take(np.sort(each)) for each in np.split(rows, [2 * len(rows) // 3])]
 
 
 if __name__ == "__main__":

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import ferryman
-from benchmarks.common import ENCODERS, cached_embeddings, parser
-from ferryman.core.embeddings import Embeddings
+from benchmarks.common import parser
 from ferryman.data.images import ImageSet
 
 POOL, TEST = 1_500, 1_000
@@ -44,15 +43,4 @@ def pool_and_test(args: argparse.Namespace, name: str, tuning: bool = False) -> 
     return [
         images.take(np.arange(len(images))[start : start + n])
         for images, start, n in zip((train, test), starts, (POOL, TEST), strict=True)
-    ]
-
-
-def at_native_size(args: argparse.Namespace, name: str) -> list[Embeddings]:
-    return [
-        cached_embeddings(
-            args.work / f"refining/dinov2-{name}/{side}-224.npz",
-            lambda images=images: images,
-            encoder=ENCODERS["dinov2"],
-        )
-        for side, images in zip(("pool", "test"), pool_and_test(args, name), strict=True)
     ]

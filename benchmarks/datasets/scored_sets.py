@@ -12,6 +12,7 @@ import numpy as np
 import ferryman
 from benchmarks.datasets import grouped_sets
 from benchmarks.inputs import bands
+from ferryman.core.embeddings import Embeddings
 from ferryman.core.settings import Settings
 from ferryman.data.images import ImageSet
 from ferryman.embedding.embedder import Embedder
@@ -63,3 +64,18 @@ def candidates_for(args: argparse.Namespace, name: str, unlabelled: ImageSet) ->
     candidates = Candidates(embedder, [unlabelled], optional=True)
     candidates.learn()
     return candidates
+
+
+def with_default_encoder(args: argparse.Namespace, name: str) -> Embeddings:
+    """The set with its labels, as `fit` and `label` embed it before any label is known."""
+    images = images_of(args, name)
+    unlabelled = images.without_labels()
+    candidates = candidates_for(args, name, unlabelled)
+    (found,) = candidates.embedded(candidates.best(unlabelled.samples)).sets
+    return found.with_labels(images.labels, images.class_names)
+
+
+def pool_and_test(data: Embeddings, seed: int) -> list[Embeddings]:
+    """Two thirds and one third, each in random order."""
+    rows = np.random.default_rng(seed).permutation(len(data))
+    return [data.take(each) for each in np.split(rows, [2 * len(rows) // 3])]

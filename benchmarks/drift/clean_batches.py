@@ -27,7 +27,7 @@ def audited(args: argparse.Namespace, known: str, new: str, start: int) -> dict:
     """If the file is too small for both, the model's own images are the source."""
     first, second = (ferryman.load_images(args.data / f"{name}.parquet") for name in (known, new))
     source = first.take(np.arange(EACH) + (0 if start == EACH else EACH))
-    second = second.with_labels(np.full(len(second), -1), [])
+    second = second.without_labels()
     starts = range(start, len(second) - BATCH + 1, BATCH)
     batches = [second.take(np.arange(row, row + BATCH)) for row in starts]
     with tempfile.TemporaryDirectory() as folder:

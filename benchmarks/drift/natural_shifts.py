@@ -46,7 +46,7 @@ class Deployment:
         data, estimator = self._own.take(rows), self.reference.estimator
         probabilities = self._classifier.predict_proba(normalised(data.embeddings))
         truth = np.mean(self._classifier.classes_[probabilities.argmax(axis=1)] == data.labels)
-        data = self._scored(data, probabilities).with_labels(np.full(len(rows), -1), [])
+        data = self._scored(data, probabilities).without_labels()
         alone = self.reference.assess(data)
         judged = JudgedAssessment(
             estimator,

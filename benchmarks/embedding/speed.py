@@ -142,7 +142,7 @@ def runtimes(args, name: str, scratch: Path) -> dict:
             lambda: list(inference.outputs(pixels, len(pixels), 0, 0, None))
         )
 
-    engines = {"ours": EXACT, "onnxruntime": int8_engine(form, graph)}  # It runs any graph.
+    engines = {"ours": EXACT, "onnxruntime": int8_engine(graph)}  # It runs any graph.
     if find_spec("openvino"):
         engines["openvino"] = Engine("openvino", on_openvino)
     return side_by_side({k: partial(rate, engine) for k, engine in engines.items()}, args.rounds)

@@ -82,7 +82,7 @@ def scored(args: argparse.Namespace, name: str) -> dict:
             "auto": cpu_seconds(images, first, folder / "cache"),
             "auto again": cpu_seconds(images, second, folder / "cache"),
         }
-    unlabelled = images.with_labels(np.full(len(images), -1), [])
+    unlabelled = images.without_labels()
     candidates = candidates_for(args, name, unlabelled)
     weighted = cache(candidates.embedded)
     if (folder / "cache-off").exists():

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks import common
-from benchmarks.datasets import labelling_pools
+from benchmarks.datasets import scored_sets
 from ferryman.core.embeddings import Embeddings
 from ferryman.probes import FewLabelClassifier
 
@@ -37,8 +37,8 @@ def measured(pool: Embeddings, test: Embeddings) -> dict:
 
 
 if __name__ == "__main__":
-    given = labelling_pools.options(__doc__).parse_args()
+    given = common.parser(__doc__).parse_args()
     for name in ("eurosat", "histology"):
         print(f"\n{name}")
-        sets = labelling_pools.with_default_encoder(given, name)
+        sets = scored_sets.pool_and_test(scored_sets.with_default_encoder(given, name), 0)
         common.publish(given, f"rare-classes-{name}", measured(*sets))

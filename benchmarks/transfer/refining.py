@@ -56,9 +56,7 @@ class Refinement:
         self.refiner, staged.refiner = staged.refiner, None
         unseen = ferryman.embed(self.test, encoder=staged).embeddings
         self.stages = self.views[:, 0], unseen
-        order = refinement.sample_of(
-            self.pool.with_labels(np.full(len(self.pool), -1), []), False, 0
-        )
+        order = refinement.sample_of(self.pool.without_labels(), False, 0)
         self.rows = np.array([self.pool.ids.index(image) for image in order.ids])
         self.labels, self.names = self.pool.labels[self.rows], self.pool.class_names
 

@@ -7,12 +7,11 @@ The rival is logistic regression, with a validated penalty, on 300 random labels
 
 import argparse
 from collections import defaultdict
-from itertools import product
 
 import numpy as np
 
 from benchmarks import common
-from benchmarks.datasets import labelling_pools
+from benchmarks.datasets import scored_sets
 from ferryman.classifiers.probes import LinearProbe
 from ferryman.core.embeddings import Embeddings
 from ferryman.labelling.active.assessment import ENOUGH_HELD_OUT
@@ -23,10 +22,14 @@ from ferryman.labelling.active.pool import Pool
 from ferryman.labelling.active.queries import Queue
 from ferryman.labelling.active.stopping import MORE
 
-IMAGES, RIVAL_LABELS, ACTIONS, MOST_ACTIONS = 1_200, 300, 60, 900
+SETS = [
+    *("eurosat", "plants-lab", "plants-field", "sketch", "aerial", "histology", "solar", "dubai"),
+    *("cifar100", "magnetic", "cifar10"),
+]
+RIVAL_LABELS, ACTIONS = 300, 60
 SLIPS, FIRST_GRID, BETWEEN_GRIDS = 0.03, 40, 20
 LAG = 5  # Labels between refits, and twice that after 150. The page does one about every label.
-MISSED_LABELS, MISSED_NOISE, PAGES = 600, 0.1, 3
+MISSED_LABELLED, MISSED_NOISE, PAGES = 0.6, 0.1, 3
 
 
 class Sitting:
@@ -71,7 +74,7 @@ class Sitting:
                 self.batches |= dict.fromkeys(kept.tolist(), self.actions)
         self.refit()
 
-    def step(self, until: int = MOST_ACTIONS) -> None:
+    def step(self, until: int) -> None:
         self.label(min(LAG if self.singles < 150 else 2 * LAG, until - self.actions))
         due = self.singles >= FIRST_GRID and self.singles % BETWEEN_GRIDS == 0
         if self.clusters and due and self.actions < until:
@@ -84,10 +87,6 @@ class Sitting:
         return self.accuracies[max(each for each in self.accuracies if each <= actions)]
 
 
-def some_of(pool: Embeddings, count: int, seed: int) -> Embeddings:
-    return pool.take(np.random.default_rng(seed).permutation(len(pool))[:count])
-
-
 def first_actions(pool: Embeddings, test: Embeddings, seed: int, grids: bool) -> float:
     sitting = Sitting(pool, test, seed, grids)
     while sitting.actions < ACTIONS:
@@ -95,17 +94,17 @@ def first_actions(pool: Embeddings, test: Embeddings, seed: int, grids: bool) ->
     return sitting.accuracy_at(ACTIONS)
 
 
-def sittings(args: argparse.Namespace, whole: Embeddings, test: Embeddings) -> dict:
+def sittings(args: argparse.Namespace, data: Embeddings) -> dict:
     found, curves = defaultdict(list), []
     for seed in range(args.seeds):
-        pool = some_of(whole, IMAGES, seed)
+        pool, test = scored_sets.pool_and_test(data, seed)
         rival = LinearProbe().fit(pool.embeddings[:RIVAL_LABELS], pool.labels[:RIVAL_LABELS])
         found["logistic"].append(rival.score(test.embeddings, test.labels))
         found["ours"].append(first_actions(pool, test, seed, True))
         found["ours without Grid"].append(first_actions(pool, test, seed, False))
         curves.append(sitting := Sitting(pool, test, seed))
-        while not sitting.current.advice.stop and sitting.actions < MOST_ACTIONS:
-            sitting.step()
+        while not sitting.current.advice.stop and sitting.actions < len(pool):
+            sitting.step(len(pool))
         found["actions until told"].append(sitting.actions)
         found["accuracy when told"].append(then := sitting.accuracy_at(sitting.actions))
         if (told := sitting.current.assessment) and told.held_out >= ENOUGH_HELD_OUT:
@@ -124,14 +123,14 @@ def sittings(args: argparse.Namespace, whole: Embeddings, test: Embeddings) -> d
     return figures | {"actions to match logistic": int(reached[0]) if len(reached) else None}
 
 
-def missed_classes(args: argparse.Namespace, whole: Embeddings, test: Embeddings) -> dict:
+def missed_classes(args: argparse.Namespace, data: Embeddings) -> dict:
     """Each class in turn is removed from random labels. A group is of it if most images are."""
-    data, found = some_of(whole, 1_000, 0), defaultdict(list)
+    found = defaultdict(list)
     pool, truth, k = Pool(data.embeddings, 0), data.labels, len(data.class_names)
     clusters = Clusters(pool)
     for missed, noise in ((missed, noise) for missed in range(k) for noise in (0, MISSED_NOISE)):
         rng = np.random.default_rng(missed)
-        rows = rng.permutation(len(data))[:MISSED_LABELS]
+        rows = rng.permutation(len(data))[: int(MISSED_LABELLED * len(data))]
         names = (truth[rows] + rng.integers(1, k, len(rows)) * (rng.random(len(rows)) < noise)) % k
         given = {int(r): str(name) for r, name in zip(rows, names, strict=True) if name != missed}
         free = ~np.isin(np.arange(len(data)), [*given])
@@ -148,19 +147,13 @@ def missed_classes(args: argparse.Namespace, whole: Embeddings, test: Embeddings
 PARTS = {"sittings": sittings, "missed": missed_classes}
 
 if __name__ == "__main__":
-    options = labelling_pools.options(__doc__)
-    options.add_argument("--default-sets", nargs="*", default=labelling_pools.DEFAULT_SETS)
+    options = common.parser(__doc__)
+    options.add_argument("--sets", nargs="+", choices=scored_sets.SETS, default=SETS)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     options.add_argument("--seeds", type=int, default=5)
-    options.set_defaults(encoders=["refined"])
     given = options.parse_args()
-    pairs = [("default", name) for name in given.default_sets]
-    for encoder, name in [*pairs, *product(given.encoders, given.sets)]:
-        sets = (
-            labelling_pools.with_default_encoder(given, name)
-            if encoder == "default"
-            else labelling_pools.pool_and_test(given, encoder, name)
-        )
+    for name in given.sets:
+        embedded = scored_sets.with_default_encoder(given, name)
         for part in given.parts:
-            print(f"\n{part}: {encoder}, {name}")
-            common.publish(given, f"{part}-{encoder}-{name}", PARTS[part](given, *sets))
+            print(f"\n{part}: {name}")
+            common.publish(given, f"{part}-{name}", PARTS[part](given, embedded))

@@ -1,4 +1,4 @@
-"""Embeddings on disk, as `.npz` or `.parquet`.
+"""Embeddings on disk, as `.npz`, `.parquet` or a folder of parquet parts.
 
 A column of the samples, such as `slide`, is stored as `column.slide`, so that its name cannot clash
 with an array such as `part` or `labels`. `column_names` lists those that Ferryman wrote.
@@ -6,31 +6,49 @@ with an array such as `part` or `labels`. `column_names` lists those that Ferrym
 
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from ferryman.core.addresses import StorageError
 from ferryman.core.atomic import atomic_path, is_stream
-from ferryman.core.columns import Columns, LazyColumns, arrow_column, scalar_fields, text_column
-from ferryman.core.embeddings import OPTIONAL_ARRAYS, Embeddings, from_arrays
+from ferryman.core.columns import LazyColumns, text_column
+from ferryman.core.embedding_tables import (
+    ARRAYS,
+    COLUMN,
+    COLUMN_NAMES,
+    HEADER_KEY,
+    Contents,
+    blocks_of,
+    joined_schema,
+    read_parquet,
+    row_arrays,
+    table_of,
+    write_tables,
+)
+from ferryman.core.embeddings import Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, check_format
 from ferryman.core.outputs import claim_file
+from ferryman.core.parts import EMBEDDINGS, finished_parts, is_part_folder
 
-_PARQUET_KEY = b"ferryman"
-_ARRAYS = ("embeddings", "labels", "class_names", "ids", "meta", "format", *OPTIONAL_ARRAYS)
-_COLUMN, _COLUMN_NAMES = "column.", "column_names"
+_KINDS = {b"PK\x03\x04": "npz", b"\x93NUM": "npy", b"PAR1": "parquet"}
+_BYTES_AT_A_TIME = 2**24
 _WIDEST_TEXT = 128  # NumPy pads every text in an array to the length of the longest.
-_Contents = tuple[dict[str, Any], Columns]  # The arrays, and the columns that are not among them.
 
 
 def claim_embeddings(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
     """Refuse an --out that has an unknown ending, or that holds a user's own work."""
     if path.suffix.lower() not in (".npz", ".parquet") and not is_stream(path):
-        raise FerrymanError(f"--out {path} has an unknown ending. Use .npz or .parquet.")
+        raise FerrymanError(
+            f"--out {path} has an unknown ending. Use .npz or .parquet, or end it with / for a "
+            "folder of parts."
+        )
     claim_file(path, _is_as_saved, overwrite, inputs)
 
 
@@ -41,38 +59,64 @@ def _is_as_saved(path: Path) -> bool:
 
         with path.open("rb") as file:
             schema = pq.read_schema(file)
-        columns = json.loads(schema.metadata[_PARQUET_KEY]).get(_COLUMN_NAMES, ())
-        return set(schema.names) <= {*_ARRAYS, *(_COLUMN + name for name in columns)}
+        columns = json.loads(schema.metadata[HEADER_KEY]).get(COLUMN_NAMES, ())
+        return set(schema.names) <= {*ARRAYS, *(COLUMN + name for name in columns)}
     with np.load(path, mmap_mode="r") as archive:
-        own = {*_ARRAYS, _COLUMN_NAMES, *(_COLUMN + n for n in archive.get(_COLUMN_NAMES, ()))}
+        own = {*ARRAYS, COLUMN_NAMES, *(COLUMN + n for n in archive.get(COLUMN_NAMES, ()))}
         return {"embeddings", "meta", "format"} <= set(archive) <= own
 
 
 def save_embeddings(embeddings: Embeddings, path: Path) -> None:
-    arrays = {
-        key: getattr(embeddings, key)
-        for key in ("embeddings", "labels", *OPTIONAL_ARRAYS)
-        if getattr(embeddings, key) is not None
-    }
-    write = _write_parquet if path.suffix.lower() == ".parquet" else _write_npz
     with atomic_path(path) as partial, partial.open("wb") as file:
-        write(file, arrays, embeddings, {**embeddings.meta, "format": FORMAT})
+        if path.suffix.lower() == ".parquet":
+            write_tables(file, (table := table_of(embeddings)).schema, [table])
+        else:
+            _write_npz(file, [embeddings])
+
+
+def join_parts(files: Sequence[Path], path: Path) -> None:
+    """Write parquet parts as one file, without holding them all in memory."""
+    import pyarrow as pa
+
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            tables = (pa.Table.from_batches([block]) for block in blocks_of(files))
+            write_tables(file, joined_schema(files)[0], tables)
+        else:
+            _write_npz(file, _Loaded(files))
+
+
+class _Loaded:
+    """The parts, each of which is loaded anew whenever it is reached."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    def __iter__(self) -> Iterator[Embeddings]:
+        return map(load_embeddings, self._files)
 
 
 def holds_embeddings(path: Path) -> bool:
-    """Whether a file holds embeddings. A damaged file is left for a reader to report."""
+    """Whether a file or a folder holds embeddings. A damaged one is left for a reader to report."""
+    with suppress(OSError), path.open("rb") as file:
+        return is_embedding_file(file)
+    return is_part_folder(path)
+
+
+def is_embedding_file(file: IO[bytes]) -> bool:
     try:
-        kind = _kind(path)
+        kind = _KINDS.get(file.read(4))
+        file.seek(0)
         if kind == "npz":
-            with zipfile.ZipFile(path) as archive:
-                return "embeddings.npy" in archive.namelist()
+            return "embeddings.npy" in zipfile.ZipFile(file).namelist()
         if kind == "npy":
-            return np.load(path, mmap_mode="r").ndim == 2
+            return len(_array_header(file)[0]) == 2
         if kind == "parquet":
             import pyarrow.parquet as pq
 
-            with path.open("rb") as file:
-                return "embeddings" in pq.read_schema(file).names
+            return "embeddings" in pq.read_schema(file).names
+    except StorageError:
+        raise
     except Exception:
         return False
     return False
@@ -80,8 +124,12 @@ def holds_embeddings(path: Path) -> bool:
 
 def load_embeddings(path: Path) -> Embeddings:
     try:
-        read = {"npz": _read_npz, "npy": _read_npy, "parquet": _read_parquet}[_kind(path)]
-        arrays, columns = read(path)
+        if path.is_dir():
+            arrays, columns = read_parquet(finished_parts(path, EMBEDDINGS))
+        elif (kind := _kind(path)) == "parquet":
+            arrays, columns = read_parquet([path])
+        else:
+            arrays, columns = {"npz": _read_npz, "npy": _read_npy}[kind](path)
         meta = dict(arrays.get("meta", {}))
     except FerrymanError:
         raise
@@ -96,25 +144,52 @@ def load_embeddings(path: Path) -> Embeddings:
 
 def _kind(path: Path) -> str:
     with path.open("rb") as file:
-        start = file.read(4)
-    return {b"PK\x03\x04": "npz", b"\x93NUM": "npy", b"PAR1": "parquet"}.get(start, "")
+        return _KINDS.get(file.read(4), "")
 
 
-def _read_npy(path: Path) -> _Contents:
+def _array_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
+
+
+def _read_npy(path: Path) -> Contents:
     return {"embeddings": np.load(path)}, {}
 
 
-def _write_npz(
-    file: Any, arrays: dict[str, np.ndarray], embeddings: Embeddings, meta: dict[str, Any]
-) -> None:
-    stored: dict[str, Any] = arrays | {
-        "ids": np.array(embeddings.ids, dtype=str),
-        "class_names": np.array(embeddings.class_names, dtype=str),
+def _write_npz(file: IO[bytes], parts: Iterable[Embeddings]) -> None:
+    """It goes through the `parts` once for each array that has rows."""
+    first, n, longest = next(iter(parts)), 0, 1
+    columns: dict[str, list[np.ndarray]] = {name: [] for name in first.samples.columns}
+    for part in parts:
+        n, longest = n + len(part), max(longest, *map(len, part.ids))
+        for name, pieces in columns.items():
+            pieces.append(part.samples.columns[name])
+    small: dict[str, Any] = {
+        "class_names": np.array(first.class_names, dtype=str),
+        "format": FORMAT,
     }
-    if columns := embeddings.samples.columns:
-        stored[_COLUMN_NAMES] = np.array([*columns], dtype=str)
-        stored |= {_COLUMN + name: _packed(values) for name, values in columns.items()}
-    np.savez(file, **stored, meta=json.dumps(meta), format=FORMAT)
+    small["meta"] = json.dumps(first.meta | {"format": FORMAT})
+    if columns:
+        small[COLUMN_NAMES] = np.array([*columns], dtype=str)
+        small |= {COLUMN + name: _packed(np.concatenate(each)) for name, each in columns.items()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for key in row_arrays(first):
+            _add_array(archive, key, n, (getattr(part, key) for part in parts))
+        _add_array(archive, "ids", n, (np.array(part.ids, f"U{longest}") for part in parts))
+        for key, values in small.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)
+
+
+def _add_array(archive: zipfile.ZipFile, key: str, n: int, pieces: Iterator[np.ndarray]) -> None:
+    first = next(pieces)
+    header = {"descr": first.dtype.str, "fortran_order": False, "shape": (n, *first.shape[1:])}
+    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        for piece in chain([first], pieces):
+            for block in np.array_split(piece, 1 + piece.nbytes // _BYTES_AT_A_TIME):
+                member.write(block.astype(first.dtype, copy=False).tobytes())
 
 
 def _packed(column: np.ndarray) -> np.ndarray:
@@ -124,29 +199,29 @@ def _packed(column: np.ndarray) -> np.ndarray:
     return np.frombuffer(json.dumps(column.tolist()).encode(), np.uint8)
 
 
-def _read_npz(path: Path) -> _Contents:
+def _read_npz(path: Path) -> Contents:
     with np.load(path) as archive:
-        names = [name for name in archive.get(_COLUMN_NAMES, ()) if _COLUMN + name in archive]
-        packed = {str(name): archive[_COLUMN + name] for name in names}
-        stored = {_COLUMN_NAMES, *(_COLUMN + name for name in names)} if names else set()
+        names = [name for name in archive.get(COLUMN_NAMES, ()) if COLUMN + name in archive]
+        packed = {str(name): archive[COLUMN + name] for name in names}
+        stored = {COLUMN_NAMES, *(COLUMN + name for name in names)} if names else set()
         arrays = {key: _npz_array(archive, key, path) for key in archive if key not in stored}
     for name, values in packed.items():
         if values.dtype == np.uint8:
             packed[name] = values = text_column(json.loads(values.tobytes()))
         # Someone may have dropped rows from the other arrays.
         if values.shape != np.shape(arrays.get("embeddings", ()))[:1]:
-            arrays[_COLUMN + name] = None
+            arrays[COLUMN + name] = None
     if "meta" in arrays:
         arrays["meta"] = json.loads(arrays["meta"].item())
     if "format" in arrays:
         arrays["format"] = arrays["format"].item()
-    fitting = (name for name in packed if _COLUMN + name not in arrays)
+    fitting = (name for name in packed if COLUMN + name not in arrays)
     return arrays, LazyColumns(fitting, cache(lambda name: text_column(packed[name])))
 
 
 def _npz_array(archive: Any, key: str, path: Path) -> Any:
     """One array, or None for an unknown one that cannot be a column."""
-    if key not in _ARRAYS:
+    if key not in ARRAYS:
         return archive[key] if _is_plain_vector(archive, key) else None
     try:
         return archive[key]
@@ -163,58 +238,7 @@ def _is_plain_vector(archive: Any, key: str) -> bool:
     """Whether an array has one axis and is not pickled. Only its header is read: it may be huge."""
     try:
         with archive.zip.open(f"{key}.npy") as file:
-            np.lib.format.read_magic(file)
-            shape, _, kind = np.lib.format.read_array_header_1_0(file)
+            shape, _, kind = _array_header(file)
     except (KeyError, ValueError):
         return False
     return shape[1:] in ((), (1,)) and not kind.hasobject
-
-
-def _write_parquet(
-    file: Any, arrays: dict[str, np.ndarray], embeddings: Embeddings, meta: dict[str, Any]
-) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    # Arrow holds only valid Unicode, so the header keeps the exact form of other file names.
-    ids = [each.encode("utf-8", "backslashreplace").decode() for each in embeddings.ids]
-    exact = {text: each for text, each in zip(ids, embeddings.ids, strict=True) if text != each}
-    columns = {"ids": pa.array(ids, pa.string())}
-    for key, values in arrays.items():
-        column = pa.array(values.ravel())
-        for length in values.shape[:0:-1]:
-            column = pa.FixedSizeListArray.from_arrays(column, length)
-        columns[key] = column
-    header = {"format": FORMAT, "meta": meta, "class_names": embeddings.class_names}
-    header |= {"exact_ids": exact} if exact else {}
-    if others := embeddings.samples.columns:
-        header[_COLUMN_NAMES] = [*others]
-        columns |= {_COLUMN + name: pa.array(v, pa.string()) for name, v in others.items()}
-    pq.write_table(pa.table(columns, metadata={_PARQUET_KEY: json.dumps(header)}), file)
-
-
-def _read_parquet(path: Path) -> _Contents:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with path.open("rb") as file:  # Arrow cannot open a name that is not UTF-8.
-        table = pq.ParquetFile(file).read()
-    arrays = json.loads((table.schema.metadata or {}).get(_PARQUET_KEY, b"{}"))
-    for key in {"embeddings", "labels", "ids", *OPTIONAL_ARRAYS} & set(table.column_names):
-        column = table[key].combine_chunks()
-        shape = [len(column)]
-        while pa.types.is_nested(column.type):
-            lengths = column.value_lengths().unique().to_pylist()
-            if len(lengths) != 1:
-                raise ValueError(f"the rows of {key!r} are missing or differ in length")
-            shape.append(lengths[0])
-            column = column.flatten()
-        arrays[key] = column.to_numpy(zero_copy_only=False).reshape(shape)
-    if exact := arrays.pop("exact_ids", None):
-        arrays["ids"] = np.array([exact.get(each, each) for each in arrays["ids"]])
-    scalars = set(scalar_fields(table.schema))
-    others = [key for key in table.column_names if key not in _ARRAYS]
-    arrays |= dict.fromkeys(key for key in others if key not in scalars)
-    own = {_COLUMN + name: name for name in arrays.pop(_COLUMN_NAMES, ())}
-    values = {own.get(key, key): table[key] for key in others if key in scalars}
-    return arrays, LazyColumns(values, cache(lambda name: arrow_column(values[name])))

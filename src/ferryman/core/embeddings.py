@@ -80,6 +80,9 @@ class Embeddings(HasSamples):
         samples = self.samples.with_labels(relabel(labels, class_names, names), names)
         return replace(self, samples=samples)
 
+    def without_labels(self) -> "Embeddings":
+        return self.with_labels(np.full(len(self), UNLABELLED), [])
+
     def with_columns(self, columns: Columns) -> "Embeddings":
         return replace(self, samples=self.samples.with_columns(columns))
 
@@ -161,7 +164,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str, columns: Columns | None = 
             f"{counted(len(names), 'class name')}. Save 'class_names' with one name per column, "
             "in order."
         )
-    ids = given["ids"].astype(str).tolist() if "ids" in given else map(str, range(len(vectors)))
+    ids = _texts(given["ids"]) if "ids" in given else map(str, range(len(vectors)))
     meta = dict(arrays.get("meta", {}))
     columns = overlay(_other_columns(arrays, len(vectors), name), columns or {})
     for key, pattern in _OTHER_NAMES.items():
@@ -172,6 +175,12 @@ def from_arrays(arrays: Mapping[str, Any], name: str, columns: Columns | None = 
             )
     samples = Samples.of(labels, names, list(ids), columns)
     return Embeddings(vectors, samples, meta, views, given.get("part"), logits, name)
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    """Python strings are kept, since NumPy would pad each to the length of the longest."""
+    items = values.tolist() if values.dtype == object else []
+    return items if {*map(type, items)} == {str} else values.astype(str).tolist()
 
 
 def _other_columns(arrays: Mapping[str, Any], n: int, name: str) -> Columns:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-def check_format(found: object, path: Path) -> None:
+def check_format(found: object, path: object) -> None:
     """Refuse a file whose format number is missing, or newer than this release."""
     if not isinstance(found, int) or found < 1:
         raise FerrymanError(f"{path} has no valid format number. Restore it, or create it again.")

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from ferryman.core.errors import FerrymanError, require_at_least, require_between, require_choice
 
@@ -27,6 +27,8 @@ class Option:
     required: bool = False  # On the command line, although the function has a default.
     repeats: bool = False
     on_command_line: bool = True
+    # What becomes of an address such as s3://bucket/file. If it is copied, the verb gets a path.
+    address: Literal["copied", "kept", "refused"] = "copied"
 
     def help_for(self, name: str) -> str:
         role, _, rest = name.partition("_")

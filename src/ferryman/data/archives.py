@@ -10,37 +10,54 @@ import tarfile
 import tempfile
 import zipfile
 from collections import Counter
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from ferryman.core.addresses import place_of
 from ferryman.core.errors import FerrymanError
 from ferryman.data.cache import cache_folder
-from ferryman.data.containers import Container, tidy_name
+from ferryman.data.containers import Container, RangeFile, reopened, tidy_name
 from ferryman.data.limits import check_expansion
 
 _BLOCK = 512
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 
-class ZipArchive(Container):
+class Archive(Container):
+    """The files inside the file `name` of another container."""
+
+    def __init__(self, holder: Container, name: str) -> None:
+        self._holder, self._name, self.path = holder, name, place_of(holder.describe(name))
+        self._version = holder.version(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopened, (type(self), self._holder, self._name)
+
+    def version(self, name: str) -> str:
+        return self._version
+
+    def stamp(self) -> str:
+        return f"{self.path.absolute()} {self._holder.version(self._name)}"
+
+
+class ZipArchive(Archive):
     """A zip file, read in place."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._archive = _open_zip(path)
+    def __init__(self, holder: Container, name: str) -> None:
+        super().__init__(holder, name)
+        self._archive = _open_zip(holder, name)
         self._process = os.getpid()
         members = [member for member in self._archive.infolist() if not member.is_dir()]
-        check_expansion(path, sum(member.file_size for member in members), path.stat().st_size)
-        named = [(name, member) for member in members if (name := tidy_name(member.filename))]
+        check_expansion(self.path, sum(member.file_size for member in members), holder.size(name))
+        named = [(tidy, member) for member in members if (tidy := tidy_name(member.filename))]
         self._members = dict(named)
         self.repeated = [name for name, n in Counter(name for name, _ in named).items() if n > 1]
         self.names = sorted(self._members)
 
     def open(self, name: str) -> IO[bytes]:
         if self._process != os.getpid():  # A forked worker must not share the file position.
-            self._archive, self._process = _open_zip(self.path), os.getpid()
+            self._archive, self._process = _open_zip(self._holder, self._name), os.getpid()
         return self._archive.open(self._members[name])
 
     def size(self, name: str) -> int:
@@ -50,11 +67,11 @@ class ZipArchive(Container):
         return name in self._members
 
 
-class TarArchive(Container):
+class TarArchive(Archive):
     """A tar file. A plain one is read in place, a compressed one through a temporary copy."""
 
     def __init__(self, holder: Container, name: str) -> None:
-        self.path = Path(holder.describe(name))
+        super().__init__(holder, name)
         self._bytes = mapped_bytes(holder, name)
         self._spans: dict[str, tuple[int, int]] = {}
         try:
@@ -67,7 +84,7 @@ class TarArchive(Container):
 
     def _index(self) -> None:
         links, repeated = {}, set()
-        with tarfile.open(fileobj=_ArrayFile(self._bytes), mode="r:") as archive:
+        with tarfile.open(fileobj=_array_file(self._bytes), mode="r:") as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # They would fill memory.
                 if member.size < 0 or member.issparse():
@@ -92,7 +109,7 @@ class TarArchive(Container):
 
     def open(self, name: str) -> IO[bytes]:
         start, size = self._spans[name]
-        return io.BufferedReader(_ArrayFile(self._bytes[start : start + size]))
+        return io.BufferedReader(_array_file(self._bytes[start : start + size]))
 
     def size(self, name: str) -> int:
         return self._spans[name][1]
@@ -139,35 +156,14 @@ def _mapped(file: IO[bytes], size: int) -> np.ndarray:
     return np.asarray(np.memmap(file, np.uint8, "r")) if size else np.empty(0, np.uint8)
 
 
-def _open_zip(path: Path) -> zipfile.ZipFile:
+def _open_zip(holder: Container, name: str) -> zipfile.ZipFile:
+    path = holder.local_path(name) or holder.open(name)
     try:  # macOS and Linux write UTF-8 names without saying so.
         return zipfile.ZipFile(path, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         return zipfile.ZipFile(path)
 
 
-class _ArrayFile(io.RawIOBase):
+def _array_file(content: np.ndarray) -> RangeFile:
     """An array of bytes as a file, without a copy."""
-
-    def __init__(self, content: np.ndarray) -> None:
-        self._content, self._position = content, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, (0, self._position, len(self._content))[whence] + offset)
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        piece = self._content[self._position : None if size < 0 else self._position + size]
-        self._position += len(piece)
-        return piece.tobytes()
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self.read(len(buffer))
-        buffer[: len(piece)] = piece
-        return len(piece)
+    return RangeFile(lambda start, end: content[start:end].tobytes(), len(content))

@@ -1,17 +1,22 @@
 """One interface to folders and archives, so that every layout can be read from either."""
 
 import hashlib
+import io
 import os
+import platform
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar
 
+from ferryman.core.addresses import Place
 from ferryman.core.errors import FerrymanError
+from ferryman.data.limits import BYTES_PER_IMAGE_FILE
 
+T = TypeVar("T")
 # What operating systems, storage devices and viewers leave among a user's files.
 _SYSTEM_FILE = re.compile(
     r"""
@@ -34,7 +39,8 @@ class Container(ABC):
     `names` are sorted relative paths in composed Unicode, without hidden or system files.
     """
 
-    path: Path
+    path: Place
+    is_remote = False
     names: list[str]
     repeated: Sequence[str] = ()  # Names that several members of an archive have.
 
@@ -56,9 +62,13 @@ class Container(ABC):
     @abstractmethod
     def has(self, name: str) -> bool: ...
 
+    @abstractmethod
+    def version(self, name: str) -> str:
+        """A text that changes when this file does."""
+
+    @abstractmethod
     def stamp(self) -> str:
         """A text that changes when any of the files does."""
-        return _stamp_files([self.path])
 
     def describe(self, name: str) -> str:
         """The name of a file for a message."""
@@ -71,9 +81,23 @@ class Container(ABC):
     def read(self, name: str) -> bytes:
         return self.start_of(name, -1)
 
+    def image(self, name: str) -> bytes | Path:
+        """The path of an image file, or else its bytes."""
+        if path := self.local_path(name):
+            return path
+        if self.size(name) > BYTES_PER_IMAGE_FILE:
+            raise ValueError(f"it is over the limit of {BYTES_PER_IMAGE_FILE:,} bytes")
+        return self.read(name)
+
+    def each(self, look: Callable[[str], T], names: Iterable[str]) -> list[T]:
+        """What `look` finds in each file. Remote files are looked at together."""
+        return [*map(look, names)]
+
 
 class Folder(Container):
     """Every file below `path`, or just those in `only`. Unlisted files can still be opened."""
+
+    path: Path
 
     def __init__(self, path: Path, only: list[str] | None = None) -> None:
         self.path = path
@@ -86,6 +110,18 @@ class Folder(Container):
                 name = composed
             self.names.append(name)
         self.names.sort()
+
+    def __getstate__(self) -> tuple[Path, dict[str, str]]:
+        """Without the list of files, which a process that reads given files does not need."""
+        return self.path.absolute(), self._spelling_on_disk
+
+    def __setstate__(self, state: tuple[Path, dict[str, str]]) -> None:
+        (self.path, self._spelling_on_disk), self.names = state, []
+        if not self.path.is_dir():
+            raise FerrymanError(
+                f"{self.path} does not exist on the machine {platform.node()}. Keep the images in "
+                "object storage, or in a folder that all machines share."
+            )
 
     def _is_another_file(self, name: str, composed: str) -> bool:
         twin = self.path / composed
@@ -103,8 +139,62 @@ class Folder(Container):
     def has(self, name: str) -> bool:
         return self.local_path(name).is_file()
 
+    def version(self, name: str) -> str:
+        try:
+            status = self.local_path(name).stat()
+        except OSError:
+            return ""
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
     def stamp(self) -> str:
-        return _stamp_files(map(self.local_path, self.names))
+        digest = hashlib.sha256(ascii(self.path.absolute()).encode())
+        for name in self.names:
+            digest.update(ascii((name, self.version(name))).encode())
+        return digest.hexdigest()
+
+
+class RangeFile(io.RawIOBase):
+    """A file of `size` bytes, of which `between` gives those from a start to an end."""
+
+    def __init__(self, between: Callable[[int, int], bytes], size: int) -> None:
+        self._between, self._size, self._position = between, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, (0, self._position, self._size)[whence] + offset)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        end = self._size if size < 0 else min(self._size, start + size)
+        piece = self._between(start, end) if start < end else b""
+        self._position += len(piece)
+        return piece
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+
+def reopened(reader: Callable[[Container, str], T], holder: Container, name: str) -> T:
+    """An archive or a table in a process that it was sent to, which keeps the last few open."""
+    if not (slot := _slot(holder.describe(name), holder.version(name))):
+        slot.append(reader(holder, name))
+    return slot[0]
+
+
+@lru_cache(2)
+def _slot(*key: str) -> list[Any]:
+    return []
 
 
 def tidy_name(name: str) -> str | None:
@@ -118,18 +208,6 @@ def tidy_name(name: str) -> str | None:
 def _is_system_file(name: str) -> bool:
     """Whether one part of a path is a hidden or system file, or such a folder."""
     return bool(_SYSTEM_FILE.fullmatch(name))
-
-
-def _stamp_files(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            status = path.stat()
-            state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        except OSError:
-            state = (-1, -1, -1)
-        digest.update(ascii((str(path.absolute()), state)).encode())
-    return digest.hexdigest()
 
 
 def _as_utf8(name: str) -> str:

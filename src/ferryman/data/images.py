@@ -4,7 +4,7 @@ import bisect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -12,10 +12,30 @@ from ferryman.core.columns import Columns
 from ferryman.core.composite import Composite, n_groups
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import spelt_as
+from ferryman.core.labels import UNLABELLED, spelt_as
 from ferryman.core.samples import HasSamples, Samples
+from ferryman.data.containers import Container
 from ferryman.data.decoding import RawImage, Stored, ToDecode, decode
 from ferryman.data.rasters.raster import UnreadableImageError
+
+
+class Unread(NamedTuple):
+    """An image that `fetch` reads from the `files` of a container. Pickled, it holds no pixels.
+
+    With `is_request`, reading it means waiting for a network, and any thread may do that.
+    """
+
+    fetch: Callable[[], Stored]
+    container: Container
+    files: Sequence[str]
+    is_request: bool = False
+    composite: Composite | None = None
+
+
+def to_decode(image: Unread | ToDecode) -> ToDecode:
+    if isinstance(image, Unread):
+        return ToDecode(image.fetch(), cast(Composite, image.composite))
+    return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +65,7 @@ class ImageSet(HasSamples):
 
     name: str
     samples: Samples
-    _fetch: Callable[[int], RawImage]
+    _fetch: Callable[[int], RawImage | Unread]
     warnings: list[str] = field(default_factory=list)
     _rows: np.ndarray | None = None
     _stamp: Callable[[], str] | None = None  # Changes when the files do. None without files.
@@ -75,7 +95,12 @@ class ImageSet(HasSamples):
         return self._to_decode(index).stored
 
     def _to_decode(self, index: int) -> ToDecode:
+        return to_decode(self._located(index))
+
+    def _located(self, index: int) -> Unread | ToDecode:
         raw = self._fetch(index if self._rows is None else int(self._rows[index]))
+        if isinstance(raw, Unread):
+            return raw._replace(composite=self._composite) if raw.composite is None else raw
         return raw if isinstance(raw, ToDecode) else ToDecode(raw, self._composite)
 
     def _mask(self, index: int) -> Stored | None:
@@ -86,8 +111,9 @@ class ImageSet(HasSamples):
     def read_with(self, composite: Composite) -> "ImageSet":
         """A copy that is read with this composite, even if it was joined from several sets."""
 
-        def fetch(row: int) -> Stored:
-            raw = self._fetch(row)
+        def fetch(row: int) -> Stored | Unread:
+            if isinstance(raw := self._fetch(row), Unread):
+                return raw._replace(composite=None)
             return raw.stored if isinstance(raw, ToDecode) else raw
 
         return replace(self, _fetch=fetch, _composite=composite)
@@ -112,6 +138,9 @@ class ImageSet(HasSamples):
 
     def with_labels(self, labels: np.ndarray, class_names: list[str]) -> "ImageSet":
         return replace(self, samples=self.samples.with_labels(labels, class_names))
+
+    def without_labels(self) -> "ImageSet":
+        return self.with_labels(np.full(len(self), UNLABELLED), [])
 
     def with_columns(self, columns: Columns) -> "ImageSet":
         return replace(self, samples=self.samples.with_columns(columns))
@@ -149,7 +178,7 @@ def concatenate(sets: Sequence[ImageSet], name: str) -> ImageSet:
     return ImageSet(
         name,
         samples,
-        lambda index: ImageSet._to_decode(*place(index)),
+        lambda index: ImageSet._located(*place(index)),
         [warning for part in sets for warning in part.warnings],
         _stamp=stamp if all(part._stamp for part in sets) else None,
         _composite=sets[0]._composite,

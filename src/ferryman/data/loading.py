@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from ferryman.core.addresses import Address, Place
 from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.warnings import collecting
 from ferryman.data.archives import TarArchive, ZipArchive, is_tar
@@ -26,6 +28,7 @@ from ferryman.data.layouts.published import (
     severities,
 )
 from ferryman.data.layouts.webdataset import read_webdataset
+from ferryman.data.remote_folder import RemoteFolder
 from ferryman.data.selection import ColumnRule, Selection, WhichColumnError
 from ferryman.data.tables.label_files import read_labels
 
@@ -54,7 +57,7 @@ _MOST_TRIED, _LARGEST_TRIED = 4, 2**24
 _SOURCES = ("tar", "tgz", "gz", "zip", "parquet", "npy", "npz")
 
 
-def read_images(path: Path, selection: Selection) -> ImageSet:
+def read_images(path: Place, selection: Selection) -> ImageSet:
     with _errors_naming(path):
         container = _open_container(path)
         found = (read(container, selection) for read in _LAYOUTS)
@@ -75,7 +78,7 @@ def read_images(path: Path, selection: Selection) -> ImageSet:
     )
 
 
-def published_corruptions(path: Path) -> dict[str, list[ImageSet]]:
+def published_corruptions(path: Place) -> dict[str, list[ImageSet]]:
     """Each corruption of a CIFAR-10-C folder or archive, by severity. Empty for other sources."""
     with _errors_naming(path):
         container = _open_container(path)
@@ -84,7 +87,7 @@ def published_corruptions(path: Path) -> dict[str, list[ImageSet]]:
 
 
 @contextmanager
-def _errors_naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Place) -> Iterator[None]:
     try:
         yield
     except FerrymanError:
@@ -96,30 +99,45 @@ def _errors_naming(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _open_container(path: Path) -> Container:
+def _open_container(path: Place) -> Container:
+    found = _remote_files(path) if isinstance(path, Address) else _local_files(path)
+    if found.path == path or (_SHARD_RANGE.fullmatch(path.name) and found.names != [path.name]):
+        return found
+    if found.start_of(name := found.names[0], 4) in (b"PK\x03\x04", b"PK\x05\x06"):
+        return ZipArchive(found, name)
+    return TarArchive(found, name) if is_tar(found, name) else found
+
+
+def _local_files(path: Path) -> Container:
     if path.is_dir():
         return Folder(path)
-    if not path.is_file():
-        return Folder(path.parent, only=_shards(path))
-    alone = Folder(path.parent, only=[path.name])
-    if alone.start_of(alone.names[0], 4) in (b"PK\x03\x04", b"PK\x05\x06"):
-        return ZipArchive(path)
-    return TarArchive(alone, alone.names[0]) if is_tar(alone, alone.names[0]) else alone
+    if path.is_file():
+        return Folder(path.parent, only=[path.name])
+    return Folder(path.parent, only=[*_shards(path)])
 
 
-def _shards(path: Path) -> list[str]:
+def _remote_files(path: Address) -> Container:
+    if _SHARD_RANGE.fullmatch(path.name):
+        files = [(path.parent / name).file() for name in _shards(path)]
+        return RemoteFolder(path.parent, filter(None, files))
+    folder = RemoteFolder(path.parent, [file]) if (file := path.file()) else RemoteFolder(path)
+    if not folder.names:
+        raise FerrymanError(f"{path} does not exist, or is empty. Check the address.")
+    return folder
+
+
+def _shards(path: Place) -> Iterator[str]:
     """The files of a range such as `train-{000..009}.tar`."""
     parts = _SHARD_RANGE.fullmatch(path.name)
     if not parts or int(parts[2]) > int(parts[3]):
         raise FerrymanError(f"{path} does not exist. Check the path.")
-    names = []
     for number in range(int(parts[2]), int(parts[3]) + 1):
-        names.append(f"{parts[1]}{number:0{len(parts[2])}}{parts[4]}")
-        if not (shard := path.with_name(names[-1])).is_file():
+        shard = path.parent / f"{parts[1]}{number:0{len(parts[2])}}{parts[4]}"
+        if not shard.is_file():
             raise FerrymanError(
                 f"The shard {shard} does not exist. Check the range in {path.name}."
             )
-    return names
+        yield shard.name
 
 
 def _unused_warnings(container: Container, selection: Selection, ids: list[str]) -> list[str]:
@@ -168,6 +186,8 @@ def _how_to_read_labels(container: Container, names: list[str], ids: list[str], 
     stems = {image.rpartition(".")[0] for image in ids}  # A file per image is not a table.
     names = [n for n in names if n.rpartition(".")[0] not in stems or ending(n) == "json"]
     for name in [name for name in names if _may_be_labels(name)][:_MOST_TRIED]:
+        if container.is_remote:
+            return f" If {container.describe(name)} holds labels, pass it with --{prefix}labels."
         if (path := container.local_path(name)) is None:
             return f" If one is a table of labels, unpack it and pass it with --{prefix}labels."
         for tried in (path, *[path.parent] * (ending(name) == "json")):
@@ -175,7 +195,7 @@ def _how_to_read_labels(container: Container, names: list[str], ids: list[str], 
                 if container.size(name) > _LARGEST_TRIED:
                     return f" If {name} is a table of labels, pass it with --{prefix}labels."
                 try:
-                    read_labels(tried, ids, Selection(str(tried)), container.path)
+                    read_labels(tried, ids, Selection(str(tried)), cast(Path, container.path))
                 except WhichColumnError:
                     return f" To use {name}, pass it with --{prefix}labels and --label-column."
                 return f" To use its labels, pass --{prefix}labels {tried}."

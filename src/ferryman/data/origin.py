@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ferryman.core.addresses import StorageError, is_address, place_of
 from ferryman.core.composite import Composite
 from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError
@@ -32,7 +33,7 @@ def with_origin(embedded: Embeddings, images: ImageSet, file: Path | None) -> Em
     if images._origin is None:
         return embedded
     origin: dict[str, Any] = dict(images._origin)
-    if file:
+    if file and not is_address(origin["path"]):
         with suppress(ValueError):  # Two Windows drives have no path between them.
             origin["relative"] = os.path.relpath(origin["path"], file.absolute().parent)
     kept = images.with_ids(embedded.ids)
@@ -73,17 +74,21 @@ def images_of(data: ImageSet | Embeddings) -> ImageSet:
         raise FerrymanError(f"{data.name} holds embeddings, and does not say where its images are.")
     origin = data.meta[KEY]
     for place in _places(origin):
-        with suppress(FerrymanError, KeyError, AttributeError, OSError, UnreadableImageError):
+        try:
             selection = Selection(
                 place, origin["split"], origin["domain"], column_rule=ColumnRule.UNREAD
             )
             selection.every_file = Composite.of(data.meta).first_bands
-            found = read_images(Path(place), selection)
+            found = read_images(place_of(place), selection)
             row_of = {image_id: row for row, image_id in enumerate(found.ids)}
             if all(digest(found, row_of[i]) == then for i, then in origin["digests"].items()):
                 found = found.take(np.array([row_of[image_id] for image_id in data.ids]))
                 found = found.read_with(Composite.of(data.meta))
                 return replace(found, samples=data.samples, warnings=[])
+        except StorageError:
+            raise
+        except (FerrymanError, KeyError, AttributeError, OSError, UnreadableImageError):
+            continue
     raise FerrymanError(
         f"The images of {data.name} have moved from {origin.get('path')}, or have changed."
     )

@@ -4,15 +4,18 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ferryman.core.addresses import REQUESTS_AT_ONCE
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.progress import progress
 from ferryman.data.decoding import ToDecode, decode
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, Unread, to_decode
 from ferryman.data.rasters.composing import Omitted
 from ferryman.data.rasters.raster import UnreadableImageError
 
@@ -22,6 +25,10 @@ _REDO = "The run, model or embeddings were made that way. Create them again to u
 _FEW_LEVELS, _FEW_LEVELS_IN_A_RANGE = 128, 16
 T = TypeVar("T")
 _CHUNK = 32
+
+
+class NothingReadableError(FerrymanError):
+    """No image of a set can be read."""
 
 
 class Omissions:
@@ -79,6 +86,16 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """After a failure, it drops the work that has not begun."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def map_images(
     images: ImageSet,
     work: Callable[[ToDecode], T],
@@ -89,8 +106,8 @@ def map_images(
     """Yield the result of `work` for each readable image, in order.
 
     `failures` collects the cause for each other row. Threads suffice, since Pillow decodes and
-    resizes outside the interpreter lock. Files are read on this thread and in order, which is
-    fastest for archives and parquet files.
+    resizes outside the interpreter lock. Archives and parquet files are read on this thread and in
+    order, which is fastest. Remote files are requested ahead, many at once.
     """
 
     def attempt(function: Callable, argument: object, row: int) -> object:
@@ -100,7 +117,15 @@ def map_images(
             failures[row] = str(error)
             return None
 
+    def started(row: int) -> ToDecode | Future[ToDecode]:
+        image = images._located(row)
+        if isinstance(image, Unread) and image.is_request:
+            return requests.submit(copy_context().run, to_decode, image)
+        return to_decode(image)
+
     def run(chunk: dict[int, Any]) -> list[tuple[int, Omitted, Any]]:
+        for row, raw in chunk.items():
+            chunk[row] = attempt(Future.result, raw, row) if isinstance(raw, Future) else raw
         done = {row: attempt(work, raw, row) for row, raw in chunk.items() if row not in failures}
         return [
             (row, chunk[row].omitted, made) for row, made in done.items() if row not in failures
@@ -114,10 +139,14 @@ def map_images(
 
     workers = min(core_count(), 32)
     pending: deque[Future[list[tuple[int, Omitted, Any]]]] = deque()
-    with ThreadPoolExecutor(workers) as pool, progress(title, len(images)) as report:
+    with (
+        _pool(workers) as pool,
+        _pool(REQUESTS_AT_ONCE) as requests,
+        progress(title, len(images)) as report,
+    ):
         for start in range(0, len(images), _CHUNK):
             rows = range(start, min(start + _CHUNK, len(images)))
-            chunk = {row: attempt(images._to_decode, row, row) for row in rows}
+            chunk = {row: attempt(started, row, row) for row in rows}
             pending.append(pool.submit(run, chunk))
             if len(pending) > 2 * workers:
                 yield from finished()
@@ -148,14 +177,13 @@ def without_unreadable(images: ImageSet, failures: dict[int, str], skip: bool) -
     problem = f"{images.name}: {describe_failures(images, failures)}"
     if not skip or len(failures) == len(images):
         remedy = "" if len(failures) == len(images) else ", or pass --skip-unreadable"
+        kind = FerrymanError if remedy else NothingReadableError
         if all("--" in cause for cause in failures.values()):  # The cause names its own remedy.
-            raise FerrymanError(
+            raise kind(
                 f"{problem}. The images are read with {images._composite}, as the options, the "
                 f"model or most of the images require. Pass other options{remedy}."
             )
-        raise FerrymanError(
-            f"{problem}. Replace or remove them{remedy}. `ferryman inspect` lists them all."
-        )
+        raise kind(f"{problem}. Replace or remove them{remedy}. `ferryman inspect` lists them all.")
     kept = images.take(np.setdiff1d(np.arange(len(images)), list(failures)))
     return kept.with_warnings([f"{problem}. They are skipped."])
 

@@ -9,10 +9,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from ferryman.core.embedding_files import holds_embeddings, load_embeddings
+from ferryman.core.addresses import Address, Place, place_of
+from ferryman.core.embedding_files import holds_embeddings, is_embedding_file, load_embeddings
 from ferryman.core.embeddings import Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED, named_labels
+from ferryman.core.parts import MANIFEST
 from ferryman.core.results import Result
 from ferryman.core.samples import sample_rows
 from ferryman.core.settings import Settings
@@ -20,10 +22,12 @@ from ferryman.core.tags import Tags
 from ferryman.core.warnings import warn
 from ferryman.data.classes import with_classes_as_in
 from ferryman.data.composites import EmbedAgain, Provenance, read_alike
+from ferryman.data.downloads import local_copy
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
 from ferryman.data.loading import read_images
 from ferryman.data.memory import as_array, from_memory
 from ferryman.data.origin import root_of, with_absolute_origin
+from ferryman.data.remote_folder import remote_file
 from ferryman.data.selection import ALL, ColumnRule, Selection, column_key
 from ferryman.data.tables.label_files import read_labels
 from ferryman.data.tables.tags import own_tags, read_tags, tags_in_python
@@ -59,8 +63,8 @@ class Source:
     for_tags: bool = False
 
     @property
-    def path(self) -> Path | None:
-        return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
+    def path(self) -> Place | None:
+        return place_of(self.data) if isinstance(self.data, str | os.PathLike) else None
 
     @property
     def prefix(self) -> str:
@@ -113,6 +117,24 @@ def open_images(
     return cast(list[ImageSet], open_sources(settings, *needy, model=model, encoder=encoder))
 
 
+def embeddings_at(place: Place) -> Embeddings | None:
+    """The embeddings in a file or a folder of parts, or None if it holds something else."""
+    if isinstance(place, Address):
+        if not ((place / MANIFEST).is_file() or _holds_remote_embeddings(place)):
+            return None
+        place = local_copy(place)
+    if holds_embeddings(place):
+        return with_absolute_origin(place, load_embeddings(place))
+    return None
+
+
+def _holds_remote_embeddings(address: Address) -> bool:
+    if not (listed := address.file()):
+        return False
+    with remote_file(address, listed.size) as file:
+        return is_embedding_file(file)
+
+
 class _Reader:
     """Opens one source, and notes whether it had the column that --label-column names."""
 
@@ -158,10 +180,7 @@ class _Reader:
     def _read(self, data: Any, selection: Selection) -> ImagesOrEmbeddings:
         name = self.source.name
         if isinstance(data, str | os.PathLike):
-            path = Path(data)
-            if holds_embeddings(path):
-                return with_absolute_origin(path, load_embeddings(path))
-            return read_images(path, selection)
+            return embeddings_at(place := place_of(data)) or read_images(place, selection)
         if isinstance(data, ImageSet | Embeddings):
             return data
         if isinstance(getattr(data, "data", None), Embeddings):

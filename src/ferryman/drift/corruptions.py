@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from scipy.stats import spearmanr
 
+from ferryman.core.addresses import Place
 from ferryman.core.composite import Composite
 from ferryman.core.embeddings import Embeddings, check_comparable
 from ferryman.core.errors import FerrymanError, listed, require_choice
@@ -36,7 +36,7 @@ Variant = tuple[str, int, ImageSet]  # Corruption, severity and images.
 class Corruptions:
     """The chosen corruptions. `published` holds those of CIFAR-10-C, if `path` is that set."""
 
-    def __init__(self, kinds: object, severities: object, path: Path | None) -> None:
+    def __init__(self, kinds: object, severities: object, path: Place | None) -> None:
         self._kinds, self._path = names_in(kinds) or list(CORRUPTIONS), path
         for kind in self._kinds:
             require_choice("--corruptions", kind, CORRUPTIONS)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferryman.core.composite import Composite
 from ferryman.core.embeddings import (
+    EXACT_ENGINE,
     UNREFINED_WIDTH,
     Embeddings,
     check_comparable,
@@ -29,7 +30,7 @@ from ferryman.embedding.store import MemoryStore
 
 if TYPE_CHECKING:
     from ferryman.embedding.caching import Leading
-    from ferryman.embedding.inference import Inference, Prepared
+    from ferryman.embedding.inference import Engine, Inference, Prepared
     from ferryman.encoders.encoder import Encoder
     from ferryman.encoders.hf_models import Prompts
     from ferryman.encoders.networks import Refiner
@@ -171,6 +172,32 @@ class Embedder:
             self.expect(*opened)
             self._settled = True
             choose_engine(self.inference, images, self.cache, self.settings.seed)
+
+    @property
+    def lower_precision(self) -> "Engine | None":
+        """The engine that `--fast` has chosen, unless it is the exact one."""
+        engine = self.inference.engine if self._settled else None
+        return engine if engine and engine.name != EXACT_ENGINE else None
+
+    def adopt_engine(self, engine: "Engine | None") -> None:
+        """Take the choice that another process has made for the same network."""
+        self._settled = True
+        if engine:
+            self.inference.use(engine)
+
+    def identity(self) -> list[Any]:
+        """What decides its outputs, apart from the images and from rounding."""
+        network, engine = self.network, self.inference.engine
+        layer = "head" if self._role is Role.MODEL else self.layer
+        return [network.fingerprint(layer), network.class_names, engine.name, engine.conversion]
+
+    def portable_spec(self) -> NetworkSpec | None:
+        """For another machine. It holds the weights if the network can be stored."""
+        from ferryman.encoders.storage import Packed
+
+        if self.spec is None or (encoder := self.own_encoder) is None:
+            return self.spec
+        return replace(self.spec, what=Packed(encoder), weights=None)
 
     def prepare(
         self, *opened: ImagesOrEmbeddings, n_views: Sequence[int] = (), may_spill: bool = True

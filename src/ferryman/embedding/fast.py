@@ -3,12 +3,11 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 
 import numpy as np
 import torch
 
-from ferryman.core.errors import cause_of, missing_extra
+from ferryman.core.errors import cause_of
 from ferryman.core.progress import announce
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
@@ -35,8 +34,6 @@ def choose_engine(
 
     The report is a warning, so that it is kept in the verb's result.
     """
-    if inference.device.type == "cpu" and not all(map(find_spec, ("onnx", "onnxruntime"))):
-        raise missing_extra("--fast on a CPU", "onnx")
     name = inference.network.name
     try:
         calibration, check = samples(sets, inference.network.resize, seed)
@@ -81,13 +78,13 @@ def _engines(inference: Inference, images: np.ndarray, cache: CacheFile | None) 
     form = network.onnx_form(inference.layer, batch[:1])  # type: ignore[attr-defined]
     key = hashlib.sha256(network_key(inference) + f"int8 {batch.shape[1:]}".encode()).digest()
     if cache and cache.touch([key]) and (kept := cache.get([key])):
-        yield int8_engine(form, kept[key].content)
+        yield int8_engine(kept[key].content)
     announce(f"Converting {network.name} to int8.")
     graph = converted(form, batch)
     if cache:
         described = Batch(NETWORK, network.name, inference.meta.get("image_size"))
         cache.put(described, [(key, "", graph)])
-    yield int8_engine(form, graph)
+    yield int8_engine(graph)
 
 
 def samples(

@@ -2,15 +2,16 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
+from ferryman.core.addresses import Address, is_address
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError
 from ferryman.core.labels import UNLABELLED
@@ -90,7 +91,8 @@ def _opened(images: Any, composite: Composite) -> Sequence[Any] | ImageSet:
         return _with_composite(images, composite)
     if _is_one_image(images, composite):
         return [images]
-    if isinstance(images, list | tuple | Iterator):
+    is_ragged = isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU"
+    if is_ragged or isinstance(images, list | tuple | Iterator):
         if not (items := list(images)):
             raise FerrymanError("No images were given. Pass at least one.")
         return items
@@ -104,7 +106,7 @@ def _is_one_image(images: Any, composite: Composite) -> bool:
     if len(shape) != 3:
         return len(shape) == 2
     has_the_bands = (composite.n_bands or 1) > 1 and composite.n_bands in (shape[0], shape[2])
-    return has_the_bands or is_one_frame(shape) or (shape[0] == 3 and torch.is_tensor(images))
+    return has_the_bands or is_one_frame(shape) or (shape[0] == 3 and hasattr(images, "detach"))
 
 
 def _with_composite(images: ImageSet, composite: Composite) -> ImageSet:
@@ -123,6 +125,11 @@ def _with_composite(images: ImageSet, composite: Composite) -> ImageSet:
 
 
 def _stored(image: Any) -> Any:
+    if is_address(image):
+        try:
+            return Address.of(image).read_bytes()
+        except FileNotFoundError:
+            raise UnreadableImageError("it does not exist") from None
     if isinstance(image, str | os.PathLike):
         if (path := Path(image)).is_dir():
             raise UnreadableImageError("it is a folder, so pass ferryman.load_images(FOLDER)")
@@ -191,6 +198,7 @@ def _suits_torch(size: tuple[int, ...], wanted: Preprocessing) -> bool:
     """Whether this is a large frame that is only shrunk and cropped, by a filter of torch's."""
     return (
         math.prod(size) >= _LARGE_FRAME
+        and "torch" in sys.modules
         and min(size) >= wanted.resized_side >= wanted.image_size
         and wanted.interpolation in ("bilinear", "bicubic")
         and not wanted.pad
@@ -198,6 +206,8 @@ def _suits_torch(size: tuple[int, ...], wanted: Preprocessing) -> bool:
 
 
 def _resized_by_torch(pixels: np.ndarray, wanted: Preprocessing) -> np.ndarray:
+    import torch
+
     if not pixels.flags.writeable or min(pixels.strides) < 0:  # torch takes neither.
         pixels = pixels.copy()
     scaled = wanted.scaled(pixels.shape[1], pixels.shape[0])

@@ -5,6 +5,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from ferryman.embedding.inference import Engine
-from ferryman.embedding.network import Arrays, Network, OnnxForm, Runner
+from ferryman.embedding.network import Arrays, OnnxForm, Runner, blank_input
+from ferryman.embedding.onnx_sessions import session_for
 from ferryman.embedding.outputs import in_allowed_batches
 
 # Weights get 7 bits, since x86 without VNNI saturates on the sum of two full products.
@@ -33,23 +35,22 @@ def converted(form: OnnxForm, images: torch.Tensor) -> bytes:
     return quantised(form.graph(), examples).SerializeToString()
 
 
-def int8_engine(form: OnnxForm, graph: bytes) -> Engine:
-    def runners(network: Network, device: torch.device, layer: str, most: int) -> list[Runner]:
-        session, size = session_for(graph, torch.get_num_threads() // most), form.batch_size
-        name = session.get_inputs()[0].name
-
-        def run(images: np.ndarray) -> Arrays:
-            return form.after(session.run(None, {name: np.ascontiguousarray(images)}))
-
-        return [lambda batch: in_allowed_batches(run, form.before(batch), size, size)] * most
-
-    return Engine("int8", runners, hashlib.sha256(graph).hexdigest()[:16])
+def int8_engine(graph: bytes) -> Engine:
+    return Engine("int8", partial(_runners, graph), hashlib.sha256(graph).hexdigest()[:16])
 
 
-def session_for(graph: bytes, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+def _runners(
+    graph: bytes, network: Any, device: torch.device, layer: str, most: int
+) -> list[Runner]:
+    example = torch.tensor(blank_input(network.resize, network.channels)).permute(2, 0, 1)[None]
+    form: OnnxForm = network.onnx_form(layer, example)
+    session, size = session_for(graph, torch.get_num_threads() // most), form.batch_size
+    name = session.get_inputs()[0].name
+
+    def run(images: np.ndarray) -> Arrays:
+        return form.after(session.run(None, {name: np.ascontiguousarray(images)}))
+
+    return [lambda batch: in_allowed_batches(run, form.before(batch), size, size)] * most
 
 
 def quantised(model: Any, examples: Iterable[np.ndarray]) -> Any:

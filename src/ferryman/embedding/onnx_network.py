@@ -5,14 +5,13 @@ import copy
 import hashlib
 import json
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ferryman.core.errors import FerrymanError, cause_of, missing_extra
+from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.embedding import outputs
 from ferryman.embedding.exported_files import exported_classes, exported_format
 from ferryman.embedding.network import (
@@ -43,8 +42,6 @@ def open_onnx(spec: NetworkSpec, role: Role) -> Network | None:
     path = Path(spec.text)
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return None
-    if not all(map(find_spec, ("onnx", "onnxruntime"))):
-        raise missing_extra("An ONNX file", "onnx")
     spec.refuse_weights()
     try:
         return OnnxNetwork(path, spec, role)

@@ -49,14 +49,28 @@ def program_bytes(
 
 def onnx_graph(module: nn.Module, example: Tensor) -> Any:
     """Export a module to ONNX for this one input shape, so that shapes become constants."""
+    try:
+        return traced_graph(module, example)
+    except Exception:
+        with quiet_exporter(), torch.no_grad():
+            inputs = (example.contiguous(),)
+            return torch.onnx.export(module.eval(), inputs, dynamo=True, verbose=False).model_proto  # type: ignore[union-attr]
+
+
+def traced_graph(module: nn.Module, example: Tensor, fold_constants: bool = True) -> Any:
+    """By the older exporter, which is five times as quick but knows fewer networks."""
     import onnx
 
-    module, inputs, file = module.eval(), (example.contiguous(),), io.BytesIO()
+    file: Any = io.BytesIO()
     with quiet_exporter(), torch.no_grad():
-        try:  # The older exporter is five times as quick, but knows fewer networks.
-            torch.onnx.export(module, inputs, file, opset_version=20, dynamo=False)  # type: ignore[arg-type]
-        except Exception:
-            return torch.onnx.export(module, inputs, dynamo=True, verbose=False).model_proto  # type: ignore[union-attr]
+        torch.onnx.export(
+            module.eval(),
+            (example.contiguous(),),
+            file,
+            opset_version=20,
+            dynamo=False,
+            do_constant_folding=fold_constants,
+        )
     return onnx.load_from_string(file.getvalue())
 
 

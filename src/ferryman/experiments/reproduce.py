@@ -86,7 +86,9 @@ class ReproduceResult(Result):
 def reproduce(
     name: Annotated[str, Option(_NAME_HELP, "NAME")],
     *,
-    data: Annotated[PathLike, o.path_option("The folder that holds the data sets.", "DIR")],
+    data: Annotated[
+        PathLike, o.path_option("The folder that holds the data sets.", "DIR", address="copied")
+    ],
     out: Annotated[PathLike, o.path_option("The folder for the results and the encoders.", "DIR")],
     scale: Annotated[str, Option(_SCALE_HELP, "NAME")] = "cpu",
     dry_run: Annotated[bool, Option("Print how much training is needed, and stop.")] = False,

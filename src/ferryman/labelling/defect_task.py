@@ -91,7 +91,7 @@ class DefectTask(Task):
         self, data: ImagesOrEmbeddings, images: ImageSet, may_be_quick: bool
     ) -> Embeddings:
         self._store = PatchStore.of(images.with_columns(data.samples.columns), self.embedder)
-        return self._store.means.with_labels(np.full(len(self._store.means), -1), [])
+        return self._store.means.without_labels()
 
     def learner(self, data: Embeddings, groups: str, reserve: list[int]) -> DefectLearner:
         seed = self.embedder.settings.seed

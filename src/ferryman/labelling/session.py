@@ -37,7 +37,7 @@ def open_pool(
     file = LabelFile(labels, opened.ids, settings.label_column, root_of(opened))
     pairs = zip(opened.ids, opened.labels.tolist(), strict=True)
     own = {image: opened.class_names[label] for image, label in pairs if label >= 0}
-    return opened.with_labels(np.full(len(opened), -1), []).with_columns(file.columns), images, own
+    return opened.without_labels().with_columns(file.columns), images, own
 
 
 def open_with_images(

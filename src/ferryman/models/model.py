@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from ferryman.core.addresses import Address, Place, place_of
 from ferryman.core.composite import Composite
 from ferryman.core.embedding_files import holds_embeddings
 from ferryman.core.embeddings import Embeddings
@@ -130,12 +131,18 @@ class Model(ABC):
         if isinstance(embedded := getattr(given, "data", None), Embeddings):
             return embedded
         if isinstance(given, str | os.PathLike):
-            if not (Path(given).is_dir() or holds_embeddings(Path(given))):
+            if _is_one_image(place_of(given)):
                 return given
             with silenced():
                 source = Source(given, label_use=LabelUse.UNREAD)
                 return open_sources(Settings(), source, model=self.provenance)[0]
         return given
+
+
+def _is_one_image(place: Place) -> bool:
+    if isinstance(place, Address):
+        return place.suffix.lower() not in (".npz", ".parquet") and place.is_file()
+    return not (place.is_dir() or holds_embeddings(place))
 
 
 def ids_of(images: Any, n: int) -> list[str]:

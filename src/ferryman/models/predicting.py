@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, compress
@@ -26,7 +27,7 @@ from ferryman.models.predictions import Predictions
 from ferryman.models.predictor import Batch, Predictor
 from ferryman.stats.intervals import Rate, wilson
 
-_MOST_PROBABILITIES_KEPT = 20_000_000
+MOST_PROBABILITIES_KEPT = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,22 @@ class Scored:
     recall: dict[str, Rate]
 
 
-def predict_all(predictor: Predictor, data: ImagesOrEmbeddings, out: Path | None) -> Scored:
-    """The rows are written to `out` batch by batch."""
-    first = next(batches := predictor.predictions(data))
+def predict_all(
+    predictor: Predictor,
+    data: ImagesOrEmbeddings,
+    batches: Iterator[Batch],
+    out: Path | None,
+    is_stored: bool,
+) -> Scored:
+    """The rows are written to `out` batch by batch. With `is_stored`, fewer are kept in memory."""
+    first = next(batches)
     classes, parts = first.predictions.classes, []
     scorer = _Scorer(predictor.with_own_classes(data, classes), classes)
     names_engine = predictor.embedder.settings.fast or first.engine != EXACT_ENGINE
     present = first.predictions.review is not None, scorer.active, names_engine
     columns = COLUMNS if first.predictions.scores is None else DEFECT_COLUMNS
     header = [*columns, *compress(OPTIONAL_COLUMNS, present)]
-    too_many = out is not None and len(data) * len(classes) > _MOST_PROBABILITIES_KEPT
+    too_many = is_stored and len(data) * len(classes) > MOST_PROBABILITIES_KEPT
     with prediction_rows(out, header) if out else nullcontext(None) as write:
         for batch in chain([first], batches):
             found = batch.predictions
@@ -76,10 +83,15 @@ def _columns(found: Predictions) -> list[list]:
 
 
 def predict_by_group(
-    predictor: Predictor, data: ImagesOrEmbeddings, rule: Rule, out: Path | None, seed: int
+    predictor: Predictor,
+    data: ImagesOrEmbeddings,
+    batches: Iterator[Batch],
+    rule: Rule,
+    out: Path | None,
+    seed: int,
 ) -> tuple[Scored, list[GroupShares]]:
     """As `predict_all`, but `out` gets one row per group."""
-    scored = predict_all(predictor, data, None)
+    scored = predict_all(predictor, data, batches, None, False)
     if not predictor.confusion and scored.predictions.scores is None:
         warn(
             f"The errors of {predictor.name} are not known, so the shares are those of its "

@@ -40,7 +40,7 @@ class Predictions:
     maps : sequence of ndarray, or None
         For defects, each image's heat map, with the image's height and width, on the scale of the
         scores. For a map, each pixel is 1 + its class's position in `classes`, and 0 where there is
-        no data. `predict` gives those only with `maps`.
+        no data. `predict` gives those only with `maps`, and gives no heat maps if it runs in parts.
     boxes : list of list of tuple, or None
         For defects, the left, top, right and bottom of each unusual region of a failed image, in
         its pixels. The worst region comes first.

@@ -34,6 +34,11 @@ class Predictor:
         self.independent = False  # Whether the features come from another network than the logits.
         self.network: Network | None = None  # The classifier, if it takes images itself.
 
+    @property
+    def running(self) -> Embedder:
+        """The embedder that `predictions` runs."""
+        return self.embedder
+
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         """The features of each, with this classifier's logits."""
         return self.embedder.embed_all(*opened)

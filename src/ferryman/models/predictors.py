@@ -1,5 +1,6 @@
 """The classifier that `--model` names, together with the encoder whose features go with it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ from ferryman.data.origin import images_of
 from ferryman.embedding.embedder import Embedder, collect
 from ferryman.embedding.network import Arrays, NetworkSpec, Role
 from ferryman.embedding.outputs import class_names
+from ferryman.embedding.stored_graph import embedded_by_graph
 from ferryman.models.class_model import ClassModel
 from ferryman.models.defects.model import DefectModel
 from ferryman.models.defects.predictor import DefectPredictor
@@ -46,6 +48,7 @@ from ferryman.models.tags.predictor import TagPredictor, estimator_tag_logits
 from ferryman.models.training_record import UNSEEN
 from ferryman.stats.vectors import row_blocks
 
+_MOST_WITHOUT_TORCH = 100  # For more, a GPU or the cache may save more time than torch takes.
 STAND_INS = {
     "logits": "the logits in the embedding files",
     "nearest-mean": "the nearest source mean, a stand-in since no model was given",
@@ -144,12 +147,25 @@ class _OnEmbeddings(Predictor):
             self._check_record(data)
         return [self.audited(data.with_logits(*self._all_logits(data))) for data in embedded]
 
+    def answered(self, opened: ImagesOrEmbeddings) -> Embeddings:
+        return self.scored(self._quickly_embedded(opened))[0]
+
+    def _quickly_embedded(self, data: ImagesOrEmbeddings) -> ImagesOrEmbeddings:
+        """The embeddings of a few images, if they can be had sooner than torch would load."""
+        embedder, settings = self.embedder, self.embedder.settings
+        folder = self.stored.encoder_folder if self.stored and embedder.known_as else None
+        if not (folder and isinstance(data, ImageSet)) or len(data) > _MOST_WITHOUT_TORCH:
+            return data
+        if "torch" in sys.modules or settings.device not in (None, "auto", "cpu") or settings.fast:
+            return data
+        return embedded_by_graph(folder, data, embedder.meta, settings.skip_unreadable) or data
+
     def audited(self, data: Embeddings) -> Embeddings:
         return data.unrefined if isinstance(self.stored, ClassModel) else data
 
     def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
         self._require_encoder(opened)
-        for batch in self._batches(self._refinable(opened)):
+        for batch in self._batches(self._quickly_embedded(self._refinable(opened))):
             found = Predictions._of(batch.ids, *merged(self._logits(batch), self._classes))
             if isinstance(self.stored, ClassModel):
                 found = self.stored._flagged(found, batch.embeddings)
@@ -210,6 +226,10 @@ class _OnImages(Predictor):
         super().__init__(embedder, classifier.network.name)
         self._classifier, self._labelled, self.network = classifier, labelled, classifier.network
         self.independent = embedder is not classifier
+
+    @property
+    def running(self) -> Embedder:
+        return self._classifier
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         pictured = [self._images(data) for data in opened]

@@ -15,6 +15,7 @@ from ferryman.core.labels import class_name
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import claim_folder, is_arrays, json_with, png_titled
 from ferryman.data import origin
+from ferryman.embedding.stored_graph import GRAPH_FILE, is_stored_graph, write_graph
 from ferryman.models.class_model import CLASSIFIER_FILE, ERRORS_FILE, ClassModel
 from ferryman.models.defects.model import DETECTOR_FILE, DefectModel
 from ferryman.models.maps.model import MAP_FILE, MapModel
@@ -39,6 +40,7 @@ OWN_FILES = {
     REVIEW_FILE: png_titled(REVIEW_TITLE),
     _ENCODER_FILES[0]: json_with("architecture", "preprocessing"),
     _ENCODER_FILES[1]: is_arrays,
+    GRAPH_FILE: is_stored_graph,
 }
 
 
@@ -85,6 +87,8 @@ def save_model(
             from ferryman.encoders.storage import save_encoder
 
             save_encoder(encoder, staged)
+            if isinstance(model, ClassModel | TagModel) and model.layer == "backbone":
+                write_graph(encoder, staged)
 
 
 def stored_model(given: Any) -> Model | None:

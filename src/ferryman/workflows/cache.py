@@ -1,5 +1,6 @@
 """`cache`: list or clear the pixels and embeddings kept on disk."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -69,7 +70,7 @@ def cache(
     *,
     quiet: Quiet = False,
 ) -> CacheResult:
-    """List or clear the embeddings and decoded images kept on disk.
+    """List or clear the embeddings, decoded images and downloads kept on disk.
 
     The environment variable FERRYMAN_CACHE chooses the folder. FERRYMAN_CACHE_MB limits the
     size of the cached embeddings. The default is 2,048 MB, and 0 turns their caching off.
@@ -96,6 +97,12 @@ def cache(
             result.entries.append(found)
         else:
             warn(f"{entry.folder} was not removed, because another command is writing it.")
+    for kind in ("downloads", "uploads"):
+        files = [file for file in (result.folder / kind).rglob("*") if file.is_file()]
+        if size := sum(file.stat().st_size for file in files):
+            result.entries.append(CachedSet("remote files", None, None, size, kind))
+        if action == "clear":
+            shutil.rmtree(result.folder / kind, ignore_errors=True)
     if cache_path().exists():
         held = (file := CacheFile()).contents()
         if action == "list" or file.clear():

@@ -1,16 +1,14 @@
 """`embed`: images to embeddings."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack, cast
 
+from ferryman.core.addresses import Place
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.options import Option, PathLike
-from ferryman.core.progress import silenced
 from ferryman.core.results import NOT_IN_JSON, Result, Table
 from ferryman.core.settings import FastOptions, Settings
-from ferryman.core.warnings import collected, warn
 from ferryman.workflows import options as o
 from ferryman.workflows.verb import verb
 
@@ -33,10 +31,11 @@ class EmbedResult(Result):
     fingerprint : str
         A digest of the weights, the preprocessing and the layer. Only embeddings with the same
         fingerprint can be compared.
-    out : Path or None
-        The file that was written, if any.
+    out : Path, str or None
+        The file or folder that was written, if any. An address is a string.
     data : Embeddings
-        Everything that the file holds, such as `ids`, `labels` and `class_names`.
+        Everything that it holds, such as `ids`, `labels` and `class_names`. After a job that ran in
+        parts, this and `embeddings` are read from `out` when they are first used.
     engine : {'float32', 'int8', 'float16'}
         The precision that the network ran in.
     """
@@ -44,9 +43,19 @@ class EmbedResult(Result):
     n: int
     dim: int
     fingerprint: str
-    out: Path | None
-    data: "Embeddings" = field(metadata=NOT_IN_JSON)
+    out: Path | str | None
+    _data: "Embeddings | Place" = field(repr=False, metadata=NOT_IN_JSON)
     engine: str = "float32"
+
+    @property
+    def data(self) -> "Embeddings":
+        from ferryman.data.sources import embeddings_at
+
+        if isinstance(place := self._data, Place):
+            if (found := embeddings_at(place)) is None:
+                raise FerrymanError(f"{place} no longer holds embeddings. Embed the images again.")
+            self._data = found
+        return cast("Embeddings", self._data)
 
     @property
     def embeddings(self) -> "np.ndarray":
@@ -63,7 +72,14 @@ def embed(
     *,
     encoder: Annotated[Any, o.encoder_option("Default: DINOv2.")] = None,
     out: Annotated[
-        PathLike | None, o.path_option("An .npz or .parquet file to write.", "FILE", required=True)
+        PathLike | None,
+        o.path_option(
+            "An .npz or .parquet file to write, or a folder for parquet parts. It can be an "
+            "address such as s3://bucket/embeddings/.",
+            "PATH",
+            required=True,
+            address="kept",
+        ),
     ] = None,
     image_size: o.ImageSize = None,
     layer: o.Layer = "backbone",
@@ -72,6 +88,7 @@ def embed(
         Option("Also embed this many views per image. All but the first are random.", "N", least=0),
     ] = 0,
     devices: o.Devices = 1,
+    ray: o.Ray = None,
     labels: o.Labels = None,
     split: o.Split = None,
     domain: o.Domain = None,
@@ -93,51 +110,31 @@ def embed(
     >>> ferryman.embed("photos", encoder="run", out="photos.npz").embeddings.shape
     (36, 256)
     """
-    import numpy as np
-
-    from ferryman.core.embedding_files import claim_embeddings, save_embeddings
-    from ferryman.core.embeddings import engine_of, joined
-    from ferryman.data.origin import with_origin
+    from ferryman.core.embedding_files import claim_embeddings
     from ferryman.data.sources import Source, open_images
-    from ferryman.embedding.embedder import Embedder, collect
+    from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import provenance_of
-    from ferryman.embedding.store import job_of, store_beside
-    from ferryman.encoders.devices import choose_device
-    from ferryman.training import distributed
+    from ferryman.workflows.jobs.embedding import embedded_in_parts
+    from ferryman.workflows.jobs.on_ray import settings_for
+    from ferryman.workflows.jobs.output import Output
+    from ferryman.workflows.jobs.shards import embedded_in_shards, is_launched
 
-    settings, out = Settings(**shared), None if out is None else Path(out)
-    if out:
-        claim_embeddings(out, overwrite, [data, encoder, labels])
-    chosen = choose_device(settings.device)
-    distributed.group_size(devices, chosen)
-    with (
-        distributed.start_group(1, chosen) as group,
-        silenced(not group.is_main),
-        ExitStack() as stack,
-    ):
-        here = replace(settings, device=str(group.device)) if group.size > 1 else settings
-        embedder = Embedder(encoder, here, image_size, layer, devices=devices)
-        source = Source(data, labels, split, domain)
-        (images,) = open_images(settings, source, encoder=provenance_of(encoder))
-        if len(images) < group.size:
-            raise FerrymanError(
-                f"{images.name} has fewer images than there are processes. Use fewer processes."
-            )
-        embedder.settle_engine(images)  # On the whole set, so that all processes agree.
-        own = images.take(np.arange(len(images))[group.shard(len(images))])
-        (shard,) = embedder.prepare(own, n_views=[n_views])
-        store = None
-        if out:
-            made_by = embedder.inference.engine.written_into(embedder.meta)
-            job = job_of(shard.fingerprint, made_by, settings.seed, n_views, *shard.images.ids)
-            store = stack.enter_context(store_beside(out, group.rank, len(shard.images), job))
-        embedded = embedder.wrap(collect(shard, store), shard.images)
-        if group.size > 1 and (shards := group.gather_objects((embedded, collected()))):
-            embedded = joined([each for each, _ in shards])
-            warn(*(warning for _, noticed in shards for warning in noticed))
-        if out and group.is_main:
-            save_embeddings(with_origin(embedded, images, out), out)
-        group.all_max(0)  # No progress is dropped before the file is whole.
-    embedded = with_origin(embedded, images, None)
-    fingerprint, engine = embedded.meta["fingerprint"], engine_of(embedded.meta)
-    return EmbedResult(len(embedded), embedded.width, fingerprint, out, embedded, engine)
+    settings = Settings(**shared)
+    here = settings_for(ray, out, settings, devices)
+    inputs = [data, encoder, labels]
+    output = None if out is None else Output(out, overwrite, inputs, claim_embeddings, True)
+    source = Source(data, labels, split, domain)
+    (images,) = open_images(settings, source, encoder=provenance_of(encoder))
+
+    def embedder_with(settings: Settings) -> Embedder:
+        return Embedder(encoder, settings, image_size, layer, devices=devices)
+
+    if output and (ray or output.folder or (output.needs_parts(len(images)) and not is_launched())):
+        embedder = embedder_with(here)
+        n, dim, meta = embedded_in_parts(images, embedder, settings, n_views, output, ray)
+        found: Embeddings | Place = output.place.absolute()
+    else:
+        found = embedded_in_shards(images, embedder_with, settings, n_views, devices, output)
+        n, dim, meta = len(found), found.width, found.meta
+    shown, engine = output.shown if output else None, meta.get("engine", "float32")
+    return EmbedResult(n, dim, meta["fingerprint"], shown, found, engine)

@@ -32,10 +32,11 @@ WITHOUT_MODEL = (
 
 
 def data_option(text: str, metavar: str = "DATA", **more: Any) -> Option:
-    return Option(text, metavar, _DATA, _IN_PYTHON, **more)
+    return Option(text, metavar, _DATA, _IN_PYTHON, address="kept", **more)
 
 
 def path_option(text: str, metavar: str, **more: Any) -> Option:
+    more.setdefault("address", "refused")
     return Option(text, metavar, "path", **more)
 
 
@@ -53,7 +54,12 @@ def labels_option(more: str = "", **others: Any) -> Option:
     return Option(text.strip(), "FILE", "path or sequence", in_python, **others)
 
 
-Data = Annotated[Any, data_option("The folder, archive or data file to read.")]
+Data = Annotated[
+    Any,
+    data_option(
+        "The folder, archive or data file to read, on disk or at an address such as s3://."
+    ),
+]
 Labels = Annotated[Any, labels_option()]
 Split = Annotated[
     str | None, Option("The split of {role} to read, such as train or test, or all.", "NAME")
@@ -95,6 +101,15 @@ Overwrite = Annotated[
     bool, Option("Replace existing output files, even ones that this command did not write.")
 ]
 Devices = Annotated[int, Option("The number of devices to use on this machine.", "N")]
+Ray = Annotated[
+    str | None,
+    Option(
+        "Run on a Ray cluster: auto for the one that this machine belongs to, HOST:PORT, or local "
+        "to start one here.",
+        "ADDRESS",
+        address="kept",
+    ),
+]
 AugmentedViews = Annotated[
     int,
     Option("The number of augmented views per image, for the augmented-mean probe.", "N", least=1),
@@ -112,7 +127,11 @@ ModelSize = Annotated[
 ]
 Weights = Annotated[
     PathLike | None,
-    path_option("A .safetensors or .pth file with the weights for timm:ARCHITECTURE.", "FILE"),
+    path_option(
+        "A .safetensors or .pth file with the weights for timm:ARCHITECTURE.",
+        "FILE",
+        address="copied",
+    ),
 ]
 Classes = Annotated[
     Any,

@@ -18,7 +18,12 @@ def predict(
     model: Annotated[Any, o.model_option("The classifier.")],
     out: Annotated[
         PathLike | None,
-        o.path_option("The CSV file to write. Without it, only a summary is shown.", "FILE"),
+        o.path_option(
+            "The CSV file to write, or a folder for parquet parts if it ends with /. It can be an "
+            "address such as s3://bucket/predictions/. Without it, only a summary is shown.",
+            "PATH",
+            address="kept",
+        ),
     ] = None,
     by: Annotated[
         str | None,
@@ -56,6 +61,7 @@ def predict(
     std: o.Std = None,
     image_size: o.ModelSize = None,
     labels: Annotated[Any, o.labels_option("They are used only to measure the accuracy.")] = None,
+    ray: o.Ray = None,
     split: o.Split = None,
     domain: o.Domain = None,
     overwrite: o.Overwrite = False,
@@ -86,17 +92,32 @@ def predict(
     from ferryman.data.sources import LabelUse, Source
     from ferryman.embedding.network import NetworkSpec
     from ferryman.models.prediction_files import claim_predictions
+    from ferryman.workflows.jobs.on_ray import settings_for
+    from ferryman.workflows.jobs.output import Output
     from ferryman.workflows.tasks import task_of, with_task
     from ferryman.workflows.tasks.base import ModelRequest, PredictRequest
 
-    settings, out = Settings(**shared), None if out is None else Path(out)
-    if out:
-        claim_predictions(out, overwrite, [data, model, encoder, weights, classes, labels])
+    settings, inputs = Settings(**shared), [data, model, encoder, weights, classes, labels]
+    here = settings_for(ray, out, settings)
+    output = None if out is None else Output(out, overwrite, inputs, claim_predictions, bool(ray))
     spec = NetworkSpec.of(model, weights=weights, classes=classes, mean=mean, std=std)
     use = LabelUse.UNREAD if settings.label_column is None else LabelUse.ASIDE
     source, named = Source(data, labels, split, domain, label_use=use), task_of(spec, task)
+    maps_scenes = named == "map" or (named in (None, "classes") and maps)
     if zoom is not None and not (named == "map" or (named == "classes" and maps)):
         raise FerrymanError("--zoom applies only to maps of scenes. Leave it out.")
-    using = ModelRequest(spec, encoder, settings, image_size)
-    request = PredictRequest(source, out, by, None if maps is None else Path(maps), zoom, overwrite)
-    return with_task(named, lambda chosen: chosen.predict(using, request), source, settings)
+    if maps_scenes and (ray or (output and output.folder)):
+        raise FerrymanError(
+            "Maps of scenes are made on this machine, and their areas go into one CSV file. Leave "
+            "out --ray, and give a file as --out."
+        )
+    using, folder = (
+        ModelRequest(spec, encoder, here, image_size),
+        None if maps is None else Path(maps),
+    )
+    request = PredictRequest(source, output, by, folder, zoom, overwrite, ray, settings)
+    result = with_task(named, lambda chosen: chosen.predict(using, request), source, settings)
+    if output:
+        output.finish()
+        result.out = output.shown
+    return result

@@ -27,8 +27,8 @@ class PredictResult(Result):
     ----------
     classifier_name : str
         The classifier that was run.
-    out : Path or None
-        The CSV file, if one was written.
+    out : Path, str or None
+        The CSV file or the folder of parts, if one was written. An address is a string.
     n : int
         The number of images that were classified.
     n_novel : int or None
@@ -73,7 +73,7 @@ class PredictResult(Result):
     """
 
     classifier_name: str
-    out: Path | None
+    out: Path | str | None
     n: int
     n_novel: int | None
     classes: dict[str, int]

@@ -169,7 +169,6 @@ def refine(
     >>> better.n, better.kept
     (36, 'refined')
     """
-    import numpy as np
 
     from ferryman.data.groups.finding import check_groups
     from ferryman.data.images import concatenate
@@ -221,7 +220,7 @@ def refine(
         images = concatenate(sets, " + ".join(source.name for source in sources))
         check_groups(plan.groups or groups, images.samples, images.name)
         if not reads_labels:
-            images = images.with_labels(np.full(len(images), -1), [])
+            images = images.without_labels()
         if plan.windows is None:
             plan = replace(plan, windows=not (stored or plan.resize) and are_scenes(images))
         if plan.windows:

@@ -5,10 +5,11 @@ import textwrap
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
-from ferryman.core.errors import RunFailedError, is_out_of_memory
+from ferryman.core.addresses import Address, is_address
+from ferryman.core.errors import FerrymanError, RunFailedError, is_out_of_memory
 from ferryman.core.options import Option
 from ferryman.core.progress import silenced
 from ferryman.core.settings import Settings
@@ -52,13 +53,18 @@ def verb(example: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
         @wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
             try:
-                signature.bind(*args, **kwargs)
+                bound = signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{function.__name__}() {error}") from None
             for name in kwargs:
                 options[name].check(name, kwargs[name])
             with silenced(bool(kwargs.get("quiet"))), collecting():
-                return _with_resources_explained(lambda: function(*args, **kwargs))
+                return _with_resources_explained(partial(call, bound))
+
+        def call(bound: inspect.BoundArguments) -> R:
+            for name, value in bound.arguments.items():
+                bound.arguments[name] = _localised(name, options[name], value)
+            return function(*bound.args, **bound.kwargs)
 
         signature = _flat_signature(function)
         vars(run).update(__signature__=signature, example=example)
@@ -69,6 +75,22 @@ def verb(example: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
         return run
 
     return decorate
+
+
+def _localised(name: str, option: Option, value: Any) -> Any:
+    """The value, with a copy on disk in place of an address that the verb cannot read itself."""
+    if option.repeats and isinstance(value, list | tuple):
+        return type(value)(_localised(name, option, each) for each in value)
+    if option.address == "kept" or not is_address(value):
+        return value
+    if option.address == "refused":
+        raise FerrymanError(
+            f"{option.metavar} is an address, but this command writes only to its own machine. "
+            "Give a path, and copy the result to the address afterwards."
+        )
+    from ferryman.data.downloads import local_copy
+
+    return str(local_copy(Address.of(value)))
 
 
 def _with_resources_explained(work: Callable[[], R]) -> R:

@@ -4,11 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ferryman.core.composite import Composite
 from ferryman.core.errors import listed
 from ferryman.data.containers import Container
 from ferryman.data.decoding import ToDecode, raster_of
+from ferryman.data.images import Unread
 from ferryman.data.layouts.common import base_name, ending, fetch_file, parent
 from ferryman.data.rasters.from_array import BandFiles
 from ferryman.data.rasters.raster import UnreadableImageError
@@ -33,7 +35,11 @@ class _BandStack:
     files: dict[_Band, str]
     bands: tuple[_Band, ...]
 
-    def fetch(self, container: Container) -> BandFiles:
+    def unread(self, container: Container) -> Unread:
+        files = [*self.files.values()]
+        return Unread(partial(self._fetch, container), container, files, container.is_remote)
+
+    def _fetch(self, container: Container) -> BandFiles:
         if odd := self.files.keys() ^ set(self.bands):
             bands = listed(name for _, name in sorted(odd))
             raise UnreadableImageError(

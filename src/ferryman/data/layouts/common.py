@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from ferryman.core.addresses import StorageError
 from ferryman.core.columns import constant, overlay, stack_rows
 from ferryman.core.errors import FerrymanError, counted
 from ferryman.core.labels import UNLABELLED, named_labels
@@ -16,8 +19,8 @@ from ferryman.core.warnings import warn
 from ferryman.data.archives import mapped_bytes
 from ferryman.data.containers import Container
 from ferryman.data.decoding import is_recognised
-from ferryman.data.images import ImageSet, concatenate
-from ferryman.data.limits import BYTES_PER_IMAGE_FILE, check_table_size
+from ferryman.data.images import ImageSet, Unread, concatenate
+from ferryman.data.limits import check_table_size
 from ferryman.data.rasters.from_array import FloatsTo255
 from ferryman.data.rasters.raster import UnreadableImageError
 from ferryman.data.selection import ColumnRule, Selection, split_in
@@ -50,29 +53,39 @@ def base_name(name: str) -> str:
     return name[name.rfind("/") + 1 :]
 
 
-def is_image(container: Container, name: str) -> bool:
-    """Whether a file is an image, by its ending if that is a known one, else by its content."""
-    if (kind := ending(name)) in IMAGE_ENDINGS or kind in _OTHER_ENDINGS:
-        return kind in IMAGE_ENDINGS
+def image_names(container: Container) -> list[str]:
+    """The files that are images, by their ending if that is a known one, else by their content."""
+    known = IMAGE_ENDINGS | _OTHER_ENDINGS
+    doubtful = [name for name in container.names if ending(name) not in known]
+    recognised = {*compress(doubtful, container.each(partial(_holds_image, container), doubtful))}
+    return [name for name in container.names if ending(name) in IMAGE_ENDINGS or name in recognised]
+
+
+def _holds_image(container: Container, name: str) -> bool:
     try:
         with container.open(name) as file:
+            if container.is_remote:  # A failed request must not pass for a file of another kind.
+                file.read(1)
+                file.seek(0)
             return base_name(name) != "DICOMDIR" and is_recognised(file)
     except OSError:
         return not PurePosixPath(name).suffix  # Perhaps a broken link to a class folder.
 
 
 def fetch_file(container: Container, name: str) -> bytes | Path:
-    """The path of an image file, or its bytes if it is inside an archive."""
-    if path := container.local_path(name):
-        return path
+    """The path of an image file, or its bytes if it is not on disk."""
     try:
-        if container.size(name) > BYTES_PER_IMAGE_FILE:
-            raise ValueError(f"it is over the limit of {BYTES_PER_IMAGE_FILE:,} bytes")
-        return container.read(name)
+        return container.image(name)
+    except StorageError:
+        raise
     except KeyError:
         raise UnreadableImageError("the archive does not hold it") from None
     except Exception as error:  # Each compression method has errors of its own.
         raise UnreadableImageError(str(error)) from error
+
+
+def unread_file(container: Container, name: str) -> Unread:
+    return Unread(partial(fetch_file, container, name), container, [name], container.is_remote)
 
 
 def from_stack(source: str, pixels: np.ndarray, labels: Any = None, names: Any = None) -> ImageSet:

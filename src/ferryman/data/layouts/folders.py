@@ -8,8 +8,9 @@ from ferryman.core.columns import Columns, take_rows, text_column
 from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.labels import encode_labels
 from ferryman.core.samples import Samples
-from ferryman.data.containers import Container, Folder
-from ferryman.data.decoding import RawImage, Stored
+from ferryman.data.archives import Archive
+from ferryman.data.containers import Container
+from ferryman.data.decoding import Stored
 from ferryman.data.folder_names import (
     Folders,
     is_wrapper,
@@ -17,9 +18,9 @@ from ferryman.data.folder_names import (
     unwrapped,
 )
 from ferryman.data.groups.names import are_numbered_sources
-from ferryman.data.images import ImageSet
+from ferryman.data.images import ImageSet, Unread
 from ferryman.data.layouts.band_files import band_stacks
-from ferryman.data.layouts.common import fetch_file, is_image
+from ferryman.data.layouts.common import fetch_file, image_names, unread_file
 from ferryman.data.layouts.masks import MaskFinder, masks_among
 from ferryman.data.selection import ColumnRule, Selection, split_called
 
@@ -32,7 +33,7 @@ def read_with_names(
     container: Container, selection: Selection, files: list[str] | None = None
 ) -> tuple[ImageSet | None, list[str]]:
     """The images, and the name of each in the container. By default the `files` are found here."""
-    names = files or [name for name in container.names if is_image(container, name)]
+    names = files or image_names(container)
     if not names:
         return None, []
     masks = set() if selection.every_file else masks_among(container, names)
@@ -41,9 +42,9 @@ def read_with_names(
     container.used.update(masks, (f for s in stacks.values() for f in s.files.values()))
     container.used.update(names := sorted(stacks) or names)
 
-    def fetch(row: int) -> RawImage:
+    def fetch(row: int) -> Unread:
         name = names[row]
-        return stacks[name].fetch(container) if stacks else fetch_file(container, name)
+        return stacks[name].unread(container) if stacks else unread_file(container, name)
 
     wrapper = _wrapper(container, names)
     paths: dict[str, Folders] = {}  # Shared between files, to save memory.
@@ -116,7 +117,7 @@ def _warnings(plain: dict[Folders, Folders], classes: list[str], selection: Sele
 def _wrapper(container: Container, names: list[str]) -> str:
     """The folder that an archive was made from, which is not part of the ids."""
     top = names[0].partition("/")[0] + "/"
-    wraps = not isinstance(container, Folder) and all(name.startswith(top) for name in names)
+    wraps = isinstance(container, Archive) and all(name.startswith(top) for name in names)
     return top if wraps and not split_called(top[:-1]) else ""
 
 

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from ferryman.core.addresses import StorageError
 from ferryman.core.columns import (
     Columns,
     LazyColumns,
@@ -23,9 +25,9 @@ from ferryman.core.labels import encode_labels, named_labels
 from ferryman.core.samples import Samples
 from ferryman.core.tags import TAG_COLUMNS
 from ferryman.core.warnings import collecting, warn
-from ferryman.data.containers import Container
-from ferryman.data.decoding import RawImage
-from ferryman.data.images import ImageSet
+from ferryman.data.containers import Container, reopened
+from ferryman.data.decoding import Stored
+from ferryman.data.images import ImageSet, Unread
 from ferryman.data.layouts.common import (
     base_name,
     ending,
@@ -49,14 +51,14 @@ def read_parquet(container: Container, selection: Selection) -> ImageSet | None:
         names = container.names
     names = [name for name in names if base_name(name) != "metadata.parquet"]
     if len(container.names) > 1:  # A table of labels or embeddings must not hide the images.
-        tables = [name for name in names if _is_plain_table(container, name)]
+        tables = {*compress(names, container.each(partial(_is_plain_table, container), names))}
         names = [name for name in names if name not in tables]
     if not names:
         return None
     container.used.update(names)
     if len(names) > 1 or selection.split:
         names = selection.pick_files(names)
-    shards = {name: _Shard(container, name) for name in names}
+    shards = dict(zip(names, container.each(partial(_Shard, container), names), strict=True))
     if by_file := len(names) > 1 and not all(
         "domain" in shard.columns for shard in shards.values()
     ):
@@ -84,6 +86,8 @@ def _is_plain_table(container: Container, name: str) -> bool:
     try:
         with container.open(name) as file:
             return not _image_columns(pq.read_schema(file))
+    except StorageError:
+        raise
     except Exception:  # Reading it as a shard will say what is wrong.
         return False
 
@@ -111,6 +115,8 @@ def _read_column(file: Any, features: dict[str, Any], source: str, name: str) ->
         if "list" in str((column := file.read([name])[name]).type):
             return _lists_as_json(column.to_pylist(), _class_names(features.get(name, {})))
         values = arrow_column(column)
+    except StorageError:
+        raise
     except Exception as error:  # This may come after hours of work, which it must not undo.
         warn(
             f"{source}: the column {name!r} cannot be read ({cause_of(error)}), and is left empty."
@@ -145,9 +151,12 @@ class _Shard:
 
         self._container, self._name = container, name
         try:
-            self._file = pq.ParquetFile(self._source(), buffer_size=2**20, pre_buffer=False)
+            at_a_time = 2**23 if container.is_remote else 2**20
+            self._file = pq.ParquetFile(self._source(), buffer_size=at_a_time, pre_buffer=False)
             header = (self._file.schema_arrow.metadata or {}).get(b"huggingface", b"{}")
             self._features = json.loads(header).get("info", {}).get("features", {})
+        except StorageError:
+            raise
         except Exception as error:
             raise FerrymanError(
                 f"{container.describe(name)} is not a readable parquet file ({error}). "
@@ -163,6 +172,9 @@ class _Shard:
         self._group, self._block_start = -1, 0
         self._block: Any = ()
         self._blocks: Iterator[Any] = iter(())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopened, (_Shard, self._container, self._name)
 
     def _source(self) -> Any:
         return self._container.local_path(self._name) or self._container.open(self._name)
@@ -232,7 +244,7 @@ class _Shard:
         samples = Samples.of(
             labels, classes, ids, self._other_columns([id_column, *used], selection.tag_column)
         )
-        return ImageSet(self._name, samples, self._fetch, warnings, _masks=self._fetch_mask)
+        return ImageSet(self._name, samples, self._unread, warnings, _masks=self._fetch_mask)
 
     def _other_columns(self, used: list[str], tag_column: str | None) -> Columns:
         schema = self._file.schema_arrow
@@ -258,11 +270,16 @@ class _Shard:
                     return path, list(map(str, ids))
         return "", list(map(str, range(n)))
 
-    def _fetch(self, row: int) -> RawImage:
+    def _unread(self, row: int) -> Unread:
+        return Unread(partial(self._fetch, row), self._container, [self._name])
+
+    def _fetch(self, row: int) -> Stored:
         try:
             cell = self._cell(row)
         except Exception as error:
             self._group = -1
+            if isinstance(error, StorageError):
+                raise
             raise UnreadableImageError(f"the parquet file is damaged ({error})") from error
         content, path = (
             (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)

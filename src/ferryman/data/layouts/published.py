@@ -19,14 +19,14 @@ from ferryman.data.layouts.arrays import load_array
 from ferryman.data.layouts.common import (
     base_name,
     class_list,
-    fetch_file,
     fixed_records,
     from_stack,
-    is_image,
+    image_names,
     join_parts,
     parent,
     splits_of,
     table_bytes,
+    unread_file,
 )
 from ferryman.data.layouts.safe_pickle import load_plain_pickle
 from ferryman.data.selection import Selection
@@ -133,7 +133,7 @@ def read_idx(container: Container, selection: Selection) -> ImageSet | None:
     """IDX files, as in MNIST and Fashion-MNIST, compressed or not."""
     named = [name for name in container.names if re.search(r"images[-.]idx[34]", base_name(name))]
     names = [name for name in named if name.removesuffix(".gz") == name or name[:-3] not in named]
-    if not names and len(container.names) == 1 and not is_image(container, container.names[0]):
+    if not names and len(container.names) == 1 and not image_names(container):
         names = (
             container.names if _is_idx_header(plain_start(container, container.names[0], 4)) else []
         )
@@ -214,7 +214,7 @@ def read_pacs_lists(container: Container, selection: Selection) -> ImageSet | No
     return ImageSet(
         selection.source,
         Samples.of(labels, classes, list(files), columns),
-        lambda i: fetch_file(container, names[i]),
+        lambda i: unread_file(container, names[i]),
         warnings,
     )
 

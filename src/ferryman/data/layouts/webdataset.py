@@ -20,12 +20,12 @@ from ferryman.data.layouts.common import (
     IMAGE_ENDINGS,
     base_name,
     ending,
-    fetch_file,
     join_parts,
     labels_if_readable,
     one_hot_columns,
     parent,
     splits_of,
+    unread_file,
 )
 from ferryman.data.selection import LABEL_WORDS, USUAL_COLUMNS, ColumnRule, Selection
 from ferryman.data.tables.label_columns import hot_classes
@@ -139,7 +139,7 @@ def _images(container: Container, samples: dict[str, _Fields], selection: Select
     return ImageSet(
         container.path.name,
         Samples.of(labels, classes, list(samples), others),
-        lambda i: fetch_file(container, files[i]),
+        lambda i: unread_file(container, files[i]),
         warnings,
     )
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ferryman.core.columns import Columns, fill_rows
+from ferryman.core.embedding_tables import blocks_of, write_tables
 from ferryman.core.errors import FerrymanError, cause_of, counted, listed
 from ferryman.core.labels import encode_labels, named_labels, without_numbers
+from ferryman.core.parts import PREDICTIONS, finished_parts, is_part_folder
 from ferryman.core.samples import Samples
 from ferryman.core.text import decode_text, not_unicode
 from ferryman.data.containers import Folder
@@ -34,12 +36,22 @@ _MOST_REMARKS = 2
 
 def label_bytes(path: Path) -> bytes:
     try:
+        if is_part_folder(path):
+            return _joined_predictions(path)
         check_table_size(path, path.stat().st_size, LABEL_FILE_BYTES)
         return path.read_bytes()
     except OSError as error:
         raise FerrymanError(
             f"The label file {path} cannot be read: {error.strerror}. Check the path."
         ) from error
+
+
+def _joined_predictions(folder: Path) -> bytes:
+    import pyarrow as pa
+
+    table = pa.Table.from_batches(blocks_of(finished_parts(folder, PREDICTIONS), ["id", "label"]))
+    write_tables(file := io.BytesIO(), table.schema, [table])
+    return file.getvalue()
 
 
 def read_labels(
@@ -55,7 +67,7 @@ def read_labels(
             f"{path} holds shapes, which are labels for a map and not for whole images. Use it "
             "with `ferryman fit --task map`, or with a model for maps."
         )
-    if path.is_dir():
+    if path.is_dir() and not is_part_folder(path):
         return Samples.of(*_from_labelme(path, index), ids), []
     if (content := label_bytes(path)).startswith(NPY):
         return Samples.of(*_by_position(content, ids, source), ids), []

@@ -10,7 +10,6 @@ import numpy as np
 
 from ferryman.core.embeddings import EXACT_ENGINE, Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError
-from ferryman.core.labels import UNLABELLED
 from ferryman.core.preprocessing import CROP
 from ferryman.core.progress import progress
 from ferryman.core.settings import Settings
@@ -54,7 +53,7 @@ class DefectPredictor(Predictor):
             logits = np.array([(model.threshold, each.score) for each in found])
             data = self.with_own_classes(data, model.classes)
             if not {*classes_of(data)} <= {*model.classes}:  # Its folders are no labels.
-                data = data.with_labels(np.full(len(data), UNLABELLED), [])
+                data = data.without_labels()
             scored.append(data.with_logits(logits, model.classes))
         return scored
 

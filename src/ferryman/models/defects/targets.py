@@ -41,7 +41,7 @@ def with_normal_class(images: ImageSet, given: object, from_file: bool) -> tuple
     if name in named or not named or (only_some and not usual):
         return images, name
     if not from_file and Path(images.name).name.casefold() == name.casefold():
-        return images.with_labels(np.full(len(images), UNLABELLED), []), name
+        return images.without_labels(), name
     raise FerrymanError(
         f"{images.name} has no class {name!r}. Set --normal to one of {listed(named, 25)}. If all "
         f"of its images are good, call the folder {name!r}."

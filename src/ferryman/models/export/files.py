@@ -15,6 +15,7 @@ from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.fast import TOLERANCE, describe_error, relative_error, samples
+from ferryman.embedding.onnx_sessions import session_for
 from ferryman.encoders.programs import Program, program_bytes, quiet_exporter
 from ferryman.models.export.graph import Exported
 
@@ -54,7 +55,7 @@ def write_onnx(module: Exported, out: Path) -> float:
 
 
 def traced(module: Exported) -> Any:
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+    if not find_spec("onnxscript"):
         raise missing_extra("An ONNX export", "onnx")
     try:
         with quiet_exporter():
@@ -93,7 +94,7 @@ def write_int8(module: Exported, out: Path, images: ImageSet) -> tuple[float, fl
         ) from error
     announce(f"Converting {name} to int8.")
     program = traced(module)
-    from ferryman.embedding.int8 import quantised, session_for
+    from ferryman.embedding.int8 import quantised
 
     try:
         model = quantised(program.model_proto, calibration[:, None].numpy())

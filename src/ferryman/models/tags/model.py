@@ -57,9 +57,14 @@ class TagModel(VectorModel):
 def tagged(
     ids: list[str], logits: np.ndarray, names: list[str], thresholds: np.ndarray
 ) -> Predictions:
-    """The confidence is the probability of the least certain of an image's decisions."""
     probabilities = scipy.special.expit(logits.astype(float))
-    given = probabilities > thresholds
+    return tagged_by(ids, probabilities, names, probabilities > thresholds)
+
+
+def tagged_by(
+    ids: list[str], probabilities: np.ndarray, names: list[str], given: np.ndarray
+) -> Predictions:
+    """The confidence is the probability of the least certain of an image's decisions."""
     tags = [[names[column] for column in np.flatnonzero(row)] for row in given]
     labels = [SEPARATOR.join(each) or NO_TAGS for each in tags]
     confidence = np.where(given, probabilities, 1 - probabilities).min(axis=1)

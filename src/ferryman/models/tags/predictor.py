@@ -1,18 +1,19 @@
 """A model for tags, Ferryman's or the user's own, as the verbs run it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ferryman.core.embeddings import Embeddings
+from ferryman.core.embeddings import Embeddings, engine_of
 from ferryman.core.errors import FerrymanError, cause_of, listed
 from ferryman.core.labels import spelt_as
 from ferryman.core.tags import Tags
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings
-from ferryman.models.predictor import Predictor
-from ferryman.models.tags.model import TagModel
+from ferryman.embedding.embedder import Embedder
+from ferryman.models.predictor import Batch, Predictor
+from ferryman.models.tags.model import TagModel, tagged
 from ferryman.models.training_record import UNSEEN
 
 
@@ -26,6 +27,17 @@ class TagPredictor(Predictor):
 
     def thresholds(self, n: int) -> np.ndarray:
         return self.model.thresholds if self.model else np.full(n, 0.5)
+
+    @property
+    def running(self) -> Embedder:
+        return self._inner.running
+
+    def predictions(self, opened: ImagesOrEmbeddings) -> Iterator[Batch]:
+        data = self.answered(opened)
+        thresholds = self.thresholds(len(names := data.logit_names))
+        found = tagged(data.ids, np.asarray(data.logits), names, thresholds)
+        fitted = self.held_out(data)[1] if data.samples.labelled.any() else None
+        yield Batch(found, engine_of(data.meta), fitted)
 
     def scored(self, *opened: ImagesOrEmbeddings) -> list[Embeddings]:
         return self._with_own_tags(self._inner.scored(*opened))

@@ -22,6 +22,7 @@ from ferryman.models.predictor import Predictor
 from ferryman.models.predictors import open_predictor
 from ferryman.workflows.audit_result import AuditResult
 from ferryman.workflows.fit_result import FitResult
+from ferryman.workflows.jobs.output import Output
 from ferryman.workflows.predict_result import PredictResult
 
 if TYPE_CHECKING:
@@ -56,12 +57,21 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class PredictRequest:
+    """`settings` are those that the user gave. With `ray`, this process has others."""
+
     source: Source
-    out: Path | None
+    output: Output | None
     by: str | None
     maps: Path | None
     zoom: float | None
     overwrite: bool
+    ray: str | None
+    settings: Settings
+
+    @property
+    def out(self) -> Path | None:
+        """The CSV file to write."""
+        return self.output.file if self.output else None
 
 
 @dataclass(frozen=True)

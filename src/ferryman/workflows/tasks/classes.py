@@ -40,6 +40,7 @@ from ferryman.workflows.tasks.base import (
     Task,
 )
 from ferryman.workflows.tasks.mapping import predict_tiles
+from ferryman.workflows.tasks.predicting import PredictionJob, batches_for
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
@@ -112,7 +113,9 @@ class ClassTask(Task):
             opened, ImageSet
         ):
             warn_of_scenes(model, opened)
-        return one_row_each(predictor, opened, request, using.settings.seed)
+        return one_row_each(
+            PredictionJob(self, using, request.settings, predictor, None), opened, request
+        )
 
     def audit(self, using: ModelRequest, request: AuditRequest) -> AuditResult:
         from ferryman.drift.auditing import check_sets, run_audit
@@ -197,14 +200,19 @@ def _embedded(
 
 
 def one_row_each(
-    predictor: Predictor, opened: ImagesOrEmbeddings, request: PredictRequest, seed: int
+    job: PredictionJob, opened: ImagesOrEmbeddings, request: PredictRequest
 ) -> PredictResult:
     """Predict a label for each image, and write a row for each image or group."""
-    if request.by is None:
-        scored, by_group = predict_all(predictor, opened, request.out), list[Any]()
-    else:
+    predictor, out, by_group = job.predictor, request.out, list[Any]()
+    rule = None
+    if request.by is not None:
         rule = stated_rule(request.by, opened.samples, opened.name, "--by")
-        scored, by_group = predict_by_group(predictor, opened, rule, request.out, seed)
+    with batches_for(job, opened, request) as batches:
+        if rule:
+            seed = job.settings.seed
+            scored, by_group = predict_by_group(predictor, opened, batches, rule, out, seed)
+        else:
+            scored = predict_all(predictor, opened, batches, out, request.output is not None)
     found = scored.predictions
     return PredictResult(
         str(predictor.name),

@@ -30,6 +30,7 @@ from ferryman.workflows.tasks.base import (
     Task,
 )
 from ferryman.workflows.tasks.classes import one_row_each
+from ferryman.workflows.tasks.predicting import PredictionJob
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
@@ -82,7 +83,8 @@ class DefectTask(Task):
         )
         inputs = [request.source.data, using.model and using.model.what]
         folder = request.maps and MapFolder(request.maps, opened.ids, request.overwrite, inputs)
-        result = one_row_each(predictor, opened, request, using.settings.seed)
+        job = PredictionJob(self, using, request.settings, predictor, None)
+        result = one_row_each(job, opened, request)
         if folder:
             folder.write(predictor.loaded, images_of(opened), result.predictions)
         return replace(result, threshold=predictor.model.threshold, maps=request.maps)

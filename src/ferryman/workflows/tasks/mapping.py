@@ -32,7 +32,7 @@ def open_scenes(
     """Without their labels, which lie on the scenes and not on whole images."""
     bare = replace(source, labels=None, label_use=LabelUse.UNREAD, needs_images=True)
     (opened,) = open_for(replace(settings, label_column=None), bare, model=model, encoder=encoder)
-    images = cast(ImageSet, opened.with_labels(np.full(len(opened), -1), []))
+    images = cast(ImageSet, opened.without_labels())
     return Scenes(images, settings.skip_unreadable)
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import scipy
 
-from ferryman.core.embeddings import Embeddings, engine_of
-from ferryman.core.errors import FerrymanError, counted
+from ferryman.core.embeddings import Embeddings
+from ferryman.core.errors import FerrymanError
 from ferryman.core.settings import Settings
-from ferryman.core.warnings import collecting, warn
+from ferryman.core.warnings import collecting
 from ferryman.data.groups.finding import check_groups
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.sources import LabelUse, Source, open_sources
@@ -18,10 +18,10 @@ from ferryman.data.tables.tags import are_several
 from ferryman.data.tables.templates import LabelTemplate
 from ferryman.embedding.provenance import open_for
 from ferryman.models.model import Model
-from ferryman.models.prediction_files import prediction_rows, tag_table
 from ferryman.models.predictor import Predictor
 from ferryman.models.stored import save_model
-from ferryman.models.tags.model import TagModel, tagged
+from ferryman.models.tags.model import TagModel
+from ferryman.models.tags.predicting import tag_all
 from ferryman.models.tags.predictor import TagPredictor
 from ferryman.models.tags.scores import expected_f1, image_f1, tag_scores
 from ferryman.stats.intervals import Rate
@@ -37,6 +37,7 @@ from ferryman.workflows.tasks.base import (
     PredictRequest,
     Task,
 )
+from ferryman.workflows.tasks.predicting import PredictionJob, batches_for
 
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
@@ -108,28 +109,16 @@ class TagTask(Task):
         predictor = self.predictor(using, opened)
         if request.source.labels is None and using.settings.label_column is None:
             opened = predictor.without_foreign_tags(opened)
-        data = predictor.answered(opened)
-        thresholds = predictor.thresholds(len(names := data.logit_names))
-        found = tagged(data.ids, np.asarray(data.logits), names, thresholds)
-        probabilities = np.asarray(found.probabilities)
-        if request.out:
-            with prediction_rows(request.out, next(table := tag_table(found))) as write:
-                write(table)
-        counts = dict(
-            zip(names, (given := probabilities > thresholds).sum(axis=0).tolist(), strict=True)
-        )
+        job = PredictionJob(self, using, request.settings, predictor, opened)
+        with batches_for(job, opened, request) as batches:
+            done = tag_all(opened, batches, request.out, request.output is not None)
+        found, truth, probabilities = done.predictions, done.truth, done.probabilities
         result = TagPredictResult(
-            str(predictor.name), request.out, len(found), None, counts, predictions=found
+            str(predictor.name), request.out, len(found), None, done.counts, predictions=found
         )
-        result.engine, truth = engine_of(data.meta), data.samples.tags
-        if truth and (fitted := predictor.held_out(data)[1] & truth.known).any():
-            warn(
-                f"The model was fitted on {counted(fitted.sum(), 'labelled image')} of "
-                f"{data.name}, which the figures leave out."
-            )
-            truth = truth.without(fitted)
-        if truth and truth.known.any():
-            f1 = Rate.of(image_f1(given, truth.values)[truth.known])
+        result.engine, thresholds = done.engine, predictor.thresholds(len(found.classes))
+        if truth.known.any():
+            f1 = Rate.of(image_f1(probabilities > thresholds, truth.values)[truth.known])
             result.accuracy, result.interval, result.n_scored = (
                 f1.value,
                 {"low": f1.low, "high": f1.high},
