@@ -2,10 +2,7 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,6 +18,7 @@ from torchvision.datasets import ImageFolder
 import ferryman
 from benchmarks import common
 from benchmarks.pretraining import rival_simclr
+from benchmarks.processes import command
 from benchmarks.timing import seconds, side_by_side
 from ferryman.data import limits
 from ferryman.data.parallel import core_count
@@ -30,24 +28,6 @@ from ferryman.training.batches import Batches
 from ferryman.training.checkpoints import load_checkpoint
 from ferryman.training.distributed import ProcessGroup
 from ferryman.training.plan import PretrainPlan
-
-
-def command(*arguments, **environment) -> dict[str, float]:
-    """Run `ferryman`, and watch the memory that is its own and not a mapped file's."""
-    began, peak, before = time.perf_counter(), 0, os.times()
-    line = [sys.executable, "-m", "ferryman", *map(str, arguments)]
-    with subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            status = (
-                Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")[2].split()
-            )
-            peak = max(peak, int(status[0]) if status else 0)
-            time.sleep(0.005)
-    if process.returncode:
-        raise SystemExit(f"{line} failed")
-    taken, after = time.perf_counter() - began, os.times()
-    used = sum(getattr(after, k) - getattr(before, k) for k in ("children_user", "children_system"))
-    return {"seconds": taken, "cpu_seconds": used, "megabytes": peak / 1024}
 
 
 def photographs(args, folder: Path, n: int) -> Path:

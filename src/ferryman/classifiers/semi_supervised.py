@@ -14,7 +14,7 @@ from ferryman.classifiers.self_training import Examples, Ridge, self_train, weig
 from ferryman.core.samples import sample_rows
 from ferryman.stats.dependence import random_effects_weights
 from ferryman.stats.neighbours import NeighbourGraph
-from ferryman.stats.vectors import normalised, row_blocks
+from ferryman.stats.vectors import by_blocks, normalised
 from ferryman.stats.whitening import Projection, directions, locality_metric, whitening_projection
 
 RIDGE_INVERSE_TEMPERATURE = 8.0  # This calibrates the ridge's scores on most data.
@@ -68,8 +68,7 @@ class WhitenedSpace:
         return len(self.points)
 
     def transform(self, embeddings: np.ndarray) -> np.ndarray:
-        blocks = (normalised(embeddings[block]) for block in row_blocks(*embeddings.shape))
-        return np.concatenate([*map(self.projection, blocks)])
+        return by_blocks(lambda block: self.projection(normalised(block)), embeddings)
 
     @cached_property
     def graph(self) -> NeighbourGraph:

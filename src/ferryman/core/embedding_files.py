@@ -5,6 +5,7 @@ with an array such as `part` or `labels`. `column_names` lists those that Ferrym
 """
 
 import json
+import math
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from ferryman.core import scratch
 from ferryman.core.addresses import StorageError
 from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.columns import LazyColumns, text_column
@@ -31,7 +33,7 @@ from ferryman.core.embedding_tables import (
     table_of,
     write_tables,
 )
-from ferryman.core.embeddings import Embeddings, from_arrays
+from ferryman.core.embeddings import OPTIONAL_ARRAYS, Embeddings, from_arrays
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, check_format
 from ferryman.core.outputs import claim_file
@@ -154,7 +156,19 @@ def _array_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def _read_npy(path: Path) -> Contents:
-    return {"embeddings": np.load(path)}, {}
+    with path.open("rb") as file:
+        return {"embeddings": _read_array(file)}, {}
+
+
+def _read_array(file: IO[bytes]) -> np.ndarray:
+    shape, in_columns, kind = _array_header(file)
+    if in_columns or kind.hasobject or math.prod(shape) * kind.itemsize <= scratch.LARGE_ARRAY:
+        file.seek(0)
+        return np.lib.format.read_array(file)
+    values = scratch.empty_array(shape, kind)
+    for block in np.array_split(values, min(len(values), values.nbytes // _BYTES_AT_A_TIME + 1)):
+        block[:] = np.frombuffer(file.read(block.nbytes), kind).reshape(block.shape)
+    return values
 
 
 def _write_npz(file: IO[bytes], parts: Iterable[Embeddings]) -> None:
@@ -224,7 +238,10 @@ def _npz_array(archive: Any, key: str, path: Path) -> Any:
     if key not in ARRAYS:
         return archive[key] if _is_plain_vector(archive, key) else None
     try:
-        return archive[key]
+        if key not in ("embeddings", *OPTIONAL_ARRAYS):
+            return archive[key]
+        with archive.zip.open(f"{key}.npy") as file:
+            return _read_array(file)
     except ValueError as error:
         if "pickle" not in str(error):
             raise

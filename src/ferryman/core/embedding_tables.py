@@ -11,6 +11,7 @@ import numpy as np
 from ferryman.core.columns import Columns, LazyColumns, arrow_column, scalar_fields
 from ferryman.core.embeddings import OPTIONAL_ARRAYS, Embeddings
 from ferryman.core.formats import FORMAT
+from ferryman.core.scratch import empty_array
 
 HEADER_KEY = b"ferryman"
 ARRAYS = ("embeddings", "labels", "class_names", "ids", "meta", "format", *OPTIONAL_ARRAYS)
@@ -141,7 +142,7 @@ def _gathered(files: Sequence[Path], key: str, n: int, is_nested: bool) -> np.nd
     whole, done = None, 0
     for block in blocks_of(files, [key]):
         values = numpy_array(block.column(0), key)
-        whole = np.empty((n, *values.shape[1:]), values.dtype) if whole is None else whole
+        whole = empty_array((n, *values.shape[1:]), values.dtype) if whole is None else whole
         if values.shape[1:] != whole.shape[1:] or values.dtype != whole.dtype:
             raise ValueError(f"the rows of {key!r} are missing or differ in length")
         whole[done : (done := done + len(values))] = values

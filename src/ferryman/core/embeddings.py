@@ -19,6 +19,7 @@ from ferryman.core.labels import (
     spelt_as,
 )
 from ferryman.core.samples import HasSamples, Samples
+from ferryman.core.scratch import empty_array, rows_of
 from ferryman.core.tags import Tags
 from ferryman.core.warnings import warn
 
@@ -66,7 +67,7 @@ class Embeddings(HasSamples):
 
     def take(self, rows: np.ndarray) -> "Embeddings":
         arrays: dict[str, Any] = {
-            key: getattr(self, key)[rows]
+            key: rows_of(getattr(self, key), rows)
             for key in ("embeddings", *OPTIONAL_ARRAYS)
             if getattr(self, key) is not None
         }
@@ -226,7 +227,10 @@ def _finite(values: Any, key: str, dimensions: int, name: str) -> np.ndarray:
             f"{counted(len(bad), 'row')}, first in row {bad[0]}. Remove those rows, or embed the "
             "images again."
         )
-    return array.astype(np.float32, copy=False)
+    if array.dtype == np.float32:
+        return array
+    (single := empty_array(array.shape, np.float32))[:] = array
+    return single
 
 
 def check_comparable(first: Embeddings, second: Embeddings) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ferryman.core.addresses import place_of
 from ferryman.core.errors import FerrymanError
-from ferryman.data.cache import cache_folder
+from ferryman.core.scratch import cache_folder
 from ferryman.data.containers import Container, RangeFile, reopened, tidy_name
 from ferryman.data.limits import check_expansion
 

@@ -1,6 +1,5 @@
 """Decoded pixels on disk, for sets that are larger than memory or shared between processes."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,7 @@ from ferryman.core.atomic import write_json
 from ferryman.core.errors import FerrymanError, RunFailedError
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.locks import held
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FERRYMAN_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ferryman")
+from ferryman.core.scratch import cache_folder
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ferryman.core.addresses import Address, Listed, at_once
 from ferryman.core.atomic import atomic_path, write_text
 from ferryman.core.errors import FerrymanError
 from ferryman.core.progress import announce
-from ferryman.data.cache import cache_folder
+from ferryman.core.scratch import cache_folder
 
 _ANNOUNCED_BYTES = 2**26
 # The endings that replace a file's own, in the files that libraries look for beside it.

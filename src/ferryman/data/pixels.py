@@ -15,7 +15,8 @@ import numpy as np
 
 from ferryman.core.errors import FerrymanError
 from ferryman.core.samples import sample_rows
-from ferryman.data.cache import Entry, cache_folder
+from ferryman.core.scratch import cache_folder
+from ferryman.data.cache import Entry
 from ferryman.data.decoding import decode_bands
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import Omissions, map_images, with_omissions, without_unreadable

@@ -213,8 +213,11 @@ class Assessment:
         near, scores = project(points[rows]).astype(np.float32), np.empty(len(points))
         scores[rows] = NeighbourGraph(near, model.n_classes).smoothed(raw, _PROPAGATION)
         if len(rest := np.setdiff1d(np.arange(len(points)), rows)):
-            found = nearest(project(points[rest]).astype(np.float32), near, NEIGHBOURS)[1]
-            scores[rest] = scores[rows][found].mean(axis=1)
+            for block in row_blocks(len(rest), points.shape[1]):
+                others = project(points[rest[block]]).astype(np.float32)
+                scores[rest[block]] = scores[rows][nearest(others, near, NEIGHBOURS)[1]].mean(
+                    axis=1
+                )
         if len(rest) and not adapted.shifted:  # A lone outlier has no neighbour to show it.
             usual = model.held_out_distances(np.arange(len(model.points)))
             distances = distance_to_nearest_mean(points, model.means + move)[rest]

@@ -9,7 +9,7 @@ from ferryman.core.samples import sample_rows
 from ferryman.drift.assessment import PerImage, Target
 from ferryman.drift.causes import EXAMPLES
 from ferryman.drift.findings import Confusion, Mistake, NovelGroup, Sketch
-from ferryman.stats.vectors import norms, rows_by_class
+from ferryman.stats.vectors import distances_to, norms, rows_by_class
 from ferryman.stats.whitening import principal_axes
 from ferryman.theory.geometry import hull_residuals
 from ferryman.theory.points import LabelledPoints
@@ -41,7 +41,9 @@ def confusions(table: np.ndarray, names: list[str]) -> list[Confusion]:
 
 def furthest(side: LabelledPoints, label: int, mean: np.ndarray, ids: list[str]) -> list[str]:
     rows = side.rows[label]
-    order = np.argsort(-norms(side.points[rows] - mean.astype(side.points.dtype)), kind="stable")
+    order = np.argsort(
+        -distances_to(mean.astype(side.points.dtype), side.points, rows), kind="stable"
+    )
     return [ids[row] for row in rows[order[: _SHOWN // 2]]]
 
 
@@ -50,7 +52,9 @@ def typical(side: LabelledPoints, ids: list[str]) -> list[str]:
     ranked = []
     for label in side.classes[np.argsort(-side.counts[side.classes], kind="stable")[:EXAMPLES]]:
         rows = side.rows[label]
-        ranked.append(rows[np.argsort(norms(side.points[rows] - side.means[label]))[:EXAMPLES]])
+        ranked.append(
+            rows[np.argsort(distances_to(side.means[label], side.points, rows))[:EXAMPLES]]
+        )
     in_turn = (rows[rank] for rank in range(EXAMPLES) for rows in ranked if rank < len(rows))
     return [ids[row] for row in islice(in_turn, EXAMPLES)]
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.names import readable
+from ferryman.core.scratch import cache_folder
 from ferryman.core.warnings import warn
-from ferryman.data.cache import cache_folder
 
 NETWORK, WHITENING = "int8 network", "refinement"  # The kinds of row that are not an image's.
 _DEFAULT_MEGABYTES = 2048

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from ferryman.core.composite import Composite
+from ferryman.core.scratch import cache_folder
 from ferryman.core.warnings import warn
-from ferryman.data.cache import cache_folder
 from ferryman.data.decoding import ToDecode, content_digest, decode
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import (

@@ -10,6 +10,7 @@ import numpy as np
 from ferryman.classifiers.label_noise import LIKELY, score_labels
 from ferryman.core.groups import usable_codes
 from ferryman.core.labels import encode_labels
+from ferryman.core.samples import sample_rows
 from ferryman.labelling.active.clusters import Clusters, lay_out
 from ferryman.labelling.active.coverage import Coverage
 from ferryman.labelling.defect_task import DefectLearner
@@ -17,6 +18,7 @@ from ferryman.labelling.session import Session
 from ferryman.stats.duplicates import near_duplicate_groups
 
 _CARDS, _MOST_PICKED, _GROUPS = 48, 240, 12
+_MOST_ON_THE_MAP = 50_000  # Besides the labelled images.
 Grid = dict[str, Any]
 
 
@@ -116,7 +118,9 @@ class Grids:
             classifier.predict(self._pool.points)[0] if classifier else np.full(len(places), None)
         )
         names[[*labels]] = [*labels.values()]
-        rows, slots = np.flatnonzero(self._shown()).tolist(), self._session.store.notes.slots
+        shown, slots = np.flatnonzero(self._shown()), self._session.store.notes.slots
+        some = shown[sample_rows(len(shown), _MOST_ON_THE_MAP, 0)]
+        rows = np.union1d(some, shown[np.isin(shown, [*labels])]).tolist()
         return {
             "rows": rows,
             "places": places[rows].astype(float).round(4).tolist(),

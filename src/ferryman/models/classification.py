@@ -12,6 +12,7 @@ from ferryman.core.embeddings import Embeddings
 from ferryman.core.errors import FerrymanError, listed
 from ferryman.core.groups import Grouping, usable_codes
 from ferryman.core.labels import NoLabelsError
+from ferryman.core.scratch import empty_array
 from ferryman.core.warnings import warn
 from ferryman.data.checks import check_varied
 from ferryman.data.classes import check_shared_classes, classes_of, on_classes
@@ -22,10 +23,12 @@ from ferryman.models.review import EVERYTHING, Review
 from ferryman.models.stored import model_meta
 from ferryman.models.training_record import NOT_HELD_OUT, TrainingRecord
 from ferryman.stats.duplicates import MOSTLY_DISTINCT, duplicate_groups, effective_size
+from ferryman.stats.folds import sample_every_class
 from ferryman.stats.intervals import wilson
 
 _LOW_RECALL, _FAR_BELOW = 0.5, 0.25
 _FEWEST_FOR_A_RECALL = 5
+_MOST_LABELS, _FEWEST_KEPT = 100_000, 1_000  # The second is for each class.
 _RARE = 0.5  # Times the mean size of a class.
 
 
@@ -99,6 +102,11 @@ def check_classes(target: ImagesOrEmbeddings, source: ImagesOrEmbeddings | None)
 def fit_model(
     name: str, data: TrainingData, classifier: FewLabelClassifier, max_error: float | None = None
 ) -> Fit:
+    if classifier.probe is None:
+        seed, source = classifier.random_state, data.source
+        data = replace(
+            data, target=_thinned(data.target, seed), source=source and _thinned(source, seed)
+        )
     classes = _classes(data, adapts=classifier.probe is None)
     target = on_classes(data.target, classes)
     source = data.source and on_classes(data.source, classes)
@@ -140,6 +148,20 @@ def fit_model(
     return found
 
 
+def _thinned(data: Embeddings, seed: int | None) -> Embeddings:
+    """Without most of a huge number of labelled rows, which a linear classifier does not need."""
+    if len(known := np.flatnonzero(data.samples.targets.known)) <= _MOST_LABELS:
+        return data
+    rng = np.random.default_rng(seed)
+    kept = known[sample_every_class(data.labels[known], _MOST_LABELS, rng, _FEWEST_KEPT)]
+    if len(kept) < len(known):
+        warn(
+            f"The model learns from a random {len(kept):,} of the {len(known):,} labelled images "
+            f"of {data.name}. To use all of them, with more time and memory, pass --probe linear."
+        )
+    return data.take(np.union1d(kept, np.flatnonzero(~data.samples.targets.known)))
+
+
 def _with_unlabelled(target: Embeddings, more: Embeddings | None) -> Labelled:
     """A group of the further images is the target's group of the same name, if there is one."""
     own, theirs = target.samples.groups, more and more.samples.groups
@@ -151,7 +173,8 @@ def _with_unlabelled(target: Embeddings, more: Embeddings | None) -> Labelled:
         names = theirs.names[theirs.codes] if theirs else [None] * len(more)
         codes = np.append(own.codes, [known.get(name, len(own.names)) for name in names])
     labels = np.pad(target.labels, (0, len(more)), constant_values=-1)
-    return Labelled(np.concatenate([target.embeddings, more.embeddings]), labels, codes)
+    points = empty_array((len(labels), target.width), np.float32)
+    return Labelled(np.concatenate([target.embeddings, more.embeddings], out=points), labels, codes)
 
 
 def _add_figures(

@@ -14,9 +14,9 @@ import numpy as np
 from ferryman.core.atomic import atomic_path, is_stream, write_text
 from ferryman.core.errors import FerrymanError
 from ferryman.core.outputs import claim_file, csv_with, is_of_kind, opening_with
+from ferryman.core.scratch import cache_folder
 from ferryman.core.text import csv_rows
 from ferryman.core.warnings import warn
-from ferryman.data.cache import cache_folder
 from ferryman.models.predictions import Predictions
 
 COLUMNS = ["id", "label", "confidence", "novel"]

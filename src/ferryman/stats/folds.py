@@ -62,10 +62,12 @@ def _group_folds(
             yield train, held
 
 
-def sample_every_class(labels: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """About `most` rows in their order, in the classes' proportions, and ten of each if it can."""
+def sample_every_class(
+    labels: np.ndarray, most: int, rng: np.random.Generator, fewest: int = 10
+) -> np.ndarray:
+    """About `most` rows in order, in the classes' proportions, and `fewest` of each if it can."""
     rank, size = _ranks(labels, rng)
-    return np.flatnonzero(rank < np.maximum(10, size * most / len(labels)))
+    return np.flatnonzero(rank < np.maximum(fewest, size * most / len(labels)))
 
 
 def _ranks(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

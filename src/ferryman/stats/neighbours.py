@@ -5,7 +5,7 @@ from scipy import sparse
 
 from ferryman.stats.vectors import norms, row_blocks
 
-_GROUP = 8
+_GROUP, _LARGEST_BANK = 8, 2**16
 NEIGHBOURS = 10
 
 
@@ -17,6 +17,8 @@ def nearest(
     With `skip_own`, the queries are the bank's first rows and do not find themselves.
     """
     k = min(k, len(bank) - skip_own)
+    if len(bank) > _LARGEST_BANK and not skip_own:
+        return _nearest_by_halves(queries, bank, k)
     distances, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
     centre = bank.mean(axis=0)  # Rounding is relative to the norms, which centring keeps small.
     bank = bank - centre
@@ -33,6 +35,17 @@ def nearest(
         found[block] = np.take_along_axis(best, order, axis=1)
         distances[block] = np.sqrt(np.take_along_axis(squares, order, axis=1).clip(0))
     return distances, found
+
+
+def _nearest_by_halves(
+    queries: np.ndarray, bank: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A large bank would be copied, and read again for every few queries."""
+    half = len(bank) // 2
+    first, second = nearest(queries, bank[:half], k), nearest(queries, bank[half:], k)
+    distances, found = np.hstack([first[0], second[0]]), np.hstack([first[1], second[1] + half])
+    order = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, order, axis=1), np.take_along_axis(found, order, axis=1)
 
 
 def _smallest(scores: np.ndarray, k: int) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Norms, class means, distances and affine class scores."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from ferryman.core import scratch
 
 _BLOCK_NUMBERS = 2**23
 IN_CACHE = 2**17  # So many numbers stay in a processor's cache between two passes.
@@ -23,15 +25,35 @@ def norms(points: np.ndarray) -> np.ndarray:
 def normalised(points: np.ndarray) -> np.ndarray:
     """Unit vectors along the last axis. A zero vector stays zero."""
     lengths = norms(points)[..., None]
-    return points / np.where(lengths > 0, lengths, 1)
+    lengths = np.where(lengths > 0, lengths, 1)
+    if points.nbytes <= scratch.LARGE_ARRAY:
+        return points / lengths
+    return np.divide(points, lengths, scratch.empty_array(points.shape, lengths.dtype))
+
+
+def by_blocks(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
+    """A function of each row, applied to few enough at a time that its steps need little memory."""
+    first, *others = [*row_blocks(*points.shape)] or [slice(0)]
+    found = function(points[first])
+    if not others:
+        return found
+    (whole := scratch.empty_array((len(points), *found.shape[1:]), found.dtype))[first] = found
+    for block in others:
+        whole[block] = function(points[block])
+    return whole
+
+
+def distances_to(centre: np.ndarray, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    blocks = row_blocks(len(rows), points.shape[1])
+    return np.concatenate([norms(points[rows[block]] - centre) for block in blocks])
 
 
 def class_means(points: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
     """One float64 row per class. A class without points gets zeros, and label -1 is ignored."""
     means = np.zeros((n_classes, points.shape[1]))
     for label, rows in enumerate(rows_by_class(labels, n_classes)):
-        if len(rows):
-            means[label] = points[rows].mean(axis=0, dtype=np.float64)
+        for block in row_blocks(len(rows), points.shape[1]):
+            means[label] += points[rows[block]].sum(axis=0, dtype=np.float64) / len(rows)
     return means
 
 

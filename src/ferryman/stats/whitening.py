@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferryman.stats.neighbours import nearest
-from ferryman.stats.vectors import normalised, row_blocks
+from ferryman.stats.vectors import by_blocks, normalised
 
 _SHRINKAGE = 0.8
 _WIDEST = 2_048
@@ -20,8 +20,7 @@ class Projection:
     axes: np.ndarray
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        blocks = row_blocks(*points.shape)
-        return np.concatenate([normalised((points[b] - self.centre) @ self.axes) for b in blocks])
+        return by_blocks(lambda block: normalised((block - self.centre) @ self.axes), points)
 
     def then(self, matrix: np.ndarray) -> "Projection":
         """This projection, with a further linear map before it normalises."""

@@ -85,7 +85,8 @@ def cache(
     >>> ferryman.cache("list").action
     'list'
     """
-    from ferryman.data.cache import cache_folder, entries
+    from ferryman.core.scratch import cache_folder
+    from ferryman.data.cache import entries
     from ferryman.embedding.cache_file import NETWORK, WHITENING, CacheFile, cache_path
 
     require_choice("The action", action, ("list", "clear"))

@@ -13,8 +13,8 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.options import PathLike
 from ferryman.core.outputs import check_writable
 from ferryman.core.parts import PartFolder, is_part_folder
+from ferryman.core.scratch import cache_folder
 from ferryman.data import parts
-from ferryman.data.cache import cache_folder
 
 _MOST_PARTS_AT_ONCE = 10
 
