@@ -208,3 +208,15 @@ def test_a_model_that_refined_its_encoder_and_its_monitor_go_on(tmp_path, monkey
     np.testing.assert_allclose(answers.probabilities, np.load("answers.npy"), atol=1e-3)
     assert not ferryman.monitor.add("watch", "embeddings.npz").alert
     assert ferryman.monitor.add("watch", pictures(30, seed=2)[0] // 40).alert
+
+
+def test_folders_of_parts_and_a_model_with_a_graph_open(tmp_path):
+    from ferryman.embedding.stored_graph import embedded_by_graph
+
+    folder, images = FIXTURES / "parts-1", ferryman.load_images(FIXTURES / "format-1/images.npz")
+    stored, model = ferryman.embed(images, encoder=folder / "model"), read_model(folder / "model")
+    said = ferryman.predict(folder / "embeddings", model=folder / "model").predictions
+    then = ferryman.load_images(images, labels=folder / "predictions")
+    assert (said.ids, said.labels) == (images.ids, [then.class_names[each] for each in then.labels])
+    by_graph = embedded_by_graph(folder / "model", images, model.meta, False)
+    np.testing.assert_allclose(by_graph.embeddings, stored.embeddings, atol=1e-4)

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ferryman.core.embeddings import Embeddings
-from ferryman.data.decoding import content_digest
+from ferryman.data.decoding import ToDecode, content_digest
 from ferryman.data.images import ImageSet, ImagesOrEmbeddings, Unread
+from ferryman.data.rasters.raster import UnreadableImageError
 
 PART_SIZE = 2_048  # At 224 px, a part's pixels take 300 MB.
 
@@ -20,9 +22,16 @@ def parts_of(data: ImagesOrEmbeddings) -> Iterator[ImagesOrEmbeddings]:
     for start in range(0, len(data), PART_SIZE):
         part = whole.take(np.arange(start, min(start + PART_SIZE, len(data))))
         if isinstance(part, ImageSet):
-            images = [*map(part._located, range(len(part)))]
+            images = [_located(part, row) for row in range(len(part))]
             part = replace(part, _fetch=images.__getitem__, _rows=None, _stamp=None, _masks=None)
         yield part
+
+
+def _located(images: ImageSet, row: int) -> Unread | ToDecode:
+    try:
+        return images._located(row)
+    except UnreadableImageError:  # It is reported with its part.
+        return ToDecode(b"", images._composite)
 
 
 def digest_of(part: ImagesOrEmbeddings, job: str) -> str:
@@ -39,7 +48,8 @@ def digest_of(part: ImagesOrEmbeddings, job: str) -> str:
     versions: dict[tuple[int, str], bytes] = {}
     for image in map(part._located, range(len(part))):
         if not isinstance(image, Unread):
-            digest.update(content_digest(image))
+            with suppress(UnreadableImageError):
+                digest.update(content_digest(image))
             continue
         for name in image.files:
             if (key := (id(image.container), name)) not in versions:

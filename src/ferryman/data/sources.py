@@ -120,7 +120,7 @@ def open_images(
 def embeddings_at(place: Place) -> Embeddings | None:
     """The embeddings in a file or a folder of parts, or None if it holds something else."""
     if isinstance(place, Address):
-        if not ((place / MANIFEST).is_file() or _holds_remote_embeddings(place)):
+        if not _holds_remote_embeddings(place):
             return None
         place = local_copy(place)
     if holds_embeddings(place):
@@ -130,7 +130,7 @@ def embeddings_at(place: Place) -> Embeddings | None:
 
 def _holds_remote_embeddings(address: Address) -> bool:
     if not (listed := address.file()):
-        return False
+        return (address / MANIFEST).is_file()
     with remote_file(address, listed.size) as file:
         return is_embedding_file(file)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, ndtri
+import scipy
 
 FRACTIONS = np.linspace(0, 1, 101)
 _BINS = np.array([0, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 0.985, 1])
@@ -36,20 +36,21 @@ def contamination(ranks: np.ndarray, size: float, tolerance: float = 0.0) -> Con
     All points may have shifted by up to `tolerance` without any being foreign.
     """
     observed = np.histogram(ranks.clip(0, 1), _BINS)[0] / len(ranks)
-    foreign = np.diff(ndtr(ndtri(_BINS) - _GAPS[:, None]), axis=1)
+    foreign = np.diff(scipy.special.ndtr(scipy.special.ndtri(_BINS) - _GAPS[:, None]), axis=1)
     expected = (1 - FRACTIONS)[:, None, None] * np.diff(_BINS) + FRACTIONS[:, None, None] * foreign
     likelihood = size * np.log(expected + _STRAY) @ observed
     # A class may also lie very far out, so the prior has a heavy upper tail.
     gaps = np.log(_GAPS / _CLASS_GAP) / _CLASS_GAP_SPREAD
     gap_prior = np.where(gaps < 0, np.exp(-(gaps**2) / 2), 1 / (1 + gaps**2 / 2))
-    by_fraction = logsumexp(likelihood, axis=1, b=gap_prior / gap_prior.sum())
+    by_fraction = scipy.special.logsumexp(likelihood, axis=1, b=gap_prior / gap_prior.sum())
     tolerated = np.append(likelihood[-1, tolerance >= _GAPS], by_fraction[0])
-    by_fraction[0] = logsumexp(tolerated, b=1 / len(tolerated))
+    by_fraction[0] = scipy.special.logsumexp(tolerated, b=1 / len(tolerated))
     prior = np.append(_PRIOR_OF_NONE, np.full(len(FRACTIONS) - 1, (1 - _PRIOR_OF_NONE) / 100))
     posterior = prior * np.exp(by_fraction - by_fraction.max())
-    part = logsumexp(by_fraction[FRACTIONS < 0.7], b=prior[FRACTIONS < 0.7])
+    part = scipy.special.logsumexp(by_fraction[FRACTIONS < 0.7], b=prior[FRACTIONS < 0.7])
     return Contamination(
-        posterior / posterior.sum(), float(logsumexp(likelihood[-1], b=1 / len(_GAPS)) - part)
+        posterior / posterior.sum(),
+        float(scipy.special.logsumexp(likelihood[-1], b=1 / len(_GAPS)) - part),
     )
 
 

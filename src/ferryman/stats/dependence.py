@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from ferryman.core.samples import sample_rows
 
@@ -91,7 +91,7 @@ def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def means_of(points: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """As `class_means`, for codes without gaps, of which there may be very many."""
     weights = (1 / np.bincount(codes)[codes]).astype(points.dtype)
-    return sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ points
+    return scipy.sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ points
 
 
 def _mean_squared_product(residuals: np.ndarray, classes: np.ndarray) -> float:

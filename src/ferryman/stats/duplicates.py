@@ -9,8 +9,7 @@ images too, which is harmless in a fold but would mislead in a list that a perso
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from ferryman.stats.neighbours import nearest
 from ferryman.stats.vectors import normalised, norms, row_blocks, rows_by_class
@@ -192,6 +191,6 @@ def _cells(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 def _components(linked: np.ndarray, found: np.ndarray) -> np.ndarray:
     n, (starts, links) = len(found), np.nonzero(linked)
-    graph = sparse.coo_array((np.ones(len(starts)), (starts, found[starts, links])), (n, n))
-    components = connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(starts)), (starts, found[starts, links])), (n, n))
+    components = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     return np.unique(components, return_index=True)[1][components]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from ferryman.stats.dependence import renumbered
 from ferryman.stats.duplicates import effective_size
@@ -66,7 +66,7 @@ class Proportion:
 
     def interval(self, tail: float = 0.025) -> tuple[float, float]:
         """Wilson's, with Student's quantile. Each end is wrong with the probability `tail`."""
-        return wilson(self.value, self.size, float(stdtrit(self.freedom, 1 - tail)))
+        return wilson(self.value, self.size, float(scipy.special.stdtrit(self.freedom, 1 - tail)))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def mean_interval(values: np.ndarray, deviation: float | None = None) -> tuple[f
     """
     n, mean = len(values), float(np.mean(values))
     deviation = float(np.std(values, ddof=1)) if deviation is None else deviation
-    half = float(stdtrit(n - 1, 0.975) * deviation / np.sqrt(n))
+    half = float(scipy.special.stdtrit(n - 1, 0.975) * deviation / np.sqrt(n))
     return mean - half, mean + half
 
 

@@ -1,7 +1,7 @@
 """Nearest neighbours in blocks of bounded memory, and smoothing over their graph."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from ferryman.stats.vectors import norms, row_blocks
 
@@ -76,13 +76,13 @@ class NeighbourGraph:
     def __init__(self, points: np.ndarray, n_classes: int) -> None:
         n = len(points)
         self.links = min(NEIGHBOURS, n // (3 * n_classes))
-        self._walk = sparse.identity(n, format="csr")
+        self._walk = scipy.sparse.identity(n, format="csr")
         if self.links:
             found = nearest(points, points, self.links, skip_own=True)[1].ravel()
             starts = np.repeat(np.arange(n), self.links)
-            edges = sparse.csr_array((np.ones(len(found)), (starts, found)), (n, n))
+            edges = scipy.sparse.csr_array((np.ones(len(found)), (starts, found)), (n, n))
             edges = edges + edges.T
-            self._walk = sparse.diags_array(1 / edges.sum(axis=1)) @ edges
+            self._walk = scipy.sparse.diags_array(1 / edges.sum(axis=1)) @ edges
 
     def smoothed(self, values: np.ndarray, propagation: float, hops: int = 3) -> np.ndarray:
         result = values

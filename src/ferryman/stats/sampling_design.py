@@ -1,7 +1,7 @@
 """Which images to label for measuring accuracy, and whether given ones look drawn at random."""
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, ndtr
+import scipy
 
 from ferryman.stats.contamination import weighted_ranks
 from ferryman.stats.duplicates import effective_size
@@ -42,10 +42,10 @@ def looks_random(
         ranks = weighted_ranks(covariate, np.ones(len(covariate)), covariate)
         gap = np.average(ranks[rows], weights=weights) - ranks.mean()
         error = ranks.std() * np.sqrt((1 - len(rows) / len(ranks)) / size)
-        p_values.append(2 * ndtr(-abs(gap) / error) if error else 1.0)
+        p_values.append(2 * scipy.special.ndtr(-abs(gap) / error) if error else 1.0)
     proportions = np.bincount(predicted) / len(predicted)
     seen = np.bincount(predicted[rows], weights, len(proportions)) / weights.sum() * int(size)
-    few = bdtr(np.ceil(seen - 1e-9).clip(0, int(size)), int(size), proportions)
-    many = bdtrc(np.floor(seen + 1e-9) - 1, int(size), proportions)
+    few = scipy.special.bdtr(np.ceil(seen - 1e-9).clip(0, int(size)), int(size), proportions)
+    many = scipy.special.bdtrc(np.floor(seen + 1e-9) - 1, int(size), proportions)
     p_values.append(2 * np.count_nonzero(proportions) * min(few.min(), many.min()))
     return min(p_values) * len(p_values) > _SIGNIFICANT

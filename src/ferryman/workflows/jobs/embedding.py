@@ -48,7 +48,7 @@ class EmbeddingJob(Job):
     def for_workers(self) -> Callable[[], Job]:
         embedder = self.embedder
         options = embedder.layer, embedder.lower_precision, self.n_views, self.out
-        return partial(_built, embedder.portable_spec(), on_worker(self.settings), *options)
+        return partial(_built, embedder.portable_spec(), on_worker(self), *options)
 
 
 def embedded_in_parts(

@@ -80,9 +80,10 @@ class Finished:
         return [place for place in self.places if isinstance(place, Path)]
 
 
-def on_worker(settings: Settings) -> Settings:
+def on_worker(job: Job) -> Settings:
     """A worker uses the device that it is given, and keeps nothing."""
-    return replace(settings, cache=False, device="cpu" if settings.device == "cpu" else None)
+    on_cpu = job.settings.device == "cpu" or job.engine == "int8"
+    return replace(job.settings, cache=False, device="cpu" if on_cpu else None)
 
 
 def run_job(job: Job, data: ImagesOrEmbeddings, folder: PartFolder, ray: str | None) -> Finished:

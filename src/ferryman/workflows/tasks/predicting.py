@@ -68,7 +68,7 @@ class PredictionJob(Job):
             model = running.portable_spec()
         if encoder is not None and not self.predictor.network:
             encoder = running.portable_spec()
-        using = replace(using, model=model, encoder=encoder, settings=on_worker(self.settings))
+        using = replace(using, model=model, encoder=encoder, settings=on_worker(self))
         first = self.data and next(parts_of(self.data))
         return partial(_built, self.task, using, first, running.lower_precision)
 
