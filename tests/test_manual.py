@@ -181,7 +181,9 @@ def test_the_onnx_script_gives_predicts_labels(changes, example_files, run, hard
     encoder.preprocessing = replace(encoder.preprocessing, **changes)
     ferryman.export(ferryman.fit("jpegs", encoder=encoder, out="model"), out="model.onnx")
     ferryman.predict("jpegs", model="model", out="p.csv")
-    exec(blocks(ROOT / "docs/export.md", "python")[0], names)
+    for block in blocks(ROOT / "docs/export.md", "python"):
+        exec(block, names)
+    assert names["answer"].labels == ferryman.load_model("model").predict("field").labels
     for image, row in predictions(Path("p.csv")).items():
         confidence = pytest.approx(float(row["confidence"]), abs=1e-4)
         assert names["classify"](f"jpegs/{image}") == (row["label"], confidence)

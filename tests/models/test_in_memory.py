@@ -103,7 +103,7 @@ def test_without_out_nothing_is_written_and_few_images_are_listed(
 
 
 def test_very_many_probabilities_are_dropped_only_if_a_file_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("ferryman.models.predicting._MOST_PROBABILITIES_KEPT", 100)
+    monkeypatch.setattr("ferryman.models.predicting.MOST_PROBABILITIES_KEPT", 100)
     points, labels = classes(60, 3, 6)
     fitted = ferryman.fit((points, labels), out=tmp_path / "model")
     kept = ferryman.predict(points, model=fitted).predictions

@@ -62,12 +62,15 @@ def test_with_no_option_it_refines_and_errs_less(run, tmp_path):
 def test_it_takes_under_two_passes_and_later_commands_take_none(published, tmp_path, passes):
     options = {"encoder": published, "out": tmp_path / "model", "overwrite": True}
     model = ferryman.fit((PIXELS, FEW), refine="on", **options)
-    assert 300 < sum(passes) <= 1.8 * 300
+    # Writing the ONNX graph takes two passes of one input, whatever the number of images.
+    assert 300 < sum(passes) - 2 <= 1.8 * 300
     passes.clear()
     ferryman.predict(PIXELS, model=model)
-    ferryman.fit((PIXELS, TRUTH), **options)
     cached = ferryman.embed(PIXELS, encoder=published).embeddings
-    assert not passes and "refinement" in [each.kind for each in ferryman.cache("list").entries]
+    assert not passes
+    ferryman.fit((PIXELS, TRUTH), **options)
+    assert passes == [1, 1]
+    assert "refinement" in [each.kind for each in ferryman.cache("list").entries]
     fresh = ferryman.embed(PIXELS, encoder=published, cache=False).embeddings
     np.testing.assert_allclose(cached, fresh, atol=1e-4)
 
