@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +109,15 @@ def keep(args: argparse.Namespace, name: str, figures: dict) -> dict:
     }
     write_json(results_folder(args) / f"{name}.json", document)
     return document
+
+
+def publish_from_scratch(
+    args: argparse.Namespace, name: str, part: Callable[..., dict], within: Path | None = None
+) -> None:
+    """Run a part in a temporary folder, which also holds its cache."""
+    with tempfile.TemporaryDirectory(dir=within) as scratch:
+        os.environ["FERRYMAN_CACHE"] = f"{scratch}/cache"
+        publish(args, name, part(args, Path(scratch)))
 
 
 def publish(args: argparse.Namespace, name: str, figures: dict) -> None:

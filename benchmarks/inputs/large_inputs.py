@@ -1,8 +1,6 @@
 """Large data and large images, and how quickly the commands start."""
 
 import json
-import os
-import tempfile
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -178,6 +176,4 @@ if __name__ == "__main__":
     options.add_argument("--rounds", type=int, default=3)
     args = options.parse_args()
     for part in args.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["FERRYMAN_CACHE"] = f"{scratch}/cache"
-            common.publish(args, f"size-{part}", PARTS[part](args, Path(scratch)))
+        common.publish_from_scratch(args, f"size-{part}", PARTS[part])

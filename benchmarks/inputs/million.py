@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -125,6 +124,4 @@ if __name__ == "__main__":
     options.add_argument("--n", type=int, default=1_000_000)
     given = options.parse_args()
     for part in given.parts:
-        with tempfile.TemporaryDirectory(dir=given.work) as scratch:
-            os.environ["FERRYMAN_CACHE"] = f"{scratch}/cache"
-            common.publish(given, f"million-{part}", PARTS[part](given, Path(scratch)))
+        common.publish_from_scratch(given, f"million-{part}", PARTS[part], given.work)

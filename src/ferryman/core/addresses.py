@@ -8,13 +8,13 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ferryman.core.errors import FerrymanError, RunFailedError, cause_of, missing_extra
+from ferryman.core.threads import thread_pool
 
 T = TypeVar("T")
 REQUESTS_AT_ONCE = 32
@@ -64,9 +64,8 @@ class Address:
                 "environment or in fsspec's configuration."
             )
         options = {}
-        if (
-            _EXTRAS.get(protocol) == "s3" and "::" not in text
-        ):  # It would open only ten connections.
+        if _EXTRAS.get(protocol) == "s3" and "::" not in text:
+            # It would open only ten connections.
             own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = {"max_pool_connections": 2 * REQUESTS_AT_ONCE} | own
         try:
@@ -192,11 +191,8 @@ def place_of(given: "str | os.PathLike[str]") -> Place:
 
 def at_once(request: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """The result of a request for each item, of which many are under way together."""
-    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
-    try:
+    with thread_pool(REQUESTS_AT_ONCE) as pool:
         return [*pool.map(request, items)]
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _listed(name: str, facts: Mapping[str, Any]) -> Listed:

@@ -3,8 +3,7 @@
 import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from ferryman.core.addresses import REQUESTS_AT_ONCE
 from ferryman.core.composite import Composite
 from ferryman.core.errors import FerrymanError, counted, listed
 from ferryman.core.progress import progress
+from ferryman.core.threads import thread_pool
 from ferryman.data.decoding import ToDecode, decode
 from ferryman.data.images import ImageSet, Unread, to_decode
 from ferryman.data.rasters.composing import Omitted
@@ -86,16 +86,6 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-@contextmanager
-def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """After a failure, it drops the work that has not begun."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def map_images(
     images: ImageSet,
     work: Callable[[ToDecode], T],
@@ -140,8 +130,8 @@ def map_images(
     workers = min(core_count(), 32)
     pending: deque[Future[list[tuple[int, Omitted, Any]]]] = deque()
     with (
-        _pool(workers) as pool,
-        _pool(REQUESTS_AT_ONCE) as requests,
+        thread_pool(workers) as pool,
+        thread_pool(REQUESTS_AT_ONCE) as requests,
         progress(title, len(images)) as report,
     ):
         for start in range(0, len(images), _CHUNK):

@@ -20,6 +20,7 @@ from ferryman.core.errors import FerrymanError
 from ferryman.core.preprocessing import CROP, WHOLE
 from ferryman.core.progress import progress
 from ferryman.core.settings import Settings
+from ferryman.core.threads import thread_pool
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
 from ferryman.data.parallel import map_all, readable
@@ -276,9 +277,8 @@ def worker_pool(count: int, device: torch.device) -> Iterator[ThreadPoolExecutor
         torch.get_num_threads()  # A thread's first call resets its number.
         torch.set_num_threads(per_worker)
 
-    pool = ThreadPoolExecutor(count, initializer=limit_threads)
     try:
-        yield pool
+        with thread_pool(count, limit_threads) as pool:
+            yield pool
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # Threads that start later would inherit a worker's number.

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ferryman.core.composite import Composite
+from ferryman.core.encoder_files import DESCRIPTION_FILE
 from ferryman.core.errors import FerrymanError, cause_of, require_at_least
 from ferryman.embedding.encoder_network import around_encoder, for_channels, origin_of
 from ferryman.embedding.exported_files import open_program
@@ -18,7 +19,7 @@ from ferryman.embedding.onnx_network import open_onnx
 from ferryman.embedding.outputs import class_names
 from ferryman.embedding.timm_network import open_timm
 from ferryman.encoders.encoder import Encoder
-from ferryman.encoders.storage import DESCRIPTION_FILE, read_encoder
+from ferryman.encoders.storage import read_encoder
 from ferryman.encoders.weights import load_weights, read_weights
 
 _WEIGHT_FILES = (".pth", ".pt", ".ckpt", ".bin", ".safetensors")

@@ -15,6 +15,7 @@ import numpy as np
 
 from ferryman.core.atomic import write_bytes
 from ferryman.core.embeddings import ENGINE_KEYS, Embeddings, from_arrays
+from ferryman.core.encoder_files import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.core.preprocessing import Preprocessing
 from ferryman.core.warnings import warn
 from ferryman.data.images import ImageSet
@@ -26,7 +27,7 @@ from ferryman.embedding.onnx_sessions import session_for
 if TYPE_CHECKING:
     from ferryman.encoders.encoder import Encoder
 
-GRAPH_FILE, _WEIGHTS, _DESCRIPTION = "encoder.graph.onnx", "encoder.safetensors", "encoder.json"
+GRAPH_FILE = "encoder.graph.onnx"
 _KEY = "ferryman_encoder"
 _SMALLEST_SHARED, _LARGEST_FILE = 1_024, 2**29
 _ROUNDING = 1e-4
@@ -45,14 +46,14 @@ def write_graph(encoder: "Encoder", folder: Path) -> None:
 
     if (
         encoder.architecture["family"] == "module"
-        or (folder / _WEIGHTS).stat().st_size > _LARGEST_FILE
+        or (folder / WEIGHTS_FILE).stat().st_size > _LARGEST_FILE
     ):
         return
     sides = [encoder.preprocessing.image_size] * 2
     noise = torch.rand(2, 1, encoder.channels, *sides, generator=torch.Generator().manual_seed(0))
     try:
         graph = traced_graph(encoder, noise[0], fold_constants=False)
-        _share_weights(graph, folder / _WEIGHTS)
+        _share_weights(graph, folder / WEIGHTS_FILE)
         graph.metadata_props.add(key=_KEY, value=_stamp(folder))
         write_bytes(folder / GRAPH_FILE, graph.SerializeToString())
         with torch.no_grad():
@@ -73,7 +74,7 @@ def embedded_by_graph(
     try:
         session = session_for(os.fspath(folder / GRAPH_FILE), core_count() // workers)
         belongs = session.get_modelmeta().custom_metadata_map[_KEY] == _stamp(folder)
-        stated = json.loads((folder / _DESCRIPTION).read_bytes())["preprocessing"]
+        stated = json.loads((folder / DESCRIPTION_FILE).read_bytes())["preprocessing"]
     except Exception:  # Loading the encoder itself will say what is wrong.
         return None
     if not belongs or session.get_inputs()[0].shape[1] != images._composite.channels:
@@ -99,7 +100,7 @@ def _header(weights: Path) -> bytes:
 
 def _stamp(folder: Path) -> str:
     """An earlier release that writes to the folder replaces the encoder, and leaves the graph."""
-    described = (folder / _DESCRIPTION).read_bytes() + _header(folder / _WEIGHTS)
+    described = (folder / DESCRIPTION_FILE).read_bytes() + _header(folder / WEIGHTS_FILE)
     return hashlib.sha256(described).hexdigest()
 
 

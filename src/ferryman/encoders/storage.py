@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ferryman.core.atomic import write_bytes, write_json
+from ferryman.core.encoder_files import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.core.errors import FerrymanError, cause_of
 from ferryman.core.formats import FORMAT, read_versioned_json
 from ferryman.core.preprocessing import Preprocessing
@@ -20,7 +21,6 @@ from ferryman.encoders.programs import Program, program_bytes
 from ferryman.encoders.stages import Staged
 from ferryman.encoders.weights import load_tensors
 
-WEIGHTS_FILE, DESCRIPTION_FILE = "encoder.safetensors", "encoder.json"
 _BACKBONE, _STAGED, _HF_MODEL, _PROGRAM = "backbone.", "network.", "model.", "program"
 
 

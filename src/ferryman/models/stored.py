@@ -9,6 +9,7 @@ import safetensors
 
 from ferryman.core.atomic import atomic_folder, write_json
 from ferryman.core.embeddings import Embeddings
+from ferryman.core.encoder_files import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.core.errors import FerrymanError
 from ferryman.core.formats import FORMAT, read_arrays, read_versioned_json, write_arrays
 from ferryman.core.labels import class_name
@@ -31,15 +32,14 @@ MODEL_FILE, _RECORD_FILE = "model.json", "fitted_on.safetensors"
 _TASKS: dict[str, type[Model]] = {
     each.task: each for each in (ClassModel, TagModel, DefectModel, MapModel)
 }
-_ENCODER_FILES = ("encoder.json", "encoder.safetensors")
 OWN_FILES = {
     MODEL_FILE: json_with("class_names", "method", "embeddings"),
     **dict.fromkeys(
         (CLASSIFIER_FILE, _RECORD_FILE, ERRORS_FILE, TAGS_FILE, DETECTOR_FILE, MAP_FILE), is_arrays
     ),
     REVIEW_FILE: png_titled(REVIEW_TITLE),
-    _ENCODER_FILES[0]: json_with("architecture", "preprocessing"),
-    _ENCODER_FILES[1]: is_arrays,
+    DESCRIPTION_FILE: json_with("architecture", "preprocessing"),
+    WEIGHTS_FILE: is_arrays,
     GRAPH_FILE: is_stored_graph,
 }
 
@@ -126,7 +126,7 @@ def read_model(path: PathLike) -> Model:
         return _TASKS[task](
             *(os.fspath(path), names, description["method"], description["embeddings"]),
             record=TrainingRecord(**arrays) if (arrays := read(_RECORD_FILE)) else None,
-            encoder_folder=folder if (folder / _ENCODER_FILES[0]).exists() else None,
+            encoder_folder=folder if (folder / DESCRIPTION_FILE).exists() else None,
             **_TASKS[task]._own_fields(description, read),
         )
     except (KeyError, TypeError, ValueError, OSError, safetensors.SafetensorError) as error:

@@ -122,9 +122,8 @@ def two_sample_scores(cosines: np.ndarray, source_weights: np.ndarray) -> np.nda
     sides = np.where(np.arange(total) < n, -1, 1).astype(np.float32)
     kernel = np.exp(_KERNEL_SHARPNESS * (cosines - 1))
     kernel[np.diag_indices(total)] += _PENALTY / (weights * total / 2).clip(1e-3)
-    root = scipy.linalg.cholesky(
-        kernel.T, lower=True, overwrite_a=True
-    )  # LAPACK's order saves two copies.
+    # LAPACK's order saves two copies.
+    root = scipy.linalg.cholesky(kernel.T, lower=True, overwrite_a=True)
     root, _ = scipy.linalg.get_lapack_funcs("trtri", (root,))(root, lower=True, overwrite_c=True)
     return sides - root.T @ (root @ sides) / np.square(root).sum(axis=0)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ferryman.core.atomic import clear_stages, write_text
+from ferryman.core.encoder_files import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.core.errors import FerrymanError, RunFailedError, listed
 from ferryman.core.locks import held
 from ferryman.core.outputs import check_writable, claim_file, claim_folder, json_with
 from ferryman.core.results import plain
-from ferryman.encoders.storage import DESCRIPTION_FILE, WEIGHTS_FILE
 from ferryman.training.checkpoints import CHECKPOINT_NAME
 
 METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"

@@ -111,6 +111,7 @@ def embed(
     (36, 256)
     """
     from ferryman.core.embedding_files import claim_embeddings
+    from ferryman.core.embeddings import engine_of
     from ferryman.data.sources import Source, open_images
     from ferryman.embedding.embedder import Embedder
     from ferryman.embedding.provenance import provenance_of
@@ -136,5 +137,5 @@ def embed(
     else:
         found = embedded_in_shards(images, embedder_with, settings, n_views, devices, output)
         n, dim, meta = len(found), found.width, found.meta
-    shown, engine = output.shown if output else None, meta.get("engine", "float32")
+    shown, engine = output.shown if output else None, engine_of(meta)
     return EmbedResult(n, dim, meta["fingerprint"], shown, found, engine)

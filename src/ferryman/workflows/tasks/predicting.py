@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ferryman.core.embeddings import EXACT_ENGINE
 from ferryman.core.errors import FerrymanError
 from ferryman.core.parts import PREDICTIONS
 from ferryman.core.settings import Settings
@@ -38,7 +39,7 @@ class PredictionJob(Job):
     @property
     def engine(self) -> str:
         lower = self.predictor.running.lower_precision
-        return lower.name if lower else "float32"
+        return lower.name if lower else EXACT_ENGINE
 
     def identity(self) -> list[Any]:
         from joblib import hash as digest_of
