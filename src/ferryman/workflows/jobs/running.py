@@ -21,7 +21,7 @@ from ferryman.core.warnings import collecting, warn
 from ferryman.data.composites import composite_of
 from ferryman.data.images import ImagesOrEmbeddings
 from ferryman.data.parallel import NothingReadableError
-from ferryman.data.parts import digest_of, parts_of
+from ferryman.data.parts import PART_SIZE, digest_of, parts_of
 from ferryman.data.remote_folder import remote_file
 
 _MOST_WARNINGS = 12
@@ -93,7 +93,7 @@ def run_job(job: Job, data: ImagesOrEmbeddings, folder: PartFolder, ray: str | N
     with progress("Planning", len(data)) as report:
         for number, part in enumerate(parts_of(data)):
             sizes[part_name(number, digest_of(part, identity))] = len(part)
-            report(number * len(part))
+            report(number * PART_SIZE + len(part))
     if kept := folder.begin(job.kind, identity, [*sizes]):
         warn(f"Kept {len(kept):,} of the {counted(len(sizes), 'part')} from an earlier attempt.")
     done = sum(sizes[name] for name in kept)
