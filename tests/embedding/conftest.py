@@ -14,3 +14,9 @@ def seen(monkeypatch):
 
     monkeypatch.setattr(Inference, "_run", counted)
     return sizes
+
+
+@pytest.fixture
+def always_converting(monkeypatch):
+    """`--fast` converts a network even for the few small images of a test."""
+    monkeypatch.setattr("ferryman.embedding.fast._PIXELS_PER_THREAD", 0)

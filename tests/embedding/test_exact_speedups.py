@@ -1,4 +1,4 @@
-"""Winograd's convolution and parallel batches change no embedding."""
+"""Winograd's convolution, fused blocks and parallel batches change no embedding."""
 
 import copy
 
@@ -10,6 +10,9 @@ import torch
 from torch import nn
 
 import ferryman
+from ferryman.core.composite import Composite
+from ferryman.embedding.features import FeatureExtractor
+from ferryman.embedding.transformer_blocks import FusedBlock
 from ferryman.embedding.winograd import WinogradConv2d, use_winograd
 from tests.helpers import SMALL_HEAD, TINY, pictures
 
@@ -68,6 +71,35 @@ def test_a_resnet_gives_timms_embeddings(tmp_path, two_threads):
     images = (pixels / 255 - stated["mean"]) / stated["std"]
     theirs = model.eval()(torch.tensor(images).float().permute(0, 3, 1, 2))
     np.testing.assert_allclose(ferryman.embed(pixels, encoder=run).embeddings, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "kind, options, fused",
+    [
+        ("Dinov2", {}, 3),
+        ("Dinov2WithRegisters", {}, 3),
+        ("Dinov2", {"hidden_act": "relu"}, 0),
+        ("Dinov2", {"use_swiglu_ffn": True}, 0),
+        ("Dinov2", {"qkv_bias": False}, 0),
+    ],
+)
+@torch.no_grad()
+def test_dinov2_gives_the_tokens_of_transformers(kind, options, fused):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
+    config = getattr(transformers, f"{kind}Config")(image_size=64, patch_size=8, **sizes, **options)
+    model, pixels = transformers.AutoModel.from_config(config).eval(), pictures(4, size=64)[0]
+    for weights in model.parameters():
+        weights.add_(0.2 * torch.randn_like(weights))
+    theirs = model(torch.tensor(pixels / 255).float().permute(0, 3, 1, 2)).last_hidden_state
+    network = ferryman.load_network(model, image_size=64, mean=0, std=1)
+    found = ferryman.embed(pixels, encoder=network).embeddings
+    np.testing.assert_allclose(found, theirs[:, 0], atol=1e-4)
+    patches = FeatureExtractor(network, Composite())(pixels, patches=True).patches
+    np.testing.assert_allclose(patches.reshape(4, 64, 16), theirs[:, -64:], atol=1e-4)
+    running = network.runner(torch.device("cpu"), "backbone").encoder
+    assert sum(isinstance(each, FusedBlock) for each in running.modules()) == fused
 
 
 @pytest.mark.parametrize("refined", [False, True])

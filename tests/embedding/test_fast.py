@@ -10,12 +10,15 @@ from torch import nn
 import ferryman
 from ferryman import FerrymanError
 from ferryman.core.errors import RunFailedError
-from ferryman.embedding.fast import relative_error
+from ferryman.embedding.fast import _timed, relative_error
 from ferryman.embedding.inference import FLOAT16
 from tests.helpers import SMALL_HEAD, TINY, pictures
 from tests.networks import STATED, predictions
 
 onnxruntime = pytest.importorskip("onnxruntime")
+
+
+pytestmark = pytest.mark.usefixtures("always_converting")
 
 
 def error_of(found, exact):
@@ -42,18 +45,6 @@ def test_the_error_is_relative_to_the_differences_between_images():
     moved = ({"embeddings": 7 * each["embeddings"] + 100} for each in (exact, coarse))
     assert relative_error(*moved) == pytest.approx(2**-0.5)
     assert relative_error(exact, {"embeddings": exact["embeddings"] * np.nan}) == np.inf
-
-
-def test_balanced_rounding_keeps_to_the_grid_and_its_errors_cancel():
-    from ferryman.embedding.int8 import balanced
-
-    weights = np.random.default_rng(0).normal(size=(5, 40, 3, 3)).astype(np.float32)
-    step = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 64
-    levels = balanced(weights) / step
-    np.testing.assert_allclose(levels, levels.round(), atol=1e-4)
-    errors = levels - weights / step
-    assert np.abs(errors).max() < 1 and np.abs(errors.sum(axis=(1, 2, 3))).max() <= 1.5
-    assert np.quantile(np.abs(errors.sum(axis=(2, 3))), 0.95) < 0.6
 
 
 @pytest.mark.parametrize("arch", ["smallnet", "convnet", "test_vit"])
@@ -91,6 +82,23 @@ def test_a_network_that_disagrees_runs_exactly(photos):
 def test_too_few_images_to_check_on_run_exactly(run):
     result = ferryman.embed(pictures(5)[0], encoder=run, fast=True)
     assert result.engine == "float32" and "at least 8" in result.warnings[0]
+
+
+def test_a_short_job_is_not_converted_but_follows_a_longer_one(run, photos, monkeypatch):
+    photos = ferryman.load_images(photos)
+    pixels = len(photos) * 16**2 // torch.get_num_threads()
+    monkeypatch.setattr("ferryman.embedding.fast._PIXELS_PER_THREAD", pixels)
+    few = photos.take(np.arange(len(photos) // 2))
+    first, whole, later = (ferryman.embed(e, encoder=run, fast=True) for e in (few, photos, few))
+    assert first.engine == "float32" and "too short" in first.warnings[0]
+    assert later.data.meta["conversion"] == whole.data.meta["conversion"]
+
+
+def test_an_engine_that_is_slower_is_not_used(run, photos, monkeypatch):
+    seconds = iter([1.0, 2.0])
+    monkeypatch.setattr("ferryman.embedding.fast._timed", lambda *a: (_timed(*a)[0], next(seconds)))
+    result = ferryman.embed(photos, encoder=run, fast=True)
+    assert result.engine == "float32" and "no faster" in result.warnings[0]
 
 
 def test_the_conversion_is_kept_and_serves_other_images(run, photos, other_photos):

@@ -160,6 +160,7 @@ def test_a_program_of_a_hugging_face_classifier_in_a_fresh_process(tmp_path, har
     )
 
 
+@pytest.mark.usefixtures("always_converting")
 def test_a_program_with_a_named_batch_dimension_runs_fast(small, photos, tmp_path):
     pytest.importorskip("onnxscript")
     shapes = ({0: torch.export.Dim("batch")},)

@@ -23,6 +23,7 @@ from ferryman.embedding.network import (
     Runner,
 )
 from ferryman.embedding.outputs import check_outputs, class_names
+from ferryman.embedding.transformer_blocks import fuse_blocks
 from ferryman.embedding.winograd import use_winograd
 from ferryman.encoders.bands import STATISTICS_WEIGHT, BandGroups
 from ferryman.encoders.encoder import Encoder, WithoutNormalising, fingerprint_of
@@ -92,7 +93,9 @@ class EncoderNetwork:
     def runner(self, device: torch.device, layer: str) -> Runner:
         return self.runners(device, layer, 1)[0]
 
-    def runners(self, device: torch.device, layer: str, most: int) -> list[Runner]:
+    def runners(
+        self, device: torch.device, layer: str, most: int, with_patches: bool = False
+    ) -> list[Runner]:
         """Return up to `most` runners that share weights but no module, and can run at once."""
         encoder = copy.deepcopy(self.encoder).eval()
         if self.is_built_here:
@@ -101,13 +104,19 @@ class EncoderNetwork:
             encoder.to(memory_format=torch.channels_last)
             if device.type == "cpu":
                 use_winograd(encoder.backbone)
+                fuse_blocks(encoder.backbone, with_patches)
         encoder.to(device)
         others = [copy_sharing_weights(encoder) for _ in range(most - 1) if self.is_built_here]
         return [EncoderRunner(self, each, layer) for each in (encoder, *others)]
 
     def onnx_form(self, layer: str, example: Tensor) -> OnnxForm:
+        def graph() -> Any:
+            encoder = copy_sharing_weights(self.encoder).eval()
+            fuse_blocks(encoder.backbone, with_patches=not self.is_built_here)
+            return onnx_graph(encoder, example / 255)
+
         return OnnxForm(
-            lambda: onnx_graph(self.encoder, example / 255),
+            graph,
             lambda batch: (batch / 255).contiguous().numpy(),
             lambda found: self.outputs(self.encoder, layer, torch.from_numpy(found[0])),
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from ferryman.core.composite import n_groups
 from ferryman.core.errors import cause_of
 from ferryman.core.progress import announce
 from ferryman.core.warnings import warn
@@ -23,6 +24,8 @@ from ferryman.embedding.store import MemoryStore
 
 _LONG_ENOUGH_TO_TIME = 0.5
 _FEWEST, _SAMPLE = 8, 64
+# A conversion takes time in proportion to the weights, and so does each pixel of the job.
+_PIXELS_PER_THREAD = 2**24
 # benchmarks/embedding/speed.py shows what errors of this size do to accuracy.
 TOLERANCE = 0.2
 
@@ -37,16 +40,20 @@ def choose_engine(
     name = inference.network.name
     try:
         calibration, check = samples(sets, inference.network.resize, seed)
-        exact, usual = _timed(inference, check)
-        for engine in _engines(inference, calibration, cache):
+        measured, cause = None, "the job is too short to repay a conversion to int8"
+        for engine in _engines(inference, calibration, cache, sum(map(len, sets))):
+            exact, usual = measured = measured or _timed(inference, check)
             inference.use(engine)
             coarse, taken = _timed(inference, check)
-            if (error := relative_error(exact, coarse)) <= TOLERANCE:
-                warn(f"--fast runs {name} in {engine.name}: {describe_error(error)}.")
-                if taken > usual > _LONG_ENOUGH_TO_TIME:
-                    warn(f"{name} is no faster in {engine.name} on this machine. Leave out --fast.")
+            found = describe_error(error := relative_error(exact, coarse))
+            if not error <= TOLERANCE:
+                cause = f"in {engine.name}, {found}, and at most {TOLERANCE:.0%} is allowed"
+            elif taken > usual > _LONG_ENOUGH_TO_TIME:
+                cause = f"it is no faster in {engine.name} on this machine"
+                break
+            else:
+                warn(f"--fast runs {name} in {engine.name}: {found}.")
                 return
-        cause = f"in {engine.name}, {describe_error(error)}, and at most {TOLERANCE:.0%} is allowed"
     except Exception as failure:  # Exporters and runtimes report through many types.
         cause = cause_of(failure)
     inference.use(EXACT)
@@ -60,7 +67,9 @@ def _timed(inference: Inference, images: np.ndarray) -> tuple[Arrays, float]:
     return arrays, time.perf_counter() - began
 
 
-def _engines(inference: Inference, images: np.ndarray, cache: CacheFile | None) -> Iterator[Engine]:
+def _engines(
+    inference: Inference, images: np.ndarray, cache: CacheFile | None, n_images: int
+) -> Iterator[Engine]:
     """Yield the engines to try. A cached conversion comes first, which keeps sets comparable."""
     network = inference.network
     if isinstance(network, BandedNetwork):
@@ -79,6 +88,9 @@ def _engines(inference: Inference, images: np.ndarray, cache: CacheFile | None) 
     key = hashlib.sha256(network_key(inference) + f"int8 {batch.shape[1:]}".encode()).digest()
     if cache and cache.touch([key]) and (kept := cache.get([key])):
         yield int8_engine(kept[key].content)
+    pixels = n_images * images[0, ..., 0].size * n_groups(network.channels)
+    if pixels < _PIXELS_PER_THREAD * torch.get_num_threads():
+        return
     announce(f"Converting {network.name} to int8.")
     graph = converted(form, batch)
     if cache:

@@ -104,7 +104,7 @@ class FeatureExtractor:
         import ferryman.embedding.frames
         import ferryman.encoders.patches  # noqa: F401
         from ferryman.embedding.encoder_network import EncoderRunner
-        from ferryman.embedding.inference import Inference
+        from ferryman.embedding.inference import Inference, float32_runners
         from ferryman.embedding.loading import resolve
 
         self.composite, self.layer, self._device = composite, layer, device
@@ -118,8 +118,8 @@ class FeatureExtractor:
             )
         self._inference = inference = Inference(self.network, Settings(device=device), layer)
         self._idle: SimpleQueue[Runner] = SimpleQueue()
-        for runner in inference.engine.runners(
-            self.network, inference.device, layer, _CONCURRENT_CALLS
+        for runner in float32_runners(
+            self.network, inference.device, layer, _CONCURRENT_CALLS, with_patches=True
         ):
             if isinstance(runner, EncoderRunner):
                 runner = replace(runner, with_part=False)

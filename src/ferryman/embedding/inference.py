@@ -56,9 +56,11 @@ class Engine:
         return others | {key: value for key, value in own if value}
 
 
-def _float32_runners(network: Network, device: torch.device, layer: str, most: int) -> list[Runner]:
+def float32_runners(
+    network: Network, device: torch.device, layer: str, most: int, with_patches: bool = False
+) -> list[Runner]:
     if isinstance(network, EncoderNetwork):
-        return network.runners(device, layer, most)
+        return network.runners(device, layer, most, with_patches)
     return [network.runner(device, layer)]  # A user's code may keep state between its layers.
 
 
@@ -72,7 +74,7 @@ def _float16_runners(network: Network, device: torch.device, layer: str, most: i
     return [in_float16]
 
 
-EXACT, FLOAT16 = Engine(EXACT_ENGINE, _float32_runners), Engine("float16", _float16_runners)
+EXACT, FLOAT16 = Engine(EXACT_ENGINE, float32_runners), Engine("float16", _float16_runners)
 
 
 @dataclass(frozen=True)

@@ -94,10 +94,10 @@ def write_int8(module: Exported, out: Path, images: ImageSet) -> tuple[float, fl
         ) from error
     announce(f"Converting {name} to int8.")
     program = traced(module)
-    from ferryman.embedding.int8 import quantised
+    from ferryman.embedding.quantisation import quantised
 
     try:
-        model = quantised(program.model_proto, calibration[:, None].numpy())
+        model = quantised(program.model_proto, [*calibration[:, None].numpy()])
         model.ClearField("metadata_props")
         for key, value in (module.metadata | {"engine": "int8"}).items():
             model.metadata_props.add(key=key, value=json.dumps(value))
