@@ -25,6 +25,8 @@ PACS_DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
 ENCODERS = {"resnet18": "timm:resnet18.a1_in1k", "dinov2": "hf:facebook/dinov2-small"}
 # The publishers' own preprocessing, which the rivals use too. inputs.resizing has the default.
 PUBLISHED_CROP = {"resize": "crop"}
+# With a time limit that is never reached, `refine` embeds views of every image.
+ALL_VIEWS = {"minutes": 600}
 # DINOv2 sees PACS at about the size of our copy, which two cores can afford.
 PACS_SIZES = {"resnet18": 224, "dinov2": 126}
 

@@ -55,6 +55,7 @@ def pool_and_test(args: argparse.Namespace, encoder: str, name: str) -> list[Emb
     given = {"encoder": common.ENCODERS[base], "image_size": SIZES[base]} | common.PUBLISHED_CROP
     if encoder == "refined" and not file.exists():
         pool = images(args, name).take(np.arange(POOL))
+        given |= common.ALL_VIEWS
         given = {"encoder": ferryman.refine(pool, out=file.with_suffix(""), **given).out}
     found = common.cached_embeddings(file, lambda: images(args, name), **given)
     found = on_classes(found, classes_of(found))

@@ -39,13 +39,14 @@ class Experiment:
             else ferryman.load_images(args.data / "eurosat/test.parquet")
         )
         self.teacher = self.folder / "teacher"
-        if not (self.teacher / "encoder.json").exists():  # As in benchmarks.transfer.refining.
+        if not (self.teacher / "encoder.json").exists():
             images, size = niche_sets.pool_and_test(args, "eurosat")[0], niche_sets.SIZES["dinov2"]
             ferryman.refine(
                 images,
                 encoder=common.ENCODERS["dinov2"],
                 image_size=size,
                 out=self.teacher,
+                **common.ALL_VIEWS,
                 **common.PUBLISHED_CROP,
             )
 

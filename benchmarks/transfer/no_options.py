@@ -90,7 +90,7 @@ def scored(args: argparse.Namespace, name: str) -> dict:
     fixed = {"off": ferryman.embed(unlabelled, encoder=common.ENCODERS["dinov2"]).data}
     for title, encoder in BY_HAND.items() if name in NICHE else ():
         options = {"encoder": common.ENCODERS[encoder], "image_size": 112, "resume": True}
-        run = ferryman.refine(unlabelled, out=folder / encoder, **options)
+        run = ferryman.refine(unlabelled, out=folder / encoder, **options, **common.ALL_VIEWS)
         fixed[title] = ferryman.embed(unlabelled, encoder=run).data
 
     def merit(answers: np.ndarray, tested: np.ndarray) -> float:

@@ -55,14 +55,14 @@ class Refinement:
         staged = ferryman.load_encoder(out)
         self.refiner, staged.refiner = staged.refiner, None
         unseen = ferryman.embed(self.test, encoder=staged).embeddings
-        self.stages = self.views[:, 0], unseen
+        self.stages = self.plain, unseen
         order = refinement.sample_of(self.pool.without_labels(), False, 0)
         self.rows = np.array([self.pool.ids.index(image) for image in order.ids])
         self.labels, self.names = self.pool.labels[self.rows], self.pool.class_names
 
     def _keep_views(self, learn):
         def learn_and_keep(views, *rest):
-            self.views = np.array(views)
+            self.views, self.plain = np.array(views), rest[-1]
             return learn(views, *rest)
 
         return learn_and_keep
@@ -81,7 +81,8 @@ class Refinement:
         }
         closed_form = self.refiner.centre.numpy(), self.refiner.axes.numpy()
         head = loss and HeadSettings(objectives[loss])
-        refiner, _ = build_refiner(*closed_form, self.views, self.refiner.own_width, head, seed=0)
+        width = self.refiner.own_width
+        refiner, _ = build_refiner(*closed_form, self.views, width, head, 0, self.plain)
         return [refiner.applied(each) for each in self.stages]
 
     def draws(self) -> list[np.ndarray]:

@@ -13,13 +13,19 @@ ENCODER = ENCODERS["resnet18"]
 
 
 def timing(args) -> dict:
-    images = ferryman.load_images(args.data / "eurosat/train.parquet", limit=3_000)
+    return {name: _timing(args, name) for name in args.encoders}
 
-    def seconds(verb, encoder=ENCODER, **more) -> float:
+
+def _timing(args, name: str) -> dict:
+    images = ferryman.load_images(args.data / "eurosat/train.parquet", limit=3_000)
+    options = OPTIONS | {"image_size": niche_sets.SIZES[name]}
+
+    def seconds(verb, encoder=ENCODERS[name], **more) -> float:
         began = time.perf_counter()
-        verb(images, encoder=encoder, **OPTIONS, **more)
+        verb(images, encoder=encoder, **options, **more)
         return time.perf_counter() - began
 
+    ferryman.embed(images.take(np.arange(8)), encoder=ENCODERS[name], **options)  # Imports.
     out = args.work / "refining/timed"
     rounds = [
         (

@@ -267,19 +267,34 @@ def test_it_embeds_the_images_at_most_six_times_and_only_a_sample_of_many(
     assert result.n == 150 and sum(seen) <= 6 * 150 and "150 of the 400" in result.warnings[0]
 
 
+def test_only_some_of_many_images_get_views_and_all_are_learnt_from(run, tmp_path, monkeypatch):
+    seen, real = [], Staged.forward
+    monkeypatch.setattr(Staged, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
+    monkeypatch.setattr("ferryman.training.refining.views._FEWEST_VIEWED", 20)
+    monkeypatch.setattr("ferryman.training.refining.views.MOST_ROTATED", 100)
+    monkeypatch.setattr("ferryman.training.refining.fitting._STEPS", (20, 20))
+    pixels, labels = pictures(600)
+    result = ferryman.refine(pixels, labels=labels, encoder=run, out=tmp_path)
+    assert result.n == 600 and result.method == "dm" and sum(seen) < 2 * 600
+    assert result.comparison.n == 600 and result.comparison.after > 0.9
+    centre = ferryman.load_encoder(tmp_path).refiner.centre
+    own = ferryman.embed(pixels, encoder=run).embeddings
+    np.testing.assert_allclose(centre[: own.shape[1]], own.mean(axis=0), atol=1e-4)
+
+
 @pytest.mark.slow
 def test_an_interrupted_run_resumes_with_its_own_options(run, tmp_path):
     np.save(data := tmp_path / "a.npy", pictures(2500)[0])
     options = {"encoder": run, "method": "whitening", "views": "upright", "seed": 4}
     whole = ferryman.refine(data, out=tmp_path / "whole", **options).out
-    with interrupted_at(2048):
+    with interrupted_at(1524):
         ferryman.refine(data, out=tmp_path / "cut", **options)
     with pytest.raises(FerrymanError, match="--seed was 4 and is now 5"):
         ferryman.refine(data, out=tmp_path / "cut", resume=True, seed=5)
     with pytest.raises(FerrymanError, match="only that command"):
         ferryman.pretrain(data, out=tmp_path / "cut", resume=True, **TINY)
     resumed = ferryman.refine(data, out=tmp_path / "cut", resume=True)
-    assert "at image 2,048" in resumed.warnings[-1]
+    assert "at image 1,524" in resumed.warnings[-1]
     assert_same_weights(whole, tmp_path / "cut")
     done = ferryman_command("refine", data, "--out", tmp_path / "cut", "--resume", "--json")
     assert json.loads(done.stdout)["seconds"] == resumed.seconds

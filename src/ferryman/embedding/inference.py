@@ -85,6 +85,10 @@ class Prepared:
     pixels: np.ndarray | None
     fingerprint: str | None
 
+    def first(self, n: int) -> "Prepared":
+        pixels = None if self.pixels is None else self.pixels[:n]
+        return Prepared(self.images.take(np.arange(n)), pixels, self.fingerprint)
+
 
 class Inference:
     """A network with the devices and the engine that run it."""

@@ -1,6 +1,5 @@
 """DM's Table 2: accuracy against the number of parts K′, on CIFAR-100."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -57,7 +56,7 @@ def _on_refined_heads(runner: Runner) -> dict[int, dict[str, float]]:
         frozen = load_encoder(_PUBLISHED, image_size=_SIZE, resize="crop")
     reader = StageReader(frozen, Settings(seed=runner.seed, device=runner.device))
     folder = runner.out / "runs" / f"{runner.scale.name}-CIFAR-100-views-seed{runner.seed}"
-    views = reader.views(reader.plain.prepare(train), "natural", folder, math.inf)
+    views = reader.views(reader.plain.prepare(train), "natural", folder)
     unseen = reader.plain.collect(reader.plain.prepare(test))["embeddings"]
     closed_form, scores = fit_whitening(views, reader.widths), {}
     for parts in _PRINTED:

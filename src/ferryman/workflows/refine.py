@@ -106,8 +106,8 @@ def refine(
     minutes: Annotated[
         float | None,
         Option(
-            "Use as many images as can be processed in about this time, up to 50,000. "
-            "Default: up to 10,000 images, with no time limit.",
+            "Embed views of as many images as fit into about this time, up to 50,000. "
+            "Default: up to 10,000 images and views of some, with no time limit.",
             "M",
             least=0,
         ),
@@ -153,9 +153,9 @@ def refine(
 ) -> RefineResult:
     """Adapt a published encoder to your images, in minutes.
 
-    The network stays frozen. It embeds five views of each image, and a small mapping is learnt
-    from the outputs of several of its layers. No labels are needed. Scenes and slides are cut into
-    windows.
+    The network stays frozen. It embeds each image, and random views of some, and a small mapping
+    is learnt from the outputs of several of its layers. No labels are needed. Scenes and slides
+    are cut into windows.
 
     Returns
     -------

@@ -43,10 +43,17 @@ def distribution_matching(matcher: str = "transport") -> Callable[[int], Objecti
 
 
 def learn_refiner(
-    views: np.ndarray, widths: list[int], head: HeadSettings | None, seed: int
+    views: np.ndarray,
+    widths: list[int],
+    head: HeadSettings | None,
+    seed: int,
+    plain: np.ndarray | None = None,
 ) -> tuple[Refiner, list[dict[str, float]]]:
-    """The refiner and its head's log. `widths` lists the network's output, then its stages."""
-    return build_refiner(*fit_whitening(views, widths), views, widths[0], head, seed)
+    """The refiner and its head's log. `widths` lists the network's output, then its stages.
+
+    With `plain`, which has a row for every image, the views are those of the first images.
+    """
+    return build_refiner(*fit_whitening(views, widths, plain), views, widths[0], head, seed, plain)
 
 
 def new_refiner(
@@ -71,21 +78,35 @@ def build_refiner(
     own_width: int,
     head: HeadSettings | None,
     seed: int,
+    plain: np.ndarray | None = None,
 ) -> tuple[Refiner, list[dict[str, float]]]:
     """The refiner for a fitted whitening, and the log of its head, which is trained if given."""
-    n, count, width = views.shape
+    own = np.array((views[:, 0] if plain is None else plain)[:, :own_width])
     # The fewer the images, the more of the network's own output is kept.
-    own_weight = float(np.clip((_IMAGES_FOR_EQUAL_WEIGHT / n) ** 0.5, *_OWN_WEIGHTS))
+    own_weight = float(np.clip((_IMAGES_FOR_EQUAL_WEIGHT / len(own)) ** 0.5, *_OWN_WEIGHTS))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         layers = [axes.shape[1], head.hidden, head.dim] if head else None
-        own = np.array(views[:, 0, :own_width])
         refiner = new_refiner(centre, axes, own, own_weight, layers, head.weight if head else 0)
         if head is None:
             return refiner.eval(), []
-        blocks = (torch.tensor(views[block]) for block in row_blocks(n, count * width))
-        whitened = torch.cat([refiner.whitened(block) for block in blocks])
+        whitened = functional.normalize(_views_of_all(refiner, views, plain), dim=-1)
         return refiner, train_head(refiner, whitened, head.objective(head.dim))
+
+
+def _views_of_all(refiner: Refiner, views: np.ndarray, plain: np.ndarray | None) -> Tensor:
+    """On the refiner's axes. An image without views is moved as views have moved other images."""
+
+    def on_axes(stages: np.ndarray) -> Tensor:
+        blocks = (torch.tensor(stages[each]) for each in row_blocks(len(stages), stages[0].size))
+        return torch.cat([(block - refiner.centre) @ refiner.axes for block in blocks])
+
+    seen = on_axes(views)
+    if plain is None:
+        return seen
+    others, moves = on_axes(plain[len(seen) :])[:, None], (seen[:, 1:] - seen[:, :1]).flatten(0, 1)
+    moved = others + moves[torch.randint(len(moves), (len(others), seen.shape[1] - 1))]
+    return torch.cat([seen, torch.cat([others, moved], dim=1)])
 
 
 @torch.enable_grad()

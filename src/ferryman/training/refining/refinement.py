@@ -1,6 +1,5 @@
 """A whole refinement, from the images and a frozen encoder to the run folder."""
 
-import math
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -92,17 +91,22 @@ def run_refinement(
     turn_accuracy = reader.turn_accuracy(prepared.images)
     plan = replace(plan, views=choose_views(plan.views, turn_accuracy))
     _save_progress(plan, out)
-    seconds = math.inf if plan.minutes is None else 60 * plan.minutes * _TIME_FRACTION_FOR_EMBEDDING
-    views = reader.views(prepared, str(plan.views), out / run_folder.VIEWS_FOLDER, began + seconds)
-    if not np.ptp(views[:, 0, : reader.widths[0]], axis=0).any():
+    folder, plain = out / run_folder.VIEWS_FOLDER, None
+    if plan.minutes is None:
+        views, plain = reader.some_views(prepared, str(plan.views), folder)
+    else:
+        deadline = began + 60 * plan.minutes * _TIME_FRACTION_FOR_EMBEDDING
+        views = reader.views(prepared, str(plan.views), folder, deadline)
+    stages = views[:, 0] if plain is None else plain
+    if not np.ptp(stages[:, : reader.widths[0]], axis=0).any():
         raise FerrymanError(
             f"All images in {images.name} have the same embedding. Check them and the encoder."
         )
-    head = _head(plan, len(views))
-    refiner, log = learn_refiner(views, reader.widths, head, settings.seed)
-    used, comparison = prepared.images.take(np.arange(len(views))), None
+    head = _head(plan, len(stages))
+    refiner, log = learn_refiner(views, reader.widths, head, settings.seed, plain)
+    used, comparison = prepared.images.take(np.arange(len(stages))), None
     if _can_compare(used):
-        before, after = np.array(views[:, 0, : reader.widths[0]]), refiner.applied(views[:, 0])
+        before, after = np.array(stages[:, : reader.widths[0]]), refiner.applied(stages)
         comparison = _compared(
             Embeddings(before, used.samples, name=used.name),
             after,
@@ -128,7 +132,7 @@ def run_refinement(
         method,
         str(plan.views),
         turn_accuracy,
-        len(views),
+        len(stages),
         encoder.width,
         comparison,
         kept,

@@ -1,5 +1,6 @@
 """Choose the images and the views to learn from, and embed them at every stage of the network."""
 
+import math
 import time
 from collections.abc import Iterable
 from functools import cached_property
@@ -29,6 +30,7 @@ from ferryman.views.settings import ViewSettings, preset
 
 _VIEWS = 5  # The plain image and four random ones.
 _FEWEST_IMAGES = 32
+_FEWEST_VIEWED, _VIEWED_SHARE = 500, 1 / 8
 MOST_IMAGES, _MOST_WITH_MINUTES, _MOST_LABELS = 10_000, 50_000, 1_000
 _ALWAYS = {"blur_probability": 0.0, "solarise_probability": 0.0}
 # From above, scale and colour tell classes apart, and the rotations already give variety.
@@ -61,7 +63,7 @@ def choose_views(given: str | None, turn_accuracy: float | None) -> str:
 
 
 def sample_of(images: ImageSet, timed: bool, seed: int) -> ImageSet:
-    """The labelled images first, then others in random order, so that time may run out anywhere."""
+    """In random order. If time may run out, the labelled images come first."""
     rng, known = np.random.default_rng(seed), np.flatnonzero(images.labels != UNLABELLED)
     order = rng.permutation(len(images))[: _MOST_WITH_MINUTES if timed else MOST_IMAGES]
     first = rng.permutation(known[sample_every_class(images.labels[known], _MOST_LABELS, rng)])
@@ -69,7 +71,13 @@ def sample_of(images: ImageSet, timed: bool, seed: int) -> ImageSet:
     if len(sample) < len(images):
         warn(f"Refining uses a random sample of {len(sample):,} of the {len(images):,} images.")
     labels = np.where(np.arange(len(sample)) < len(first), sample.labels, UNLABELLED)
-    return sample.with_labels(labels, sample.class_names)
+    sample = sample.with_labels(labels, sample.class_names)
+    return sample if timed else sample.take(rng.permutation(len(sample)))
+
+
+def count_viewed(n: int) -> int:
+    """How many of `n` images are enough to show what the views change."""
+    return min(n, max(_FEWEST_VIEWED, round(_VIEWED_SHARE * n)))
 
 
 def require_enough(images: ImageSet) -> None:
@@ -139,7 +147,9 @@ class StageReader:
     def _embedded(self, images: Iterable[np.ndarray], n: int, title: str) -> np.ndarray:
         return MemoryStore(n).filled(self.plain.outputs(images, n, title=title))["embeddings"]
 
-    def views(self, prepared: Prepared, name: str, folder: Path, deadline: float) -> np.ndarray:
+    def views(
+        self, prepared: Prepared, name: str, folder: Path, deadline: float = math.inf
+    ) -> np.ndarray:
         """(N, V, width) on disk, for as many images as time allows. A later call resumes."""
         settings, images = view_settings(name, self._size), prepared.images
         inference = Inference(self.plain.network, self._settings, views=settings)
@@ -148,11 +158,7 @@ class StageReader:
         needed = max(_FEWEST_IMAGES, int((images.labels != UNLABELLED).sum()))
         try:
             for batch in inference.batches(prepared, _VIEWS, store.done):
-                if not np.isfinite(batch["views"]).all():
-                    raise FerrymanError(
-                        f"{self.encoder.name} returns NaN or infinity. Check its weights."
-                    )
-                store.add({"views": batch["views"]})
+                store.add({"views": self._finite(batch["views"])})
                 if time.monotonic() > deadline and needed <= store.done < len(images):
                     warn(
                         f"There was time for only {store.done:,} of the {len(images):,} images. "
@@ -162,3 +168,24 @@ class StageReader:
         finally:
             store.save()
         return store.arrays["views"][: store.done]
+
+    def some_views(
+        self, prepared: Prepared, name: str, folder: Path
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The views of the first images and, if there are more, the embeddings of all."""
+        images, viewed = prepared.images, count_viewed(len(prepared.images))
+        views = self.views(prepared.first(viewed), name, folder)
+        if viewed == len(images):
+            return views, None
+        job = job_of(prepared.fingerprint, self.plain.meta, *images.ids)
+        store = DiskStore(len(images), folder / "plain", job)
+        if not store.done:
+            store.add({"embeddings": views[:, 0]})
+        batches = self.plain.batches(prepared, start=store.done)
+        found = store.filled({"embeddings": self._finite(each["embeddings"])} for each in batches)
+        return views, np.array(found["embeddings"])
+
+    def _finite(self, embeddings: np.ndarray) -> np.ndarray:
+        if not np.isfinite(embeddings).all():
+            raise FerrymanError(f"{self.encoder.name} returns NaN or infinity. Check its weights.")
+        return embeddings
