@@ -6,7 +6,8 @@
 #   all      the tests, the main ratios and half a minute of training, in under ten minutes
 #   tests    the CUDA tests
 #   views, limit, critic, rival, compiling, profile, methods    one part of pretraining/speed.py
-#   embed    embedding against a loop written by hand, and the times of refining and defects
+#   embed    embedding against a loop written by hand, and the time of refining
+#   defects, maps    their times, and whether they give the CPU's answers
 #   tune     short trials of recipes for ResNet-18
 #   train    ResNet-18 for a set time, with its probes. Repeat it if it was cut off
 #   muon     the CPU race's DM run, with the GPU's form of Muon
@@ -39,10 +40,12 @@ run() {
     views | limit | critic | rival | compiling | profile | methods)
         "$python" -m benchmarks.pretraining.speed --parts "$part" "${common[@]}" "$@" ;;
     embed) "$python" -m benchmarks.embedding.on_gpu "${common[@]}" "$@" ;;
+    defects | maps)
+        "$python" -m benchmarks.embedding.patches_on_gpu --parts "$part" "${common[@]}" "$@" ;;
     tune) "$python" -m benchmarks.pretraining.gpu_tuning "${common[@]}" "$@" ;;
     train) "$python" -m benchmarks.pretraining.gpu_cifar10 "${common[@]}" "$@" ;;
     muon) "$python" -m benchmarks.pretraining.gpu_tuning --convnet "${common[@]}" "$@" ;;
-    *) sed -n '2,15s/^# \{0,1\}//p' benchmarks/gpu.sh >&2; return 2 ;;
+    *) sed -n '2,16s/^# \{0,1\}//p' benchmarks/gpu.sh >&2; return 2 ;;
     esac
 }
 run "$@"

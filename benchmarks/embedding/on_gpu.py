@@ -1,4 +1,4 @@
-"""`embed` on a GPU against a loop written by hand, and what the other verbs cost beside it.
+"""`embed` on a GPU against a loop written by hand, and what `refine` costs beside it.
 
 The networks have random weights, so no hub is needed. The images are CIFAR-10's, enlarged.
 """
@@ -85,17 +85,12 @@ def measure(args, build, photos: Path, few: Path, pixels: np.ndarray, scratch: P
     for _ in range(args.rounds):
         for name, work in entrants.items():
             speeds[name].append(len(pixels) / seconds(work))
-    model, n = scratch / "model", len(list(few.glob("*/*")))
-    others = {
-        "refine": partial(ferryman.refine, few, encoder=encoder, out=scratch / "refined", **place),
-        "fit --normal": partial(ferryman.fit, few, normal="good", out=model, **options),
-        "predict defects": partial(ferryman.predict, few, model=model, **place),
-    }
+    refine = partial(ferryman.refine, few, encoder=encoder, out=scratch / "refined", **place)
     return {
         "images per second": {name: gmean(each) for name, each in speeds.items()},
         "embed / loop": ratio_of(speeds["embed"], speeds["loop"]),
         "fast / loop in float16": ratio_of(speeds["embed --fast"], speeds["loop in float16"]),
-        f"seconds for {n} images": {name: seconds(work) for name, work in others.items()},
+        f"seconds to refine {len([*few.glob('*/*')])} images": seconds(refine),
     }
 
 

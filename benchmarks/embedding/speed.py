@@ -20,6 +20,8 @@ from scipy.stats import gmean
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.preprocessing import normalize
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 import ferryman
 from benchmarks import common
@@ -32,7 +34,8 @@ from ferryman.embedding.inference import EXACT, Engine
 from ferryman.embedding.int8 import int8_engine
 
 IMAGES = {"resnet18": 1024, "dinov2": 256}
-# The conversion was designed on PACS's photographs, so they are not among these.
+FIRST_JOB = 750
+# The conversion was designed on PACS's photographs, histology and EuroSAT's test tiles.
 SCORED_ON = ("eurosat/train", "plants/lab", "pacs/art_painting")
 
 
@@ -51,18 +54,20 @@ def embed(images, name: str, kept_in: Path, **options):
         return ferryman.embed(images, encoder=common.ENCODERS[name], quiet=True, **options)
 
 
+def embedding_job(photos, name: str, scratch: Path, cache: str, like: str | None = None, **options):
+    """`embed` with a cache that is empty, or a copy of the one named `like`."""
+    shutil.rmtree(scratch / cache, ignore_errors=True)
+    if like:
+        shutil.copytree(scratch / like, scratch / cache)
+    return partial(embed, photos, name, scratch / cache, **options)
+
+
 def speed(args, name: str, scratch: Path) -> dict:
     """Images per second from a folder of JPEGs, with the loading of the network on every side."""
     n, found, busy = IMAGES[name], {}, []
     photos = photographs(args, scratch / "photos", range(n))
-    others = photographs(args, scratch / "others", range(n, n + 64))
-    embed(others, name, scratch / "converted", fast=True)
-
-    def ours(cache: str, starts_as: str | None = None, **options):
-        shutil.rmtree(scratch / cache, ignore_errors=True)
-        if starts_as:
-            shutil.copytree(scratch / starts_as, scratch / cache)
-        return partial(embed, photos, name, scratch / cache, **options)
+    embed(photographs(args, scratch / "others", range(n, n + 8)), name, scratch / "warm")
+    ours = partial(embedding_job, photos, name, scratch)
 
     def rate(label: str, prepare) -> float:
         work, used = prepare(), time.process_time()
@@ -75,8 +80,6 @@ def speed(args, name: str, scratch: Path) -> dict:
     entrants = {
         "ours": partial(ours, "exact"),
         "again": partial(ours, "again", "exact"),
-        "fast, converting": partial(ours, "fast", fast=True),
-        "fast": partial(ours, "fast", "converted", fast=True),
         **{label: lambda loop=loop: loop for label, loop in by_hand.items()},
     }
     speeds = {label: [] for label in entrants}
@@ -94,28 +97,59 @@ def speed(args, name: str, scratch: Path) -> dict:
     return {
         "images a second": means,
         **{f"ours / {kind}": ratio("ours", kind) for kind in kinds},
-        **{f"{own} / torch": ratio(own, "torch") for own in ("fast", "fast, converting")},
         "again / ours": ratio("again", "ours"),
-        "engine of fast": found["fast"].engine,
         "share of the cores in use": common.spread(busy),
         "largest difference": f"{max(differences.values()):.0e}",
     }
 
 
-def longer(args, name: str, scratch: Path) -> dict:
-    """`--fast` on as many images as ResNet-18 gets, where loading and checking weigh less."""
-    n = IMAGES["resnet18"]
-    photos = photographs(args, scratch / "photos", range(n))
-    embed(
-        photographs(args, scratch / "others", range(n, n + 64)), name, scratch / "kept", fast=True
-    )
-
-    def fast() -> float:
-        fresh = shutil.copytree(scratch / "kept", Path(tempfile.mkdtemp(dir=scratch), "cache"))
-        return n / seconds(partial(embed, photos, name, fresh, fast=True))
-
+def fast(args, name: str, scratch: Path) -> dict:
+    """`--fast` on a first job, which converts the network, and on a later one."""
+    photos = photographs(args, scratch / "photos", range(FIRST_JOB))
+    others = photographs(args, scratch / "others", range(FIRST_JOB, FIRST_JOB + 64))
+    with mock.patch("ferryman.embedding.fast._PIXELS_PER_THREAD", 0):
+        embed(others, name, scratch / "converted", fast=True)
+    ours, engines = partial(embedding_job, photos, name, scratch, "cache"), set()
     loop = rival_loops.by_hand(name, photos, scratch)["torch, 0 workers"]  # The quicker in `speed`.
-    return side_by_side({"fast": fast, "loop": lambda: n / seconds(loop)}, args.rounds)
+
+    def rate(like: str | None, fast: bool) -> float:
+        work = ours(like, fast=fast)
+        return FIRST_JOB / seconds(lambda: engines.add((fast, work().engine)))
+
+    exact, first, later, by_hand = np.transpose(
+        [
+            [
+                rate(None, False),
+                rate(None, True),
+                rate("converted", True),
+                FIRST_JOB / seconds(loop),
+            ]
+            for _ in range(args.rounds)
+        ]
+    )
+    return {
+        "first / exact": ratio_of(first, exact),
+        "first / loop": ratio_of(first, by_hand),
+        "later / loop": ratio_of(later, by_hand),
+        "exact / loop": ratio_of(exact, by_hand),
+        "engines of fast": sorted(engine for asked, engine in engines if asked),
+    }
+
+
+@torch.no_grad()
+def operations(name: str) -> float:
+    """Those of the published network for one image: twice its multiplications."""
+    model = rival_loops.published(name)[0]
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, 3, 224, 224))
+    return counter.get_total_flops()
+
+
+def matmul_peak() -> float:
+    """Operations per second in the best of several products of large float32 matrices."""
+    square, out = torch.randn(3_072, 3_072), torch.zeros(3_072, 3_072)
+    product = partial(torch.mm, square, square, out=out)
+    return 2 * len(square) ** 3 / min(seconds(product) for _ in range(5))
 
 
 def runtimes(args, name: str, scratch: Path) -> dict:
@@ -142,10 +176,22 @@ def runtimes(args, name: str, scratch: Path) -> dict:
             lambda: list(inference.outputs(pixels, len(pixels), 0, 0, None))
         )
 
-    engines = {"ours": EXACT, "onnxruntime": int8_engine(graph)}  # It runs any graph.
+    engines = {"onnxruntime": int8_engine(graph)}  # It runs any graph.
     if find_spec("openvino"):
         engines["openvino"] = Engine("openvino", on_openvino)
-    return side_by_side({k: partial(rate, engine) for k, engine in engines.items()}, args.rounds)
+    shares, peaks, per_image = [], [], operations(name)
+
+    def ours() -> float:
+        peaks.append(matmul_peak())
+        shares.append((found := rate(EXACT)) * per_image / peaks[-1])
+        return found
+
+    others = {k: partial(rate, engine) for k, engine in engines.items()}
+    return side_by_side({"ours": ours, **others}, args.rounds) | {
+        "GFLOP per image": per_image / 1e9,
+        "peak GFLOP/s": common.spread(each / 1e9 for each in peaks),
+        "share of the peak": common.spread(shares),
+    }
 
 
 def accuracy(args, name: str, scratch: Path) -> dict:
@@ -175,7 +221,7 @@ def accuracy(args, name: str, scratch: Path) -> dict:
     return figures
 
 
-PARTS = {part.__name__: part for part in (speed, longer, runtimes, accuracy)}
+PARTS = {part.__name__: part for part in (speed, fast, runtimes, accuracy)}
 
 if __name__ == "__main__":
     options = common.parser(__doc__)

@@ -72,7 +72,7 @@ def open_program(spec: NetworkSpec, role: Role) -> Network | None:
     if path.suffix.lower() != ".pt2" or not path.is_file():
         return None
     spec.refuse_weights()
-    program = Program(path.read_bytes(), spec.name)
+    program = Program(path, spec.name)
     if program.is_in_training_mode:
         raise training_mode_error(spec.name)
     format = exported_format(

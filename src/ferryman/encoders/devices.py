@@ -10,6 +10,8 @@ import torch
 
 from ferryman.core.errors import FerrymanError, counted
 
+_FEWEST_PIXELS_FOR_BFLOAT16 = 2**18
+
 
 def choose_device(name: str | None) -> torch.device:
     if name in (None, "auto"):
@@ -27,6 +29,18 @@ def choose_device(name: str | None) -> torch.device:
             "or give cpu, mps, cuda or cuda:N."
         ) from error
     return device
+
+
+def trains_in_bfloat16(device: torch.device, pixels_per_step: int) -> bool:
+    """Whether the device computes in it natively. A CPU gains nothing on very small steps."""
+    if (chosen := os.environ.get("FERRYMAN_BFLOAT16", "")) not in ("", "0", "1"):
+        raise FerrymanError(f"FERRYMAN_BFLOAT16 is {chosen!r}. Set it to 0 or 1, or unset it.")
+    if chosen:
+        return chosen == "1"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return device.type == "cpu" and native and pixels_per_step >= _FEWEST_PIXELS_FOR_BFLOAT16
 
 
 def fastest_convolutions() -> AbstractContextManager[None]:

@@ -5,11 +5,13 @@ import io
 import json
 import logging
 import re
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from ferryman.core.errors import FerrymanError, cause_of
 
-_ANY_BATCH = 2**20
+_ANY_BATCH, _LARGEST_IN_MEMORY = 2**20, 2**28
 _METADATA = "ferryman.json"
 _ACCELERATOR = rb'\{"type": "(?:cuda|mps|xpu)", "index": (?:\d+|null)\}'
 _OUTPUT_CLASS = rb'(\\"type\\": \\")transformers\.[\w.]+'
@@ -27,11 +29,17 @@ _SAVE_AGAIN = "Save it with torch.export.save(torch.export.export(model, (images
 def program_bytes(
     module: nn.Module, shape: list[int], name: str, metadata: dict[str, Any] | None = None
 ) -> bytes:
+    save_program(module, shape, name, metadata, file := io.BytesIO())
+    return file.getvalue()
+
+
+def save_program(
+    module: nn.Module, shape: list[int], name: str, metadata: dict[str, Any] | None, file: IO[bytes]
+) -> None:
     """Export a module in evaluation mode, on the CPU, for any number of inputs of this shape."""
     plain = all(each.is_cpu and each.is_contiguous() for each in module.parameters())
     module = (copy_sharing_weights(module) if plain else copy.deepcopy(module)).cpu().eval()
     module.to(memory_format=torch.contiguous_format)
-    file = io.BytesIO()
     try:
         with quiet_exporter(), torch.random.fork_rng(devices=[]):
             batch = {0: torch.export.Dim.DYNAMIC}
@@ -39,12 +47,13 @@ def program_bytes(
             for node in program.graph.nodes:  # These would put this machine's paths into the file.
                 node.meta.pop("stack_trace", None)
             torch.export.save(program, file, extra_files={_METADATA: json.dumps(metadata or {})})
+    except OSError:
+        raise
     except Exception as error:  # The tracer reports through many types.
         raise FerrymanError(
             f"torch.export cannot capture {name} for any batch size ({cause_of(error)}). "
             "Remove any code that branches on the values or the number of its inputs."
         ) from error
-    return file.getvalue()
 
 
 def onnx_graph(module: nn.Module, example: Tensor) -> Any:
@@ -77,12 +86,13 @@ def traced_graph(module: nn.Module, example: Tensor, fold_constants: bool = True
 class Program(nn.Module):
     """A loaded program as an ordinary module. `shape` has None where the input's size is free."""
 
-    def __init__(self, content: bytes, name: str) -> None:
+    def __init__(self, content: bytes | Path, name: str) -> None:
         super().__init__()
         extra = {_METADATA: "{}"}
         try:
-            with quiet_exporter():
-                program = torch.export.load(_without_pickles(content, name), extra_files=extra)
+            with quiet_exporter(), tempfile.SpooledTemporaryFile(_LARGEST_IN_MEMORY) as clean:
+                _copy_without_pickles(content, name, clean)
+                program = torch.export.load(clean, extra_files=extra)
                 # A copy is a plain graph module, which does not refuse `eval`. It must not be
                 # called `graph`, or an export of this module could not be loaded.
                 self.traced = copy_sharing_weights(program.module())
@@ -167,10 +177,10 @@ def _is_training(node: Any) -> bool:
     return bool(given.get("dropout_p", True))
 
 
-def _without_pickles(content: bytes, name: str) -> io.BytesIO:
-    """Return the archive without the parts that torch would unpickle, which could run code."""
-    clean = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(content)) as given, zipfile.ZipFile(clean, "w") as kept:
+def _copy_without_pickles(content: bytes | Path, name: str, clean: IO[bytes]) -> None:
+    """Copy the archive without the parts that torch would unpickle, which could run code."""
+    source = io.BytesIO(content) if isinstance(content, bytes) else content
+    with zipfile.ZipFile(source) as given, zipfile.ZipFile(clean, "w") as kept:
         for member in given.namelist():
             data = b"" if "/sample_inputs/" in member else given.read(member)
             entries = json.loads(data)["config"].values() if member.endswith("_config.json") else ()
@@ -186,7 +196,6 @@ def _without_pickles(content: bytes, name: str) -> io.BytesIO:
                 )
             kept.writestr(member, _portable(data) if member.endswith(".json") else data)
     clean.seek(0)
-    return clean
 
 
 def _portable(description: bytes) -> bytes:

@@ -44,9 +44,10 @@ def load_timm(name: str, image_size: int | None, weights: Path | None, head: boo
             load_weights(module, given, weights, f"timm:{name}")
         else:
             module = _loaded_whole(name, given, n_classes, options)
+        del given  # A large network would otherwise be in memory three times.
         if not head:
             headless = timm.create_model(name, num_classes=0, **options)
-            headless.load_state_dict(_fitting(module.state_dict(), headless))
+            headless.load_state_dict(_fitting(module.state_dict(), headless), assign=True)
             module = headless
     else:
         extra: dict[str, Any] = {} if head else {"num_classes": 0}
@@ -71,7 +72,7 @@ def _loaded_whole(
     overlay = {"source": "", "state_dict": weights, "num_classes": n_classes, "custom_load": False}
     overlay |= {"first_conv": None} if options.get("in_chans", 3) != 3 else {}
     try:
-        return timm.create_model(
+        module = timm.create_model(
             name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=n_classes, **options
         )
     except RuntimeError as error:
@@ -82,6 +83,8 @@ def _loaded_whole(
             f"The weights of {name.partition(':')[2]} do not fit its architecture, part of which "
             f"would stay random ({fault}). Save the whole model again, or correct its config.json."
         ) from error
+    module.pretrained_cfg.pop("state_dict", None)  # It would keep a second copy of the weights.
+    return module
 
 
 def stated_preprocessing(module: Any) -> Preprocessing:

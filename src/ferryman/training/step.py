@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ferryman.core.errors import cause_of
 from ferryman.core.warnings import warn
+from ferryman.encoders.devices import trains_in_bfloat16
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.storage import portable_weights
 from ferryman.objectives import Objective
@@ -70,7 +71,7 @@ class Trainer:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=family in ("hf", "module"),
             )
-        self._half = group.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self._half = trains_in_bfloat16(group.device, plan.views_per_step * plan.image_size**2)
         # The latest step's, for the log.
         self.features = self.outputs = torch.empty(0)
 

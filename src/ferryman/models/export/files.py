@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ferryman.core.atomic import atomic_path, is_stream, write_bytes
+from ferryman.core.atomic import atomic_path, is_stream
 from ferryman.core.errors import FerrymanError, RunFailedError, cause_of, missing_extra
 from ferryman.core.names import is_unicode
 from ferryman.core.progress import announce
@@ -16,7 +16,7 @@ from ferryman.data.images import ImageSet
 from ferryman.data.resizing import NetworkInput
 from ferryman.embedding.fast import TOLERANCE, describe_error, relative_error, samples
 from ferryman.embedding.onnx_sessions import session_for
-from ferryman.encoders.programs import Program, program_bytes, quiet_exporter
+from ferryman.encoders.programs import Program, quiet_exporter, save_program
 from ferryman.models.export.graph import Exported
 
 _LARGEST_SINGLE_FILE = 1_500 * 2**20
@@ -26,10 +26,10 @@ def write_torch(module: Exported, out: Path) -> float:
     """Write a `.pt2` file. Return its outputs' largest difference from Ferryman's."""
     metadata = module.metadata | {"outputs": module.output_names}
     name = module.encoder.name if module.encoder else "the model"
-    content = program_bytes(module, module.shape, name, metadata)
-    difference = module.difference(Program(content, str(out)))
-    write_bytes(out, content)
-    return difference
+    with atomic_path(out) as staged:
+        with staged.open("wb") as file:
+            save_program(module, module.shape, name, metadata, file)
+        return module.difference(Program(staged, str(out)))
 
 
 def write_onnx(module: Exported, out: Path) -> float:

@@ -1,6 +1,5 @@
 """Export an encoder to a folder that timm or transformers loads without Ferryman."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from ferryman.core.warnings import warn
 from ferryman.encoders.encoder import Encoder
 from ferryman.encoders.hf_models import TransformersBackbone, load_whole, quiet_transformers
 from ferryman.encoders.hf_processors import preprocessing_of
+from ferryman.encoders.programs import copy_sharing_weights
 from ferryman.models.export.graph import Exported
 from ferryman.models.export.overwriting import LIBRARY_FILES
 
@@ -49,7 +49,7 @@ def own_encoder(module: Exported, family: str) -> Encoder:
             f"{encoder.name} has a stem for small images, which {family}'s "
             f"{encoder.architecture['name']} lacks. {remedy}"
         )
-    return copy.deepcopy(encoder)
+    return copy_sharing_weights(encoder)
 
 
 @contextmanager
@@ -130,7 +130,8 @@ def _fit_positions(model: Any, size: int) -> None:
         others = layer.position_embeddings.shape[1] - layer.patch_embeddings.num_patches
         tokens = others + (size // model.config.patch_size) ** 2
         blank = torch.zeros(1, tokens, model.config.hidden_size)
-        layer.position_embeddings.data = layer.interpolate_pos_encoding(blank, size, size)
+        resized = layer.interpolate_pos_encoding(blank, size, size)
+        layer.position_embeddings = torch.nn.Parameter(resized)
         model.config.image_size = size
 
 
