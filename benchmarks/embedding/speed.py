@@ -110,7 +110,7 @@ def fast(args, name: str, scratch: Path) -> dict:
     with mock.patch("ferryman.embedding.fast._PIXELS_PER_THREAD", 0):
         embed(others, name, scratch / "converted", fast=True)
     ours, engines = partial(embedding_job, photos, name, scratch, "cache"), set()
-    loop = rival_loops.by_hand(name, photos, scratch)["torch, 0 workers"]  # The quicker in `speed`.
+    loop = rival_loops.by_hand(name, photos, scratch)["torch, 0 workers"]  # Workers gain nothing.
 
     def rate(like: str | None, fast: bool) -> float:
         work = ours(like, fast=fast)

@@ -1,5 +1,6 @@
 """Training speed: against a rival, against the network alone, and against the six-pass critic."""
 
+import os
 import tempfile
 import time
 from dataclasses import asdict
@@ -300,6 +301,8 @@ if __name__ == "__main__":
     options.add_argument("--tiny", action="store_true", help="only check that it runs")
     args = options.parse_args()
     args.rounds = 1 if args.tiny else args.rounds or (10 if args.device == "cpu" else 3)
+    if args.device == "cpu":  # The rival runs in float32 there.
+        os.environ.setdefault("FERRYMAN_BFLOAT16", "0")
     for part in args.parts:
         with fastest_convolutions():
             common.publish(args, f"speed-{part}", PARTS[part](Bench(args)))

@@ -174,6 +174,7 @@ def test_class_files(small, tmp_path, name, text):
     )
 
 
+@pytest.mark.slow
 def test_the_command_line(small, photos, hard_photos, tmp_path):
     (tmp_path / "classes.txt").write_text("\n".join(CLASSES))
     numbers = [",".join(map(str, each)) for each in (MEAN, STD)]

@@ -148,6 +148,7 @@ def test_a_channels_last_onnx_feature_map(tmp_path):
         np.testing.assert_allclose(found, module(images).mean((1, 2)).detach(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_program_of_a_hugging_face_classifier_in_a_fresh_process(tmp_path, hard_photos):
     model, process = saved(tmp_path / "m", "vit", "ForImageClassification", num_labels=3)
     program = torch.export.export(model, (), {"pixel_values": torch.rand(2, 3, 32, 32)})

@@ -76,6 +76,7 @@ def test_a_refused_request_is_not_skipped_as_an_unreadable_image(bucket, photos,
         ferryman.embed(address, encoder=run, skip_unreadable=True)
 
 
+@pytest.mark.slow
 def test_the_verbs_take_images_labels_and_networks_from_a_bucket(bucket, photos, run, tmp_path):
     images, encoder = bucket.put(photos, "photos"), bucket.put(run, "run")
     rows = (f"{images}/{f.parent.name}/{f.name},{f.parent.name}s\n" for f in photos.glob("*/*"))

@@ -29,6 +29,7 @@ def cluster():
         nodes.shutdown()
 
 
+@pytest.mark.slow
 def test_each_image_appears_once_although_a_worker_is_killed(
     cluster, photos, run, tmp_path, monkeypatch
 ):

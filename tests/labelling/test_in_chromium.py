@@ -76,6 +76,7 @@ def test_a_whole_session(serve, tab):
     assert json.loads(served.process.communicate(timeout=30)[0])["n_labelled"] == 64
 
 
+@pytest.mark.slow
 def test_skipped_random_images_are_shown_beside_the_accuracy(serve, tab):
     start_with(30)
     page = tab(served := serve())
@@ -213,6 +214,7 @@ def test_another_tab_an_outside_edit_and_a_lost_server(serve, tab):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.slow
 def test_every_view_fits_a_phone(serve, tab, scheme):
     start_with(150, names=("ant", "a_very_long_name" * 4, "cat"))
     page = tab(serve(), viewport={"width": 360, "height": 740}, color_scheme=scheme)
@@ -283,6 +285,7 @@ def test_a_typed_name_is_saved_as_typed_among_many_classes(serve, tab):
     assert served.saved() == {first: "quarry", second: "Crop"}
 
 
+@pytest.mark.slow
 def test_a_drag_selects_its_whole_way_and_spares_labels_and_unseen_cards(serve, tab):
     start_with(30)
     page = tab(served := serve(), "map", viewport={"width": 900, "height": 1000})
@@ -303,6 +306,7 @@ def test_a_drag_selects_its_whole_way_and_spares_labels_and_unseen_cards(serve, 
     assert served.saved() == before | dict.fromkeys(seen, "bee") and not seen & before.keys()
 
 
+@pytest.mark.slow
 def test_a_folder_per_class_opens_labelled_and_stopping_asks_to_save(serve, tab, pool, run):
     for i in range(30):
         (folder := Path("sorted", ("ant", "bee", "cat")[i % 3])).mkdir(parents=True, exist_ok=True)
@@ -316,6 +320,7 @@ def test_a_folder_per_class_opens_labelled_and_stopping_asks_to_save(serve, tab,
     assert result["out"] == "labels-model" and not result["outdated"]
 
 
+@pytest.mark.slow
 def test_the_most_unusual_parts_are_reviewed_with_their_maps(serve, tab, run):
     pixels = np.concatenate([parts(40)[0], parts(3, 1, defect="red")[0]])
     folder = write_files(Path(), part_files("line", pixels)) / "line"

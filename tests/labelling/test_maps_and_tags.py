@@ -59,6 +59,7 @@ def test_clicks_and_strokes_paint_a_map(serve, tab, run):
     assert [row["chosen"] for row in saved()] == ["by hand", "by hand", "proposed"]
 
 
+@pytest.mark.slow
 def test_proposals_teach_a_map_and_only_random_places_measure_it(serve, run):
     scenes = write_scenes(Path("scenes"), range(3))
     write_points(Path("labels.csv"), range(3), 13, chosen="by hand")

@@ -102,6 +102,7 @@ def test_from_images_to_a_model_that_predict_audit_and_fit_understand(serve, poo
     assert audited.n_labelled == result["n_held_out"]
 
 
+@pytest.mark.slow
 def test_whether_the_model_is_current_is_read_from_its_files(serve):
     answer(served := serve(), 12)
     assert served.state()["model"] == "none" and served.act("save")["state"]["model"] == "current"
@@ -146,6 +147,7 @@ def test_bad_input_is_refused_before_any_work(pool, tmp_path):
         ferryman.label(pool, labels=file, browser=False)
 
 
+@pytest.mark.slow
 def test_labelling_goes_on_without_the_text_model(serve, tmp_path):
     hf = pytest.importorskip("transformers")
     small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}

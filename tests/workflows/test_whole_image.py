@@ -33,6 +33,7 @@ def sees_the_edge(encoder, **options):
 
 
 @pytest.mark.parametrize("resize", [None, "crop"])
+@pytest.mark.slow
 def test_every_encoder_and_what_is_made_of_it(published, small, tmp_path, resize):
     options, whole = {"resize": resize}, resize is None
     own = ferryman.load_network(small, **STATED)
